@@ -1,0 +1,1 @@
+"""Quantum-circuit experiments from a YAML file."""

@@ -1,0 +1,1 @@
+"""Gates, circuits, observables, and the readers that make them."""

@@ -1,0 +1,90 @@
+"""Expression trees: gate angles over parameters, and conditions over classical bits."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+Values: TypeAlias = Mapping[str, float]
+"""Parameters by name. A list is flattened: its items are named `theta[0]`, `theta[1]` and so on."""
+
+
+@dataclass(frozen=True, slots=True)
+class Symbol:
+    """A parameter, or a variable that the circuit assigns while it runs."""
+
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Bits:
+    """Classical bits read as an unsigned integer, the first listed being worth 1."""
+
+    indices: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Apply:
+    """A row of `FUNCTIONS` on its arguments."""
+
+    function: str
+    arguments: tuple[Expression, ...]
+
+
+Expression: TypeAlias = float | Symbol | Bits | Apply
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "%": operator.mod,
+    "**": math.pow,
+    "neg": operator.neg,
+    "abs": abs,
+    **{
+        name: getattr(math, name)
+        for name in ("sin", "cos", "tan", "asin", "acos", "atan", "exp", "log", "sqrt")
+    },
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "not": operator.not_,
+    "and": lambda left, right: bool(left and right),
+    "or": lambda left, right: bool(left or right),
+}
+
+
+def evaluate(expression: Expression, values: Values, bits: int = 0) -> float:
+    """The value, where classical bit k is bit k of `bits`. Raises ArithmeticError or ValueError if none.
+
+    >>> evaluate(Apply("*", (2, Symbol("beta"))), {"beta": 0.25})
+    0.5
+    """
+    if isinstance(expression, Symbol):
+        return values[expression.name]
+    if isinstance(expression, Apply):
+        arguments = [evaluate(argument, values, bits) for argument in expression.arguments]
+        value: float = FUNCTIONS[expression.function](*arguments)
+        return value
+    if isinstance(expression, Bits):
+        return sum((bits >> index & 1) << place for place, index in enumerate(expression.indices))
+    return expression
+
+
+def is_constant(expression: Expression) -> bool:
+    """Whether it is a plain number. Readers fold whatever holds no symbol or bit into one."""
+    return not isinstance(expression, Symbol | Bits | Apply)
+
+
+def leaves(expression: Expression) -> set[Symbol | Bits]:
+    """The symbols and bits that it reads."""
+    if isinstance(expression, Apply):
+        return set().union(*map(leaves, expression.arguments))
+    return {expression} if isinstance(expression, Symbol | Bits) else set()

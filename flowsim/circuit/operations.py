@@ -1,0 +1,163 @@
+"""Circuits, and the operations that they are made of."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from flowsim.circuit.expression import Expression, Values, evaluate
+from flowsim.circuit.gates import GATES, Matrix, rotation
+from flowsim.errors import Place
+
+UNITARY = "unitary"
+PAULI_ROTATION = "pauli_rotation"
+
+
+class Gate(NamedTuple):
+    """A row of the gate table, a `unitary` with its matrix, or a `pauli_rotation` with its letters."""
+
+    name: str
+    qubits: tuple[int, ...]
+    """As written, so the row's own controls come first."""
+    params: tuple[Expression, ...] = ()
+    """Numbers, or expressions over symbols (never over bits: assign those to a variable first)."""
+    controls: tuple[int, ...] = ()
+    """Further qubits that must be 1."""
+    anticontrols: tuple[int, ...] = ()
+    """Further qubits that must be 0."""
+    inverse: bool = False
+    matrix: Matrix | None = None
+    """For `unitary`: the first of `qubits` is the index's lowest bit."""
+    paulis: str = ""
+    """For `pauli_rotation`: X, Y or Z for each of `qubits`."""
+
+    @property
+    def targets(self) -> tuple[int, ...]:
+        return self.qubits[GATES[self.name].controls :] if self.name in GATES else self.qubits
+
+    @property
+    def all_controls(self) -> tuple[int, ...]:
+        """Every qubit that must be 1: the row's own and the further ones."""
+        return self.qubits[: len(self.qubits) - len(self.targets)] + self.controls
+
+    @property
+    def support(self) -> tuple[int, ...]:
+        return self.qubits + self.controls + self.anticontrols
+
+    def target_matrix(self, values: Values) -> Matrix:
+        """What acts on `targets` where the controls hold. A Pauli rotation may be too wide to ask."""
+        angles = [evaluate(param, values) for param in self.params]
+        if self.matrix is not None:
+            matrix = self.matrix
+        elif self.name == PAULI_ROTATION:
+            matrix = rotation(self.paulis)(*angles)
+        else:
+            matrix = GATES[self.name].matrix(*angles)
+        return matrix.conj().T if self.inverse else matrix
+
+    def full_matrix(self, values: Values) -> Matrix:
+        """The matrix over `support`, its first qubit the lowest bit. For narrow gates only."""
+        bit = {qubit: 1 << place for place, qubit in enumerate(self.support)}
+        indices = [sum(bit[qubit] for qubit in self.all_controls)]
+        for qubit in self.targets:
+            indices += [index | bit[qubit] for index in indices]
+        matrix = np.eye(1 << len(bit), dtype=np.complex128)
+        matrix[np.ix_(indices, indices)] = self.target_matrix(values)
+        return matrix
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Composite:
+    """A gate that a file defined, kept whole so that noise can follow it. Lowering leaves its body."""
+
+    name: str
+    qubits: tuple[int, ...]
+    body: tuple[Gate, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Channel:
+    """Noise, as Kraus operators. The first of `qubits` is their index's lowest bit."""
+
+    qubits: tuple[int, ...]
+    kraus: tuple[Matrix, ...]
+    """Channels of one rule share this tuple, so what is derived from it can be cached by identity."""
+
+
+@dataclass(frozen=True, slots=True)
+class Measure:
+    qubit: int
+    bit: int
+
+
+@dataclass(frozen=True, slots=True)
+class Reset:
+    qubit: int
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Store:
+    """Write an integer's lowest bits to classical bits, the first listed being worth 1."""
+
+    bits: tuple[int, ...]
+    value: Expression
+
+
+@dataclass(frozen=True, slots=True)
+class Assign:
+    """Set a variable, which later conditions and angles of the same branch read as a `Symbol`."""
+
+    name: str
+    value: Expression
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class If:
+    condition: Expression
+    then: tuple[Operation, ...]
+    otherwise: tuple[Operation, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class While:
+    condition: Expression
+    body: tuple[Operation, ...]
+    place: Place | None = None
+
+
+Operation: TypeAlias = Gate | Composite | Channel | Measure | Reset | Snapshot | Store | Assign | If | While
+
+
+@dataclass(frozen=True, eq=False)
+class Circuit:
+    """Operations on qubits that start at 0. Angles stay symbolic, so sweep points share one Circuit.
+
+    Circuits compare and hash by identity, which lets each layer cache what it derives from one.
+    """
+
+    qubits: int
+    operations: tuple[Operation, ...]
+    bits: int = 0
+    """Declared classical bits. Higher-numbered ones are scratch (a subroutine's locals) and never shown."""
+    initial_state: Path | None = None
+    readout: tuple[tuple[float, float], ...] = ()
+    """For each qubit p(1|0) and p(0|1), or nothing for perfect readout."""
+
+
+def walk(operations: Iterable[Operation]) -> Iterator[Operation]:
+    """Every operation in written order, those inside conditions and loops included."""
+    for operation in operations:
+        yield operation
+        if isinstance(operation, If):
+            yield from walk(operation.then + operation.otherwise)
+        elif isinstance(operation, While):
+            yield from walk(operation.body)

@@ -1,0 +1,93 @@
+"""One fully resolved run of an experiment."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from flowsim.circuit.expression import Values
+from flowsim.circuit.operations import Circuit
+from flowsim.circuit.requests import Request
+from flowsim.errors import Place
+from flowsim.records.settings import BitOrder, EngineName, Method, Precision
+
+
+@dataclass(frozen=True)
+class Share:
+    """A fraction of a memory's total size, as in `80%`."""
+
+    fraction: float
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Sizes in bytes. None leaves the limit to the machine."""
+
+    host_memory: int | Share | None = None
+    device_memory: int | Share | None = None
+    workspace: int | Share | None = None
+    seconds: float | None = None
+    threads: int | None = None
+
+
+@dataclass(frozen=True)
+class MpsOptions:
+    """As the user gave them; None where they gave nothing."""
+
+    max_bond: int | None = None
+    cutoff: float | None = None
+    min_fidelity: float | None = None
+    svd: str = "auto"
+
+
+@dataclass(frozen=True)
+class Objective:
+    """What `minimize` or `maximize` asks for."""
+
+    output: str
+    over: Mapping[str, str | tuple[str, ...]]
+    """Each parameter's name, with its symbol or, for a list, its items' symbols."""
+    maximize: bool = False
+    optimizer: Literal["l-bfgs-b", "cobyla", "nelder-mead"] | None = None
+    max_iterations: int = 200
+
+
+@dataclass(frozen=True)
+class Check:
+    """One entry of `expect`, for one point. `value` has the output's shape, with the user's bit order."""
+
+    output: str
+    value: Any = None
+    atol: float | None = None
+    rtol: float | None = None
+    sigmas: float | None = None
+    minimum: float | None = None
+    maximum: float | None = None
+    place: Place | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """Points that differ only in angles hold the very same `circuit` and `outputs` objects."""
+
+    circuit: Circuit
+    """With its noise lowered into it, and no Composite left."""
+    outputs: Mapping[str, Request]
+    values: Values = field(default_factory=dict)
+    index: int = 0
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """This point's sweep values."""
+    method: Method | Literal["auto"] = "auto"
+    engine: EngineName = "native"
+    precision: Precision = "double"
+    device: str = "auto"
+    budget: Budget = Budget()
+    mps: MpsOptions = MpsOptions()
+    seed: int = 0
+    stream: str = ""
+    """A digest of the circuit, its noise and the values that they use: with `seed`, it fixes the shots."""
+    trajectories: int = 1000
+    bit_order: BitOrder = "zero_left"
+    objective: Objective | None = None
+    checks: tuple[Check, ...] = ()
+    place: Place | None = None
+    """Where a finding about the whole point should point: its `circuit` key."""

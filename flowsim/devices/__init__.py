@@ -1,0 +1,1 @@
+"""CPUs and GPUs: limits, the allocation ledger, compiling and launching."""

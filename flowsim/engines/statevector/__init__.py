@@ -1,0 +1,1 @@
+"""The tiled state-vector engine."""

@@ -1,0 +1,1 @@
+"""Runs planned points: branches, trajectories, the optimiser and checks."""

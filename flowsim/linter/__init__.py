@@ -1,0 +1,1 @@
+"""Findings about configs, in each output format."""

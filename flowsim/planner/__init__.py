@@ -1,0 +1,1 @@
+"""Turns a point, a budget and a machine into a plan. Touches no device."""
