@@ -1,19 +1,32 @@
-"""What a run found."""
+"""What a run found. These classes are the layout of `results.json`; a field that is None is left out."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from flowsim.records.documents import FORMAT, from_json, to_json
+from flowsim.records.plan import Space
+from flowsim.records.settings import EngineName, Method, Precision
+
 Accuracy = Literal["exact", "sampled", "truncated"]
+Status = Literal["complete", "failed", "incomplete"]
 
 
 @dataclass(frozen=True)
 class Output:
-    """The answer to one request. `value` is plain JSON data."""
+    """The answer to one request."""
 
     value: Any
+    """Plain JSON data. A text is the path of an array, from the archive's root."""
     accuracy: Accuracy = "exact"
+    """`exact` to rounding, `sampled` from shots or trajectories, or `truncated` by an MPS's splits."""
     stderr: Any = None
     """The standard error of a sampled value, in the value's shape."""
+
+    def files(self) -> list[str]:
+        """The arrays that the value names."""
+        values = self.value if isinstance(self.value, list) else [self.value]
+        return [value for value in values if isinstance(value, str)]
 
 
 @dataclass(frozen=True)
@@ -23,6 +36,99 @@ class Truncation:
     max_bond: int
     """The largest bond reached."""
     discarded_weight: float
+    """The dropped weights of all splits, summed."""
     fidelity_estimate: float
     """The product of each split's kept weight; not a bound."""
     fidelity_bound: float
+    """The fidelity is at least this."""
+    bonds: tuple[int, ...] | None = None
+    """The final state's bond dimensions, along the chain."""
+
+
+@dataclass(frozen=True)
+class MemoryUse:
+    """One memory space, in bytes."""
+
+    planned: int
+    peak: int
+
+
+@dataclass(frozen=True)
+class Seconds:
+    """Where a point's time went."""
+
+    compile: float = 0.0
+    evolve: float = 0.0
+    measure: float = 0.0
+    total: float = 0.0
+
+
+@dataclass(frozen=True)
+class Optimisation:
+    """How the search for an optimum went."""
+
+    optimizer: str
+    gradient: str
+    """How derivatives were taken: `adjoint`, `parameter-shift` or `none`."""
+    converged: bool
+    iterations: int
+    evaluations: int
+    message: str = ""
+    """The optimiser's own reason for stopping."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PointResult:
+    """One point of a sweep, or the only point of a plain run."""
+
+    index: int
+    status: Literal["ok", "failed"] = "ok"
+    settings: dict[str, Any] = field(default_factory=dict)
+    """The point's sweep values."""
+    method: Method
+    engine: EngineName
+    device: str
+    precision: Precision
+    outputs: dict[str, Output] = field(default_factory=dict)
+    memory: dict[Space, MemoryUse] = field(default_factory=dict)
+    seconds: Seconds = Seconds()
+    truncation: Truncation | None = None
+    optimum: dict[str, float | list[float]] | None = None
+    """The value of each parameter that was optimised."""
+    optimisation: Optimisation | None = None
+    error: str | None = None
+    """Why the point failed."""
+
+    def files(self) -> list[str]:
+        """The arrays that the outputs name."""
+        return [name for output in self.outputs.values() for name in output.files()]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Results:
+    """The results of a flowsim run."""
+
+    format: int = FORMAT
+    name: str
+    status: Status
+    """`complete`; `failed` if every point was tried and some failed; else `incomplete`."""
+    points: Sequence[PointResult]
+    """The points that have ended, in the sweep's order."""
+
+    def json_lines(self) -> Iterator[bytes]:
+        """One JSON document with a point on each line, so that it can be written a point at a time."""
+        empty = to_json(Results(format=self.format, name=self.name, status=self.status, points=[]))
+        yield empty.removesuffix(b"]}")
+        for position, point in enumerate(self.points):
+            yield b",\n" if position else b"\n"
+            yield to_json(point)
+        yield b"\n]}\n"
+
+    def to_json(self) -> str:
+        """The text of `results.json`."""
+        return b"".join(self.json_lines()).decode()
+
+    @staticmethod
+    def from_json(text: str | bytes) -> "Results":
+        """Raises ValueError if the text has another layout."""
+        return from_json(Results, text)
