@@ -1,10 +1,10 @@
 """One fully resolved run of an experiment."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from flowsim.circuit.expression import Values
+from flowsim.circuit.expression import Values, evaluate
 from flowsim.circuit.operations import Circuit
 from flowsim.circuit.requests import Request
 from flowsim.errors import Place
@@ -63,6 +63,21 @@ class Check:
     minimum: float | None = None
     maximum: float | None = None
     place: Place | None = None
+    formulas: Mapping[str, Any] = field(default_factory=dict)
+    """The fields that depend on optimised parameters, as expressions."""
+
+    def at(self, values: Values) -> "Check":
+        """The check where the optimiser ended. Raises ArithmeticError or ValueError if it has no value."""
+        return replace(self, **evaluate_within(self.formulas, values))
+
+
+def evaluate_within(value: Any, values: Values) -> Any:
+    """The same lists and mappings, with each expression's value in its place."""
+    if isinstance(value, Mapping):
+        return {key: evaluate_within(item, values) for key, item in value.items()}
+    if isinstance(value, list):
+        return [evaluate_within(item, values) for item in value]
+    return evaluate(value, values)
 
 
 @dataclass(frozen=True, eq=False)
