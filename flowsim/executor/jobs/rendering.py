@@ -1,0 +1,59 @@
+"""Raw outputs as the plain data of the results."""
+
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowsim.circuit.requests import Amplitudes, Expectation, Probabilities, Request
+from flowsim.engines.protocol import Outcomes
+from flowsim.executor.jobs.results import RawOutput, RawValue
+from flowsim.records.results import Output
+from flowsim.records.settings import BitOrder
+
+
+def render(request: Request, raw: RawOutput, bit_order: BitOrder = "zero_left") -> Output:
+    """The output as users see it. Counts and distributions are sorted by bitstring."""
+    values = [_plain(request, value, bit_order) for value in raw.values]
+    stderrs = None
+    if raw.stderrs is not None:
+        pairs = zip(raw.values, raw.stderrs, strict=True)
+        stderrs = [_plain(request, _shaped_like(value, stderr), bit_order) for value, stderr in pairs]
+    if request.at is not None:
+        return Output(values, raw.accuracy, stderrs)
+    return Output(values[0], raw.accuracy, stderrs[0] if stderrs else None)
+
+
+def _shaped_like(value: RawValue, numbers: NDArray[np.float64]) -> RawValue:
+    return Outcomes(value.packed, numbers, value.width) if isinstance(value, Outcomes) else numbers
+
+
+def _plain(request: Request, value: RawValue, bit_order: BitOrder) -> Any:
+    if isinstance(value, PurePosixPath):
+        return str(value)
+    if isinstance(value, Outcomes):
+        return _by_bitstring(value, bit_order)
+    if isinstance(request, Amplitudes):
+        return _listed(request.bitstrings, np.stack([value.real, value.imag], axis=1), bit_order)
+    if isinstance(request, Probabilities):
+        return _listed(request.bitstrings or (), value, bit_order)
+    if isinstance(request, Expectation) and request.each:
+        return value.tolist()
+    return value.item()
+
+
+def _listed(bitstrings: Sequence[str], numbers: NDArray[Any], bit_order: BitOrder) -> dict[str, Any]:
+    step = 1 if bit_order == "zero_left" else -1
+    return {text[::step]: number for text, number in zip(bitstrings, numbers.tolist(), strict=True)}
+
+
+def _by_bitstring(outcomes: Outcomes, bit_order: BitOrder) -> dict[str, Any]:
+    if not outcomes.width:
+        return {"": outcomes.weights.sum().item()}
+    digits = np.ascontiguousarray(outcomes.bits()[:, :: 1 if bit_order == "zero_left" else -1])
+    order = np.lexsort(np.packbits(digits, axis=1).T[::-1])
+    digits += ord("0")
+    texts = digits.view(f"S{outcomes.width}").ravel()[order]
+    return dict(zip(map(bytes.decode, texts), outcomes.weights[order].tolist(), strict=True))
