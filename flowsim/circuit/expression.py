@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from flowsim.circuit import integers
+
 Values: TypeAlias = Mapping[str, float]
 """Parameters by name. A list is flattened: its items are named `theta[0]`, `theta[1]` and so on."""
 
@@ -58,6 +60,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "not": operator.not_,
     "and": lambda left, right: bool(left and right),
     "or": lambda left, right: bool(left or right),
+    **integers.FUNCTIONS,
 }
 
 
@@ -88,3 +91,22 @@ def leaves(expression: Expression) -> set[Symbol | Bits]:
     if isinstance(expression, Apply):
         return set().union(*map(leaves, expression.arguments))
     return {expression} if isinstance(expression, Symbol | Bits) else set()
+
+
+def folded(function: str, *arguments: Expression) -> Expression:
+    """The function on these arguments: a number where they all are. Raises as `evaluate` does.
+
+    >>> folded("+", 1, 2), folded("neg", Symbol("t"))
+    (3, Apply(function='neg', arguments=(Symbol(name='t'),)))
+    """
+    if all(map(is_constant, arguments)):
+        value: float = FUNCTIONS[function](*arguments)
+        return value
+    return Apply(function, arguments)
+
+
+def substituted(expression: Expression, replace: Callable[[Symbol], Expression]) -> Expression:
+    """The expression with each symbol replaced, folded again."""
+    if isinstance(expression, Apply):
+        return folded(expression.function, *(substituted(part, replace) for part in expression.arguments))
+    return replace(expression) if isinstance(expression, Symbol) else expression

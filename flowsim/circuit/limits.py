@@ -19,6 +19,11 @@ MAX_DEFINITIONS = 10_000
 MAX_INCLUDES = 1_000
 MAX_INTEGER_BITS = 4_096
 """The width of an integer that an OpenQASM 3 program computes."""
+MAX_ARRAY_ITEMS = 100_000
+MAX_IDLE_STEPS = 150_000
+"""Statements that expanding an OpenQASM 3 program may run, beyond ten for each operation that it makes."""
+MAX_PARSED_CHARACTERS = 2_000_000
+"""The text of an OpenQASM 3 program, leaving out its runs of plain gates and measurements."""
 
 
 def past_limit(what: str, limit: int, place: Place | None, help: str = "") -> ConfigError:

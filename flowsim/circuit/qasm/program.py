@@ -1,0 +1,36 @@
+"""What the readers of both versions give."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from flowsim.circuit.expression import Values
+from flowsim.circuit.operations import Circuit
+from flowsim.codes import Code
+from flowsim.errors import ConfigError, Place
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A program's circuit for some parameters."""
+
+    circuit: Circuit
+    inputs: frozenset[str] = frozenset()
+    """The parameters that it takes."""
+    structural: frozenset[str] = frozenset()
+    """The inputs whose values are built into `circuit`. The others are Symbols in its angles."""
+
+
+class Program(Protocol):
+    """A parsed file."""
+
+    def bind(self, parameters: Values) -> Binding:
+        """Raises ConfigError if an input has no value, or the program is wrong for these values."""
+
+
+def no_qubits(place: Place) -> ConfigError:
+    return ConfigError.of(Code.QASM, "the program has no qubits", place, "declare some, as in `qreg q[2];`")
+
+
+def not_finite(gate: str, place: Place | None = None) -> ConfigError:
+    help = "look for a number past 1e308, or a function outside its domain"
+    return ConfigError.of(Code.ANGLES, f"an angle of `{gate}` is not a finite number", place, help)
