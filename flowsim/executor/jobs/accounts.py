@@ -1,0 +1,69 @@
+"""What a job cost in time and, as an MPS, in fidelity."""
+
+import time
+from collections.abc import Sequence
+
+from flowsim.engines.protocol import Engine
+from flowsim.records.results import Truncation
+
+
+class Clock:
+    """Splits the time between evolving and measuring, and leaves out compiling."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._last = self._now()
+        self.evolve_seconds = self.measure_seconds = 0.0
+
+    def evolved(self) -> None:
+        self._engine.wait()
+        self.evolve_seconds += self._lap()
+
+    def measured(self) -> None:
+        self.measure_seconds += self._lap()
+
+    def _now(self) -> float:
+        return time.perf_counter() - self._engine.compile_seconds
+
+    def _lap(self) -> float:
+        before, self._last = self._last, self._now()
+        return max(self._last - before, 0.0)
+
+
+class TruncationMean:
+    """Over branches: the mean discarded weight and estimate, the largest bonds and the lowest bound."""
+
+    def __init__(self) -> None:
+        self.total: Truncation | None = None
+        self._load = 0.0
+
+    def add(self, account: Truncation | None, load: float) -> None:
+        if account is None:
+            return
+        self._load += load
+        total, share = self.total or account, load / self._load
+        self.total = Truncation(
+            max(total.max_bond, account.max_bond),
+            total.discarded_weight + share * (account.discarded_weight - total.discarded_weight),
+            total.fidelity_estimate + share * (account.fidelity_estimate - total.fidelity_estimate),
+            min(total.fidelity_bound, account.fidelity_bound),
+            _largest_bonds([total, account]),
+        )
+
+
+def worst_truncation(accounts: Sequence[Truncation]) -> Truncation | None:
+    """The account that holds for each of several walks over one circuit."""
+    if not accounts:
+        return None
+    return Truncation(
+        max(account.max_bond for account in accounts),
+        max(account.discarded_weight for account in accounts),
+        min(account.fidelity_estimate for account in accounts),
+        min(account.fidelity_bound for account in accounts),
+        _largest_bonds(accounts),
+    )
+
+
+def _largest_bonds(accounts: Sequence[Truncation]) -> tuple[int, ...] | None:
+    chains = [account.bonds for account in accounts if account.bonds is not None]
+    return tuple(map(max, zip(*chains, strict=True))) if chains else None

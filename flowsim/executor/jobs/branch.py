@@ -1,0 +1,49 @@
+"""One history of a circuit: its classical memory, and its part of the shots or of the probability."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
+
+from flowsim.executor.jobs.states import Action, Parked
+
+
+@dataclass(slots=True, eq=False)
+class Branch:
+    load: float
+    """A whole number of shots or trajectories or, in an exact walk, a probability."""
+    step: int = 0
+    site: int = 0
+    """Inside a Stretch: the next site that may be struck."""
+    piece: int = 0
+    """Inside a Stretch: the next piece to apply."""
+    bits: int = 0
+    """Classical bit k is bit k of this."""
+    variables: dict[str, float] = field(default_factory=dict)
+    sources: dict[int, int] = field(default_factory=dict)
+    """For each bit that still awaits its readout error, the qubit that it was measured from."""
+    visits: dict[int | str, int] = field(default_factory=dict)
+    """How often it has passed each loop, by step, and each snapshot, by name."""
+
+    parked: Parked | None = None
+    """While it waits: the state that it will go on from."""
+    action: Action | None = None
+    """While it waits: what is first done to that state."""
+    entries: NDArray[Any] | None = None
+    """While it waits at a Join: its whole state, for comparison."""
+
+    def child(self, load: float, action: Action | None = None) -> Branch:
+        memory = self.variables.copy(), self.sources.copy(), self.visits.copy()
+        return Branch(load, self.step, self.site, self.piece, self.bits, *memory, action=action)
+
+    def write(self, bit: int, value: int) -> None:
+        self.bits ^= ((self.bits >> bit ^ value) & 1) << bit
+        self.sources.pop(bit, None)
+
+    def visit(self, key: int | str) -> int:
+        """Count a visit, and return how many came before."""
+        before = self.visits.get(key, 0)
+        self.visits[key] = before + 1
+        return before

@@ -1,0 +1,76 @@
+"""Where each column of a bitstring comes from: a qubit of the state, or a branch's classical memory."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowsim.circuit.requests import Counts, Probabilities
+from flowsim.engines.protocol import Outcomes, State
+from flowsim.executor.jobs.branch import Branch
+from flowsim.executor.jobs.tally import Rates, pack, row_chunks
+
+_PERFECT = (0.0, 0.0)
+
+
+def bit_rows(bitstrings: Sequence[str], width: int) -> NDArray[np.uint8]:
+    """A row of bits for each bitstring."""
+    digits = np.frombuffer("".join(bitstrings).encode(), np.uint8)
+    return (digits - np.uint8(ord("0"))).reshape(len(bitstrings), width)
+
+
+class Columns:
+    def __init__(self, request: Counts | Probabilities, final: Mapping[int, int], readout: Rates) -> None:
+        bits = request.bits or ()
+        self._origins = [final.get(bit) for bit in bits] if request.qubits is None else list(request.qubits)
+        self._readout = readout
+        self.width = len(self._origins)
+        live = {column: qubit for column, qubit in enumerate(self._origins) if qubit is not None}
+        places = {qubit: place for place, qubit in enumerate(dict.fromkeys(live.values()))}
+        self.qubits = tuple(places)
+        self.stored = {column: bit for column, bit in enumerate(bits) if column not in live}
+        """The classical bit of each column that no qubit decides."""
+        self._live_columns = list(live)
+        self._places = [places[qubit] for qubit in live.values()]
+
+    def rates(self, branch: Branch) -> tuple[tuple[float, float], ...]:
+        """Each column's readout error, or nothing if there is none at all."""
+        if not self._readout:
+            return ()
+        origins = self._origins.copy()
+        for column, bit in self.stored.items():
+            origins[column] = branch.sources.get(bit)
+        rates = tuple(_PERFECT if qubit is None else self._readout[qubit] for qubit in origins)
+        return rates if any(map(any, rates)) else ()
+
+    def table(self, branch: Branch, total: float, ask: Callable[[Sequence[int]], Outcomes]) -> Outcomes:
+        """The table that `ask` gives over the qubits, laid out in columns. With no qubit, one row."""
+        if not self.qubits:
+            return Outcomes(pack(self._stored_row(branch)[None]), np.array([total]), self.width)
+        outcomes = ask(self.qubits)
+        if len(self.qubits) == self.width:
+            return outcomes
+        stored = self._stored_row(branch)
+        parts = []
+        for chunk in row_chunks(outcomes, self.width):
+            rows = np.tile(stored, (len(chunk.weights), 1))
+            rows[:, self._live_columns] = chunk.bits()[:, self._places]
+            parts.append(pack(rows))
+        return Outcomes(np.concatenate(parts), outcomes.weights, self.width)
+
+    def probabilities(self, rows: NDArray[np.uint8], branch: Branch, state: State) -> NDArray[np.float64]:
+        """The probability of each row, with perfect readout."""
+        asked = np.zeros((len(rows), len(self.qubits)), np.uint8)
+        asked[:, self._places] = rows[:, self._live_columns]
+        implied = np.tile(self._stored_row(branch), (len(rows), 1))
+        implied[:, self._live_columns] = asked[:, self._places]
+        possible = (implied == rows).all(axis=1)
+        chances = possible.astype(np.float64)
+        if self.qubits and possible.any():
+            chances[possible] = state.probabilities(self.qubits, asked[possible])
+        return chances
+
+    def _stored_row(self, branch: Branch) -> NDArray[np.uint8]:
+        row = np.zeros(self.width, np.uint8)
+        row[list(self.stored)] = [branch.bits >> bit & 1 for bit in self.stored.values()]
+        return row

@@ -1,0 +1,1 @@
+"""Derivatives of a job's expectations by its parameters."""

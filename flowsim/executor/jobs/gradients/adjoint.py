@@ -1,0 +1,103 @@
+"""Adjoint gradients: the state and the observable times the state go back through the circuit together.
+
+With both taken to just after a gate, the derivative by its angle is 2 Im <bra| G |ket>, for its generator G.
+That holds at any moment which only commuting gates separate from the gate. So the circuit is undone in a
+few layers, and each layer's derivatives come from one request for overlaps.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from flowsim.circuit.block import Block
+from flowsim.circuit.expression import Values
+from flowsim.circuit.operations import Gate
+from flowsim.circuit.pauli import PauliString
+from flowsim.engines.protocol import DifferentiableState
+from flowsim.executor.jobs.gradients.calculus import Derivatives, depends_on
+from flowsim.executor.jobs.gradients.generators import Generator, axes
+
+
+class Layer:
+    """Gates that are undone as one Block, once the derivatives by their angles have been read."""
+
+    def __init__(self, last_first: Sequence[Gate], symbols: Mapping[str, int]) -> None:
+        self.undo = Block(gate._replace(inverse=not gate.inverse) for gate in last_first)
+        self._generators = [
+            Generator(gate, angle)
+            for gate in last_first
+            for angle, param in enumerate(gate.params)
+            if depends_on(param, symbols)
+        ]
+        places: dict[PauliString, int] = {}
+        self._places = [
+            np.array([places.setdefault(string, len(places)) for string in generator.strings], np.intp)
+            for generator in self._generators
+        ]
+        self._strings = tuple(places)
+
+    def read(
+        self, bra: DifferentiableState, ket: DifferentiableState, values: Values, into: Derivatives
+    ) -> None:
+        if not self._strings:
+            return
+        slopes = 2 * bra.overlaps(ket, self._strings).imag
+        for generator, places in zip(self._generators, self._places, strict=True):
+            into.add(generator.expression, float(generator.coefficients(values) @ slopes[places]))
+
+
+def layers_of(block: Block, symbols: Mapping[str, int]) -> list[Layer]:
+    """The block's layers, the last first. They are kept with the block."""
+    key = Layer, tuple(symbols)
+    if key not in block.derived:
+        block.derived[key] = [Layer(gates, symbols) for gates in _levels(block.gates, symbols)]
+    layers: list[Layer] = block.derived[key]
+    return layers
+
+
+@dataclass
+class _Wire:
+    """The later gates on one qubit. The nearest of them share `axis`, and so commute there."""
+
+    axis: str | None = None
+    level: int = -1
+    """The highest level among them all."""
+    barrier: int = -1
+    """The highest level among those beyond the nearest."""
+
+    def obstacle(self, axis: str | None) -> int:
+        """The highest level of a later gate that does not commute with one of this axis."""
+        return self.barrier if axis is not None and axis == self.axis else self.level
+
+
+def _levels(gates: Sequence[Gate], symbols: Mapping[str, int]) -> list[list[Gate]]:
+    """Undo each gate as early as may be. One whose derivative is wanted waits until its obstacles are gone."""
+    wires: dict[int, _Wire] = {}
+    levels: list[list[Gate]] = []
+    for gate in reversed(gates):
+        own = [(wires.setdefault(qubit, _Wire()), axis) for qubit, axis in axes(gate).items()]
+        wanted = any(depends_on(param, symbols) for param in gate.params)
+        level = max(max((wire.obstacle(axis) for wire, axis in own), default=-1) + wanted, 0)
+        for wire, axis in own:
+            wire.barrier, wire.axis, wire.level = wire.obstacle(axis), axis, max(wire.level, level)
+        if level == len(levels):
+            levels.append([])
+        levels[level].append(gate)
+    return levels
+
+
+def sweep_back(
+    layers: Sequence[Layer],
+    bra: DifferentiableState,
+    ket: DifferentiableState,
+    values: Values,
+    into: Derivatives,
+    tick: Callable[[float], None],
+) -> None:
+    for index, layer in enumerate(layers):
+        tick(index / len(layers))
+        layer.read(bra, ket, values, into)
+        if layer is not layers[-1]:
+            ket.apply(layer.undo, values)
+            bra.apply(layer.undo, values)

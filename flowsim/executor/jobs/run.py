@@ -1,0 +1,153 @@
+"""Runs a job: decides which outputs share a walk, and whether that walk is exact or sampled.
+
+Each counts output has a walk of its own, on its own stream, so that its shots do not depend on what else is
+asked. But until branches part, every walk sees the same state: the outputs of later walks ride along with
+the first, and need no walk if it never parts.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from flowsim.circuit.requests import Counts, Expectation, Probabilities
+from flowsim.codes import Code
+from flowsim.engines.protocol import Engine, State
+from flowsim.errors import ConfigError
+from flowsim.executor.jobs.accounts import Clock, TruncationMean, worst_truncation
+from flowsim.executor.jobs.branch import Branch
+from flowsim.executor.jobs.program import Program, program_of
+from flowsim.executor.jobs.readers import Reader
+from flowsim.executor.jobs.results import TRAJECTORIES, JobContext, JobResult, RawOutput
+from flowsim.executor.jobs.stretch import Stretch
+from flowsim.executor.jobs.walk import MAX_BRANCHES, TooManyBranches, Walk
+from flowsim.executor.jobs.whole_state import StateRequest, mixture_error
+from flowsim.planner.job import Job
+from flowsim.records.results import Truncation
+
+
+def run_job(job: Job, engine: Engine, context: JobContext) -> JobResult:
+    """Answer all of a job's requests. Given the same answers from the engine, it makes the same calls."""
+    return _JobRun(job, engine, context).run()
+
+
+class _Audience:
+    """The readers of one walk: its own, and the riders, who leave when it parts."""
+
+    def __init__(self, program: Program, own: list[Reader], riders: list[Reader], clock: Clock) -> None:
+        self._program, self._clock = program, clock
+        self.own, self.riders = own, riders
+        self.stop = self._last_step()
+        self.truncation = TruncationMean()
+
+    def _last_step(self) -> int:
+        return max(self._program.ends[reader.request.at] for reader in self.own + self.riders)
+
+    @cached_property
+    def observed(self) -> Mapping[str | None, frozenset[int]]:
+        observed: dict[str | None, frozenset[int]] = {}
+        for reader in self.own:
+            observed[reader.request.at] = observed.get(reader.request.at, frozenset()) | reader.stored_bits
+        return observed
+
+    def read(self, at: str | None, turn: int, branch: Branch, state: State) -> None:
+        self._clock.evolved()
+        for reader in self.own:
+            if reader.request.at == at:
+                reader.read(turn, branch.load, branch, state)
+        for reader in self.riders:
+            if reader.request.at == at:
+                load = reader.request.shots if isinstance(reader.request, Counts) else 1.0
+                reader.read(turn, load, branch, state)
+        if at is None:
+            self.truncation.add(state.truncation, branch.load)
+        self._clock.measured()
+
+    def part(self) -> None:
+        if self.riders:
+            self.riders = []
+            self.stop = self._last_step()
+
+
+class _JobRun:
+    def __init__(self, job: Job, engine: Engine, context: JobContext) -> None:
+        self._job, self._engine, self._context = job, engine, context
+        self._clock = Clock(engine)
+        self._program = program_of(job)
+        self._outputs: dict[str, RawOutput] = {}
+        self._truncations: list[Truncation] = []
+
+    def run(self) -> JobResult:
+        for group in list(self._groups()):
+            names = [name for name in group if name not in self._outputs]
+            if names:
+                self._answer(names)
+        outputs = {name: self._outputs[name] for name in self._job.requests}
+        truncation = worst_truncation(self._truncations)
+        return JobResult(outputs, truncation, self._clock.evolve_seconds, self._clock.measure_seconds)
+
+    def _groups(self) -> Iterator[list[str]]:
+        """The outputs that share a walk. Those that may be refused come first."""
+        requests = self._job.requests
+        yield [name for name, request in requests.items() if isinstance(request, StateRequest)]
+        averages = [name for name in requests if isinstance(requests[name], Expectation | Probabilities)]
+        yield [name for name in averages if not self._is_noisy(name)]
+        yield [name for name in averages if self._is_noisy(name)]
+        yield from ([name] for name, request in requests.items() if isinstance(request, Counts))
+
+    def _is_noisy(self, name: str) -> bool:
+        """Whether errors are drawn on the way to an output."""
+        if not self._program.draws_errors:
+            return False
+        steps = self._program.steps[: self._program.ends[self._job.requests[name].at]]
+        return any(isinstance(step, Stretch) for step in steps)
+
+    def _answer(self, names: list[str]) -> None:
+        first = self._job.requests[names[0]]
+        if isinstance(first, Counts):
+            reader = Reader(names[0], self._job, self._context)
+            self._walk([reader], first.shots, reader.rng)
+            return
+        if not any(map(self._is_noisy, names)):
+            try:
+                self._walk([Reader(name, self._job, self._context) for name in names], 1.0, None)
+                return
+            except TooManyBranches:
+                pass
+        for name in sorted(names, key=self._is_noisy, reverse=True):
+            self._check_sampling(name)
+        readers = [Reader(name, self._job, self._context, sampled=True) for name in names]
+        self._walk(readers, self._job.trajectories, np.random.default_rng(self._context.seeds(TRAJECTORIES)))
+
+    def _check_sampling(self, name: str) -> None:
+        """Refuse an output that trajectories cannot give, or that the user expects to be exact."""
+        request = self._job.requests[name]
+        if isinstance(request, Expectation) or (isinstance(request, Probabilities) and self._is_noisy(name)):
+            return
+        if isinstance(request, StateRequest) and self._job.settings.method != "density_matrix":
+            raise mixture_error(name, request)
+        message = f"output `{name}` needs more than {MAX_BRANCHES:,} branches of the circuit's measurements"
+        help = "ask for `counts`, whose shots follow only the branches that they draw"
+        raise ConfigError.of(Code.OUTPUT_UNAVAILABLE, message, request.place, help)
+
+    def _walk(self, own: list[Reader], load: float, rng: np.random.Generator | None) -> None:
+        taken = {*self._outputs, *(reader.name for reader in own)}
+        riding = [name for name in self._job.requests if name not in taken and not self._is_noisy(name)]
+        riders = [Reader(name, self._job, self._context) for name in riding]
+        audience = _Audience(self._program, own, riders, self._clock)
+        context = replace(self._context, tick=self._progress(len(own)))
+        try:
+            Walk(self._job, self._program, self._engine, context, audience, load, rng).run()
+            self._outputs.update({reader.name: reader.output() for reader in own + audience.riders})
+            self._clock.measured()
+        finally:
+            for reader in own:
+                reader.close()
+        if audience.truncation.total is not None:
+            self._truncations.append(audience.truncation.total)
+
+    def _progress(self, outputs: int) -> Callable[[float], None]:
+        """A tick that counts each output as an equal part of the job."""
+        done, count, tick = len(self._outputs), len(self._job.requests), self._context.tick
+        return lambda fraction: tick(min((done + outputs * fraction) / count, 1.0))

@@ -1,0 +1,129 @@
+"""Arithmetic on weighted bitstrings: adding them up, laying them out, and readout error."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowsim.codes import Code
+from flowsim.engines.protocol import MAX_OUTCOMES, Outcomes
+from flowsim.errors import BudgetError
+
+Rates = Sequence[tuple[float, float]]
+"""For each column, p(1|0) and p(0|1). Empty for perfect readout."""
+
+_CHUNK_BYTES = 1 << 22
+_LEAST_BATCH = 1 << 12
+
+
+def pack(bits: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    return np.packbits(bits, axis=1, bitorder="little")
+
+
+def merge(parts: Sequence[Outcomes]) -> Outcomes:
+    """The sum of some tables of one width, whose rows may repeat. The order depends on the rows alone."""
+    width = parts[0].width
+    size = (width + 7) // 8
+    packed = np.concatenate([part.packed[:, :size] for part in parts])
+    weights = np.concatenate([part.weights for part in parts])
+    words = np.zeros((len(packed), max(size + -size % 8, 8)), np.uint8)
+    words[:, :size] = packed
+    keys = words.view("<u8")
+    order = np.argsort(keys[:, 0], kind="stable") if size <= 8 else np.lexsort(keys.T)
+    keys = keys[order]
+    is_first = np.ones(len(keys), bool)
+    is_first[1:] = (keys[1:] != keys[:-1]).any(axis=1)
+    starts = np.flatnonzero(is_first)
+    return Outcomes(packed[order[starts]], np.add.reduceat(weights[order], starts), width)
+
+
+class Tally:
+    """A running sum of tables, merged often enough that its size follows the distinct rows."""
+
+    def __init__(self) -> None:
+        self._parts: list[Outcomes] = []
+        self._rows = self._merged_rows = 0
+
+    def add(self, outcomes: Outcomes) -> None:
+        self._parts.append(outcomes)
+        self._rows += len(outcomes.weights)
+        if self._rows > 2 * self._merged_rows + _LEAST_BATCH:
+            self.total()
+
+    def total(self) -> Outcomes:
+        if len(self._parts) > 1:
+            self._parts = [merge(self._parts)]
+        self._rows = self._merged_rows = len(self._parts[0].weights)
+        return self._parts[0]
+
+
+def reweighted(outcomes: Outcomes, weights: NDArray[Any]) -> Outcomes:
+    return Outcomes(outcomes.packed, weights, outcomes.width)
+
+
+def row_chunks(outcomes: Outcomes, bytes_a_row: int) -> list[Outcomes]:
+    """The table in parts that are small enough to unpack."""
+    step = max(_CHUNK_BYTES // max(bytes_a_row, 1), 1)
+    return [
+        Outcomes(
+            outcomes.packed[start : start + step], outcomes.weights[start : start + step], outcomes.width
+        )
+        for start in range(0, max(len(outcomes.weights), 1), step)
+    ]
+
+
+def misread_counts(counts: Outcomes, rates: Rates, rng: np.random.Generator) -> Outcomes:
+    """Flip each bit of each shot with its probability."""
+    counts = merge([counts])
+    for column, pair in enumerate(rates):
+        if any(pair):
+            flipped = rng.binomial(counts.weights.astype(np.int64), _flip_chances(counts, column, pair))
+            counts = _flip(counts, column, flipped, floor=1)
+    return counts
+
+
+def misread_distribution(distribution: Outcomes, rates: Rates, floor: float) -> Outcomes:
+    """The distribution of what is read, without the terms below `floor`."""
+    for column, pair in enumerate(rates):
+        if any(pair):
+            flipped = distribution.weights * _flip_chances(distribution, column, pair)
+            distribution = _flip(distribution, column, flipped, floor)
+            check_listable(distribution)
+    return distribution
+
+
+def misread_probabilities(
+    distribution: Outcomes, rates: Rates, rows: NDArray[np.uint8]
+) -> NDArray[np.float64]:
+    """The probability of reading each of `rows`, given the distribution of the true bits."""
+    confusions = [np.array([[1 - up, up], [down, 1 - down]]) for up, down in rates]
+    total = np.zeros(len(rows))
+    for chunk in row_chunks(distribution, 8 * len(rows) + distribution.width):
+        chances = np.repeat(chunk.weights[:, None], len(rows), axis=1).astype(np.float64)
+        for confusion, truth, wanted in zip(confusions, chunk.bits().T, rows.T, strict=True):
+            chances *= confusion[:, wanted][truth]
+        total += chances.sum(axis=0)
+    return total
+
+
+def check_listable(distribution: Outcomes) -> None:
+    if len(distribution.weights) > MAX_OUTCOMES:
+        message = f"`probabilities: all` has more than {MAX_OUTCOMES:,} outcomes"
+        raise BudgetError.of(
+            Code.MEMORY, message, help="list bitstrings, name fewer bits, or ask for `counts`"
+        )
+
+
+def _flip_chances(outcomes: Outcomes, column: int, pair: tuple[float, float]) -> NDArray[np.float64]:
+    return np.where(outcomes.packed[:, column // 8] >> column % 8 & 1, pair[1], pair[0])
+
+
+def _flip(outcomes: Outcomes, column: int, flipped: NDArray[Any], floor: float) -> Outcomes:
+    """Move some of each row's weight to the row that differs in this column."""
+    remaining = outcomes.weights - flipped
+    stay, move = remaining >= floor, flipped >= floor
+    moved = outcomes.packed[move]
+    moved[:, column // 8] ^= 1 << column % 8
+    unmoved = Outcomes(outcomes.packed[stay], remaining[stay], outcomes.width)
+    return merge([unmoved, Outcomes(moved, flipped[move], outcomes.width)])

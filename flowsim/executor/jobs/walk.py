@@ -1,0 +1,298 @@
+"""One pass over all the branches of a program. Shots, or probability, are split where branches part."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property
+from operator import methodcaller
+from typing import Any, Protocol
+
+import numpy as np
+
+from flowsim.circuit.block import Block
+from flowsim.circuit.expression import Expression, Values, evaluate
+from flowsim.circuit.limits import MAX_LOOP_TURNS, past_limit
+from flowsim.circuit.operations import Assign, Channel, Measure, Reset, Snapshot, Store
+from flowsim.codes import Code
+from flowsim.engines.protocol import Engine, State
+from flowsim.errors import RunError
+from flowsim.executor.jobs import collapse
+from flowsim.executor.jobs.branch import Branch
+from flowsim.executor.jobs.frontier import Frontier, entries_of
+from flowsim.executor.jobs.liveness import Liveness
+from flowsim.executor.jobs.program import Join, Jump, Misread, Noisy, Program, Turn
+from flowsim.executor.jobs.results import JobContext
+from flowsim.executor.jobs.states import Action, States
+from flowsim.executor.jobs.stretch import Site, Stretch
+from flowsim.executor.jobs.unravelling import UnitaryErrors
+from flowsim.planner.job import Job
+
+MAX_BRANCHES = 4096
+"""The most branches that an exact walk follows."""
+_NEGLIGIBLE = 1e-15
+"""An exact walk drops a branch of less weight. That is what ends a repeat-until-success loop."""
+_DIGITS = 12
+"""Odds are rounded to this before a draw, so that rounding in the engine does not change the shots."""
+_DEPHASING = (np.diag([1, 0j]), np.diag([0j, 1]))
+
+
+class TooManyBranches(Exception):
+    """An exact walk cannot follow them all."""
+
+
+class Observer(Protocol):
+    """Who a walk is for."""
+
+    @property
+    def observed(self) -> Mapping[str | None, frozenset[int]]:
+        """The classical bits that are read at each snapshot and, under None, at the end."""
+
+    @property
+    def stop(self) -> int:
+        """The step from which there is nothing more to read."""
+
+    def read(self, at: str | None, turn: int, branch: Branch, state: State) -> None:
+        """A branch passes a snapshot or, for None, has ended."""
+
+    def part(self) -> None:
+        """The state has stopped being the one that every shot has."""
+
+
+class Walk:
+    """With `rng`, it splits `load` shots at random. Without, it follows every branch with its probability."""
+
+    def __init__(
+        self,
+        job: Job,
+        program: Program,
+        engine: Engine,
+        context: JobContext,
+        observer: Observer,
+        load: float,
+        rng: np.random.Generator | None,
+    ) -> None:
+        self._circuit, self._program, self._context = job.circuit, program, context
+        self._observer, self._load, self._rng = observer, load, rng
+        self._mixed = job.settings.method == "density_matrix"
+        self._tolerance = collapse.TOLERANCES[job.settings.precision]
+        self._states = States(
+            lambda: engine.start(job.circuit.qubits, job.circuit.initial_state), job.held_states
+        )
+        self._frontier = Frontier(program.merges)
+        self._ended = 0
+        self._ended_load = 0.0
+
+    def run(self) -> None:
+        try:
+            self._follow(Branch(self._load))
+            while self._frontier.waiting:
+                branch = self._frontier.pop()
+                assert branch.parked is not None
+                self._states.resume(branch.parked)
+                branch.parked = branch.entries = None
+                self._follow(branch)
+        finally:
+            self._states.close()
+
+    def _follow(self, branch: Branch | None) -> None:
+        """Run a branch until it ends or has to wait."""
+        steps = self._program.steps
+        while branch is not None:
+            if branch.action is not None:
+                self._states.do(branch.action)
+                branch.action = None
+            self._context.tick(
+                (self._ended_load + branch.load * branch.step / (len(steps) or 1)) / self._load
+            )
+            if branch.step >= self._observer.stop:
+                self._observer.read(None, 0, branch, self._states.live)
+                self._end(branch)
+                return
+            step = steps[branch.step]
+            branch.step += 1
+            branch = _HANDLERS[type(step)](self, step, branch)
+
+    def _end(self, branch: Branch) -> None:
+        self._ended += 1
+        self._ended_load += branch.load
+        if self._rng is None and self._ended + len(self._frontier.waiting) > MAX_BRANCHES:
+            raise TooManyBranches
+
+    @cached_property
+    def _liveness(self) -> Liveness:
+        return Liveness(self._program, self._observer.observed)
+
+    def _values(self, branch: Branch) -> Values:
+        return {**self._context.values, **branch.variables} if branch.variables else self._context.values
+
+    def _evaluate(self, expression: Expression, branch: Branch) -> float:
+        try:
+            value = evaluate(expression, self._values(branch), branch.bits)
+            if isinstance(value, float) and not math.isfinite(value):
+                raise OverflowError("it is not finite")
+        except (ArithmeticError, ValueError) as error:
+            message = f"a value that the circuit computes from its measurements does not exist: {error}"
+            help = "guard the calculation with an `if` for the outcomes that it cannot take"
+            raise RunError.of(Code.EXPRESSION, message, help=help) from error
+        return value
+
+    def _split(self, load: float, odds: Any) -> list[float]:
+        if self._rng is None:
+            return [load * chance for chance in odds]
+        rounded = np.maximum(np.round(odds, _DIGITS), 0)
+        loads: list[float] = self._rng.multinomial(int(load), rounded / rounded.sum()).tolist()
+        return loads
+
+    def _fork(self, children: Sequence[Branch]) -> Branch | None:
+        """Go on with an only child, or let them all wait. The heaviest goes last, so few states are held."""
+        kept = [child for child in children if child.load > _NEGLIGIBLE]
+        for child in children:
+            if 0 < child.load <= _NEGLIGIBLE:
+                self._end(child)
+        if len(kept) <= 1:
+            return kept[0] if kept else None
+        parked = self._states.park(len(kept))
+        for child in sorted(kept, key=lambda one: -round(one.load, _DIGITS)):
+            child.parked = parked
+            self._frontier.waiting.append(child)
+        return None
+
+    def _children(self, branch: Branch, outcomes: Sequence[collapse.Outcome]) -> list[Branch]:
+        if len(outcomes) == 1:
+            branch.action = outcomes[0].action
+            return [branch]
+        self._observer.part()
+        loads = self._split(branch.load, [outcome.probability for outcome in outcomes])
+        return [branch.child(load, outcome.action) for load, outcome in zip(loads, outcomes, strict=True)]
+
+    def _gates(self, block: Block, branch: Branch) -> Branch:
+        self._states.do(methodcaller("apply", block, self._values(branch)))
+        return branch
+
+    def _noisy(self, step: Noisy, branch: Branch) -> Branch:
+        self._states.do(methodcaller("apply_noisy", step.operations, self._values(branch)))
+        return branch
+
+    def _measure(self, step: Measure, branch: Branch) -> Branch | None:
+        density = self._states.live.density_matrix((step.qubit,))
+        outcomes = collapse.measurement(density, step.qubit, self._tolerance)
+        if self._mixed and len(outcomes) > 1 and not self._liveness.is_live(step.bit, branch.step):
+            self._observer.part()
+            return self._noisy(_dephasing(step.qubit), branch)
+        children = self._children(branch, outcomes)
+        for child, outcome in zip(children, outcomes, strict=True):
+            child.write(step.bit, outcome.bit)
+            if self._circuit.readout:
+                child.sources[step.bit] = step.qubit
+        return self._fork(children)
+
+    def _reset(self, step: Reset, branch: Branch) -> Branch | None:
+        density = self._states.live.density_matrix((step.qubit,))
+        return self._fork(self._children(branch, collapse.reset(density, step.qubit, self._tolerance)))
+
+    def _misread(self, step: Misread, branch: Branch) -> Branch | None:
+        truth = branch.bits >> step.bit & 1
+        odds = {truth: 1 - step.rates[truth], 1 - truth: step.rates[truth]}
+        outcomes = [collapse.Outcome(chance, bit, None) for bit, chance in odds.items() if chance]
+        children = self._children(branch, outcomes)
+        for child, outcome in zip(children, outcomes, strict=True):
+            child.write(step.bit, outcome.bit)
+        return self._fork(children)
+
+    def _stretch(self, stretch: Stretch, branch: Branch) -> Branch | None:
+        """Run up to the next site where some of the branch's trajectories are struck, and part there."""
+        assert self._rng is not None
+        self._observer.part()
+        strike = stretch.next_strike(branch.site, int(branch.load), self._rng)
+        stop = len(stretch.pieces) if strike is None else stretch.sites[strike[0]].start
+        for block in stretch.blocks(branch.piece, stop):
+            self._gates(block, branch)
+        if strike is None:
+            branch.site = branch.piece = 0
+            if stretch.shrunk_qubit is not None:
+                norm = self._states.live.density_matrix((stretch.shrunk_qubit,)).trace().real
+                branch.action = _scaled(np.eye(2, dtype=np.complex128), norm, (stretch.shrunk_qubit,))
+            return branch
+        index, struck = strike
+        site = stretch.sites[index]
+        branch.step, branch.site, branch.piece = branch.step - 1, index + 1, site.stop
+        children = [branch.child(*error) for error in self._errors(stretch, site, struck)]
+        branch.load, branch.piece = branch.load - struck, site.start
+        return self._fork([branch, *children])
+
+    def _errors(self, stretch: Stretch, site: Site, struck: int) -> list[tuple[float, Action]]:
+        """Each error that strikes at a site, with its number of trajectories."""
+        errors, qubits = site.errors, site.qubits
+        if isinstance(errors, UnitaryErrors):
+            return [
+                (load, methodcaller("apply", stretch.error_block(errors, error, qubits), {}))
+                for error, load in enumerate(self._split(struck, errors.odds))
+                if load
+            ]
+        weights = errors.weights(self._states.live.density_matrix(qubits))
+        return [
+            (load, _scaled(errors.kraus[error], weights[error], qubits))
+            for error, load in enumerate(self._split(struck, errors.odds(weights)))
+            if load
+        ]
+
+    def _store(self, step: Store, branch: Branch) -> Branch:
+        value = int(self._evaluate(step.value, branch))
+        for place, bit in enumerate(step.bits):
+            branch.write(bit, value >> place & 1)
+        return branch
+
+    def _assign(self, step: Assign, branch: Branch) -> Branch:
+        branch.variables[step.name] = self._evaluate(step.value, branch)
+        return branch
+
+    def _snapshot(self, step: Snapshot, branch: Branch) -> Branch:
+        self._observer.read(step.name, branch.visit(step.name), branch, self._states.live)
+        return branch
+
+    def _jump(self, step: Jump, branch: Branch) -> Branch:
+        if self._evaluate(step.condition, branch):
+            branch.step = step.target
+        return branch
+
+    def _turn(self, step: Turn, branch: Branch) -> Branch:
+        if branch.visit(branch.step) < MAX_LOOP_TURNS:
+            return branch
+        if self._rng is None and branch.load < 1 / MAX_LOOP_TURNS:
+            raise TooManyBranches
+        help = "check that the loop's body can make its condition false"
+        raise past_limit("turns of a `while` loop in one shot", MAX_LOOP_TURNS, step.place, help)
+
+    def _join(self, _: Join, branch: Branch) -> Branch | None:
+        if not self._frontier.has_company(branch):
+            return branch
+        branch.entries = entries_of(self._states.live, self._circuit.qubits, self._mixed)
+        if not self._frontier.merge(branch, self._liveness.memory, self._tolerance.distance):
+            branch.parked = self._states.park(1)
+            self._frontier.waiting.append(branch)
+        return None
+
+
+_HANDLERS: dict[type, Callable[[Walk, Any, Branch], Branch | None]] = {
+    Block: Walk._gates,
+    Noisy: Walk._noisy,
+    Stretch: Walk._stretch,
+    Measure: Walk._measure,
+    Reset: Walk._reset,
+    Misread: Walk._misread,
+    Store: Walk._store,
+    Assign: Walk._assign,
+    Snapshot: Walk._snapshot,
+    Jump: Walk._jump,
+    Turn: Walk._turn,
+    Join: Walk._join,
+}
+
+
+def _scaled(operator: Any, squared_norm: float, qubits: tuple[int, ...]) -> Action:
+    return methodcaller("apply_operator", operator / math.sqrt(squared_norm), qubits)
+
+
+@cache
+def _dephasing(qubit: int) -> Noisy:
+    """A measurement whose outcome nobody looks at."""
+    return Noisy((Channel((qubit,), _DEPHASING),))
