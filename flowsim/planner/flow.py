@@ -1,7 +1,7 @@
 """A circuit's shape in time: which measurements are final, and what makes a run branch."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -41,6 +41,8 @@ class Flow:
     """How often each snapshot is written."""
     mixed_snapshots: frozenset[str]
     """The snapshots that a measurement, reset or channel may come before."""
+    noisy_moments: frozenset[str | None]
+    """The snapshots that noise may come before, and None if it may come before the end."""
 
     def is_mixture(self, at: str | None = None) -> bool:
         """Whether the state may be mixed at this snapshot or, for None, at the end."""
@@ -116,7 +118,8 @@ def _analyse(circuit: Circuit) -> Flow:
         has_conditions=any(counts[kind] for kind in (If, While, Store, Assign)),
         has_loops=counts[While] > 0,
         snapshots=Counter(step.name for step in steps if isinstance(step, Snapshot)),
-        mixed_snapshots=_mixed_snapshots(events),
+        mixed_snapshots=frozenset(filter(None, _moments_after(events, _may_mix))),
+        noisy_moments=_moments_after(events, _is_noise),
     )
 
 
@@ -157,13 +160,21 @@ def _split_final(operations: Sequence[Operation]) -> tuple[list[Operation], dict
     return [*operations[:first], *reversed(tail)], dict(sorted(final.items()))
 
 
-def _mixed_snapshots(events: Iterable[Operation]) -> frozenset[str]:
-    names: set[str] = set()
-    mixed = False
+def _may_mix(operation: Operation) -> bool:
+    return isinstance(operation, Measure | Reset | Channel)
+
+
+def _is_noise(operation: Operation) -> bool:
+    return isinstance(operation, Channel) and len(operation.kraus) > 1
+
+
+def _moments_after(events: Iterable[Operation], test: Callable[[Operation], bool]) -> frozenset[str | None]:
+    """The snapshots, and None for the end, that an operation which passes the test may come before."""
+    moments: set[str | None] = set()
     for step in walk(events):
         # A loop's last operation comes before its first, on the next turn.
-        earlier = walk([step]) if isinstance(step, While) else [step]
-        mixed = mixed or any(isinstance(one, Measure | Reset | Channel) for one in earlier)
-        if mixed and isinstance(step, Snapshot):
-            names.add(step.name)
-    return frozenset(names)
+        if not moments and any(map(test, walk([step]) if isinstance(step, While) else [step])):
+            moments.add(None)
+        if moments and isinstance(step, Snapshot):
+            moments.add(step.name)
+    return frozenset(moments)

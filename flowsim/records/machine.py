@@ -38,5 +38,15 @@ class Machine:
     host_limit_source: str
     gpus: tuple[Gpu, ...] = ()
     no_gpu_reason: str = ""
+    """Empty if there is a GPU, or if none was looked for."""
+    no_gpu_help: str = ""
     is_here: bool = True
     """False for a described machine, where nothing can be queried."""
+    prefers_gpu: bool = False
+    """`device: auto` means the GPU, however small the run."""
+    process_bytes: int = 0
+    """What this process held when the machine was measured."""
+    process_peak_bytes: int = 0
+    """The most that it had held by then."""
+    loaded: frozenset[str] = frozenset()
+    """The large libraries that `process_bytes` already covers."""

@@ -1,0 +1,135 @@
+"""What the operating system lets this process use, and what it counts the process as using."""
+
+import math
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+import psutil
+
+from flowsim.records.units import MIB
+
+_PROCESS = Path("/proc/self")
+
+_UNMAPPED_BYTES = 192 * MIB
+_THREAD_ADDRESS_BYTES = 108 * MIB
+"""A thread's stack, its malloc arena and its BLAS buffer: address space that is hardly ever resident."""
+
+
+class Limit(NamedTuple):
+    """The most that the whole process may hold, and what says so."""
+
+    bytes: int
+    source: str
+
+
+class _CgroupFiles(NamedTuple):
+    limit: str
+    usage: str
+    cache_keys: tuple[str, str]
+
+
+_CGROUP_FILES = {
+    2: _CgroupFiles("memory.max", "memory.current", ("inactive_file", "active_file")),
+    1: _CgroupFiles(
+        "memory.limit_in_bytes", "memory.usage_in_bytes", ("total_inactive_file", "total_active_file")
+    ),
+}
+
+
+def resident_bytes() -> tuple[int, int]:
+    """This process's resident size now, and the largest that it has been."""
+    if sys.platform == "linux":
+        # getrusage's figure would include the parent's size at the time of the fork.
+        status = (_PROCESS / "status").read_bytes()
+        now, most = (int(status.partition(key)[2].split(None, 1)[0]) << 10 for key in (b"VmRSS:", b"VmHWM:"))
+        return now, most
+    memory = psutil.Process().memory_info()
+    if sys.platform == "win32":
+        return memory.rss, memory.peak_wset
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return memory.rss, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def host_memory(resident: int, threads: int) -> tuple[int, Limit]:
+    """The host's size (its cgroup's, if less), and the least of free memory, cgroups and rlimits."""
+    memory = psutil.virtual_memory()
+    groups = list(cgroup_memory())
+    limits = [
+        Limit(min(memory.available + resident, memory.total), "free memory"),
+        *(Limit(min(free + resident, size), "the cgroup's limit") for size, free in groups),
+        *_rlimits(resident, threads),
+    ]
+    return min([memory.total, *(size for size, _ in groups)]), min(limits)
+
+
+def usable_cores(process: Path = _PROCESS) -> int:
+    """The cores of the affinity mask, or fewer if a cgroup's quota is less."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for version, folder in _cgroups("cpu", process):
+        names = ["cpu.max"] if version == 2 else ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        words = [word for name in names for word in _read(folder / name).split()]
+        if len(words) == 2 and words[0].isdigit():
+            cores = min(cores, math.ceil(int(words[0]) / int(words[1])))
+    return cores
+
+
+def cgroup_memory(process: Path = _PROCESS) -> Iterator[tuple[int, int]]:
+    """The size and free bytes of each limited cgroup that holds the process. File cache counts as free."""
+    for version, folder in _cgroups("memory", process):
+        files = _CGROUP_FILES[version]
+        size = _read(folder / files.limit).strip()
+        if size.isdigit():
+            words = _read(folder / "memory.stat").split()
+            statistics = dict(zip(words[::2], words[1::2], strict=False))
+            cache = sum(int(statistics.get(key, 0)) for key in files.cache_keys)
+            used = int(_read(folder / files.usage) or 0) - cache
+            yield int(size), max(int(size) - max(used, 0), 0)
+
+
+def _cgroups(controller: str, process: Path) -> Iterator[tuple[int, Path]]:
+    """The version and folder of the process's cgroup and of each one above it, as any may set a limit."""
+    paths = {}
+    for line in _read(process / "cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            paths[1 if controllers else 2] = PurePosixPath(path)
+    for line in _read(process / "mountinfo").splitlines():
+        mount, _, filesystem = (part.split() for part in line.partition(" - "))
+        version = {"cgroup": 1, "cgroup2": 2}.get(filesystem[0], 0)
+        if version not in paths or (version == 1 and controller not in filesystem[-1].split(",")):
+            continue
+        # A container sees only its own branch of the tree, mounted at the top.
+        root, own = mount[3], paths[version]
+        inner = own.relative_to(root) if own.is_relative_to(root) else PurePosixPath()
+        for folder in (inner, *inner.parents):
+            yield version, Path(mount[4], folder)
+
+
+def _rlimits(resident: int, threads: int) -> Iterator[Limit]:
+    """Limits on address space, less the part of it that is, or will be, mapped without being resident."""
+    if sys.platform != "linux":
+        return
+    import resource
+
+    memory = psutil.Process().memory_info()
+    for kind, mapped, flag in (
+        (resource.RLIMIT_AS, memory.vms, "v"),
+        (resource.RLIMIT_DATA, memory.data, "d"),
+    ):
+        size = resource.getrlimit(kind)[0]
+        if size != resource.RLIM_INFINITY:
+            room = size - mapped - _UNMAPPED_BYTES - threads * _THREAD_ADDRESS_BYTES
+            yield Limit(max(resident + room, 0), f"`ulimit -{flag}`")
+
+
+def _read(path: Path) -> str:
+    """A kernel file's text, or nothing where this system lacks or hides it."""
+    try:
+        return path.read_text(errors="surrogateescape")
+    except OSError:
+        return ""

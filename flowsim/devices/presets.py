@@ -1,0 +1,72 @@
+"""GPUs that a plan can be made for without having one. The rates are the makers' peak figures."""
+
+from dataclasses import replace
+
+from flowsim.records.machine import Gpu, Machine
+from flowsim.records.units import GIB, KIB, MIB
+
+_USABLE_BANDWIDTH = 0.9
+
+
+def _gpu(
+    name: str, architecture: str, mebibytes: int, shared: int, units: int, terabytes: float, *teraflops: float
+) -> Gpu:
+    """`mebibytes` is what the driver leaves to programs; `teraflops` are without matrix units."""
+    double, single = (rate * 1e12 / 2 for rate in teraflops)
+    return Gpu(
+        index=0,
+        name=name,
+        platform="cuda" if architecture.startswith("sm_") else "rocm",
+        architecture=architecture,
+        total_bytes=mebibytes * MIB,
+        free_bytes=mebibytes * MIB,
+        shared_bytes=shared * KIB,
+        block_threads=1024,
+        multiprocessors=units,
+        bytes_per_second=_USABLE_BANDWIDTH * terabytes * 1e12,
+        double_fma_per_second=double,
+        single_fma_per_second=single,
+    )
+
+
+GPU_PRESETS = {
+    gpu.name: gpu
+    for gpu in (
+        _gpu("a100-40gb", "sm_80", 40_300, 163, 108, 1.555, 9.7, 19.5),
+        _gpu("a100-80gb", "sm_80", 81_000, 163, 108, 2.039, 9.7, 19.5),
+        _gpu("h100", "sm_90", 81_000, 227, 132, 3.35, 34, 67),
+        _gpu("h200", "sm_90", 143_000, 227, 132, 4.8, 34, 67),
+        # A program sees each of the card's two dies as a GPU of its own.
+        _gpu("mi250x", "gfx90a", 65_500, 64, 110, 1.638, 23.9, 23.9),
+        _gpu("mi300x", "gfx942", 196_500, 64, 304, 5.3, 81.7, 163.4),
+    )
+}
+
+PRESET_CORES = 16
+PRESET_HOST_BYTES = 256 * GIB
+
+
+def preset_machine(gpu: Gpu) -> Machine:
+    """The GPU in a typical node."""
+    source = f"the host assumed for {gpu.name}"
+    return Machine(
+        gpu.name,
+        PRESET_CORES,
+        PRESET_HOST_BYTES,
+        PRESET_HOST_BYTES,
+        source,
+        (gpu,),
+        is_here=False,
+        prefers_gpu=True,
+    )
+
+
+_ADDRESSABLE = 1 << 64
+_ANY_GPU = replace(
+    GPU_PRESETS["h100"], name="any address space", total_bytes=_ADDRESSABLE, free_bytes=_ADDRESSABLE
+)
+
+ANY_MACHINE = Machine(
+    "any machine", 1, _ADDRESSABLE, _ADDRESSABLE, _ANY_GPU.name, (_ANY_GPU,), is_here=False, prefers_gpu=True
+)
+"""Leaves every limit to the budget."""

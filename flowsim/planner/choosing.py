@@ -1,0 +1,153 @@
+"""Chooses a point's method, device and route."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from flowsim.circuit.operations import Circuit
+from flowsim.codes import Code
+from flowsim.config.point import Point
+from flowsim.errors import BudgetError, ConfigError
+from flowsim.planner.methods import able_methods, candidates
+from flowsim.planner.overheads import Bulk
+from flowsim.planner.refusal import describe, refusal
+from flowsim.planner.route import Route
+from flowsim.planner.simplify import Aim, simplify
+from flowsim.planner.sizing import Sizing, evaluations, fit, fit_bond_cap
+from flowsim.planner.target import Shortfall, Target
+from flowsim.records.machine import Gpu, Machine
+from flowsim.records.plan import Choices
+from flowsim.records.settings import EngineSettings, Method
+from flowsim.records.units import GIB
+
+GPU_START_SECONDS = 3.0
+"""Loading CuPy, making a context and loading kernels."""
+
+_PAST_ANY_GPU_BYTES = 1024 * GIB
+
+
+class LookForGpus(Exception):
+    """A GPU is wanted, and the machine has not been searched for one."""
+
+
+class Choice(NamedTuple):
+    sizing: Sizing
+    reason: str
+
+
+@dataclass
+class Chooser:
+    machine: Machine
+    bulk: Bulk
+    ranks: int
+    may_simplify: bool
+    routes: dict[tuple[Circuit, int, Aim, bool], Route]
+    """Shared by all points, whatever their budget or precision."""
+
+    def choose(self, point: Point, kept: Choices | None, alike: int) -> Choice:
+        """The best way that fits, for `alike` points of this structure. Raises BudgetError if none does."""
+        device = kept.device if kept and kept.device and point.device == "auto" else point.device
+        reasons: list[str] = []
+        for method, why in candidates(point, kept.method if kept else None, self.ranks):
+            settings = EngineSettings(
+                method, point.engine, point.precision, ranks=self.ranks, repeats=alike * evaluations(point)
+            )
+            if method == "mps":
+                cap = point.mps.max_bond or (kept.max_bond if kept else None)
+                settings = replace(settings, max_bond=cap, cutoff=point.mps.cutoff, svd=point.mps.svd)
+            sizing, device_reason = self._on_best_device(point, settings, device, alike)
+            if (shortfall := _certain_shortfall(sizing)) is None:
+                return Choice(sizing, "; ".join(filter(None, [*reasons, why, device_reason])))
+            reasons.append(describe(sizing, shortfall))
+        assert shortfall is not None
+        raise refusal(_least(sizing), shortfall, able_methods(point))
+
+    def _on_best_device(
+        self, point: Point, settings: EngineSettings, device: str, alike: int
+    ) -> tuple[Sizing, str]:
+        if device == "cpu" and point.engine != "native":
+            message = f"`engine: {point.engine}` runs only on an NVIDIA GPU, but the device is the CPU"
+            raise ConfigError.of(
+                Code.CONFLICT, message, point.place, "set `device: gpu`, or `engine: native`"
+            )
+        if device == "cpu":
+            return self._size(point, settings, None), ""
+        if device != "auto" or point.engine != "native" or self.machine.prefers_gpu:
+            return self._size(point, settings, self._gpu(point, device)), ""
+        on_cpu = self._size(point, settings, None)
+        shortfall = _certain_shortfall(on_cpu)
+        if self.machine.no_gpu_reason:
+            return on_cpu, f"on the CPU, as {self.machine.no_gpu_reason}"
+        if shortfall is None and on_cpu.seconds * alike <= GPU_START_SECONDS:
+            return on_cpu, "on the CPU, as the run is too short to pay for starting a GPU"
+        if shortfall and shortfall.need > _PAST_ANY_GPU_BYTES and not self.machine.gpus:
+            return on_cpu, ""
+        on_gpu = self._size(point, settings, self._gpu(point, device))
+        if gpu_shortfall := _certain_shortfall(on_gpu):
+            if shortfall and shortfall.limit.bytes < gpu_shortfall.limit.bytes:
+                return on_gpu, ""
+            return on_cpu, f"on the CPU, as {describe(_least(on_gpu), gpu_shortfall)}"
+        if shortfall is None and on_cpu.seconds * alike <= on_gpu.seconds * alike + GPU_START_SECONDS:
+            return on_cpu, "on the CPU, as the GPU would be no faster"
+        return (
+            on_gpu,
+            "on the GPU, as it is faster" if shortfall is None else "on the GPU, as only there is room",
+        )
+
+    def _gpu(self, point: Point, device: str) -> Gpu:
+        machine, index = self.machine, int(device.partition(":")[2] or 0)
+        if machine.is_here and not machine.gpus and not machine.no_gpu_help:
+            raise LookForGpus
+        if not machine.gpus:
+            advice = machine.no_gpu_help or "set `device: cpu`"
+            raise BudgetError.of(Code.DEVICE, machine.no_gpu_reason, point.place, advice)
+        if index >= len(machine.gpus):
+            if machine.prefers_gpu:
+                return replace(machine.gpus[0], index=index)
+            message = f"there is no gpu:{index}: {machine.name} has {len(machine.gpus)}, numbered from 0"
+            raise BudgetError.of(Code.DEVICE, message, point.place, "set `device: gpu`")
+        if point.engine == "cuquantum" and machine.gpus[index].platform != "cuda":
+            message = (
+                f"`engine: cuquantum` needs an NVIDIA GPU, but gpu:{index} is {machine.gpus[index].name}"
+            )
+            raise BudgetError.of(Code.DEVICE, message, point.place, "set `engine: native`")
+        return machine.gpus[index]
+
+    def _size(self, point: Point, settings: EngineSettings, gpu: Gpu | None) -> Sizing:
+        """Fitted to the limits if it can be; else the least that it would take."""
+        target = Target.of(self.machine, gpu, point.budget)
+        if settings.method == "mps":
+            # Truncation depends on the circuit, so a stated MPS runs it whole.
+            aim: Aim | None = "one cone" if point.method == "auto" else None
+            return _fit_mps(Sizing(point, self._route(point, aim, "mps"), settings, target, self.bulk))
+        sizing = Sizing(point, self._route(point, "time", settings.method), settings, target, self.bulk)
+        if sizing.shortfall:
+            narrowest = self._route(point, "memory", settings.method)
+            if narrowest.width < sizing.route.width:
+                sizing = replace(sizing, route=narrowest)
+        return sizing if sizing.shortfall else fit(sizing)
+
+    def _route(self, point: Point, aim: Aim | None, method: Method) -> Route:
+        if aim is None or self.ranks > 1 or not self.may_simplify:
+            return Route.whole(point.circuit, point.outputs)
+        key = (point.circuit, id(point.outputs), aim, method == "density_matrix")
+        if key not in self.routes:
+            self.routes[key] = simplify(point.circuit, point.outputs, aim, mixed=key[-1])
+        return self.routes[key]
+
+
+def _fit_mps(sizing: Sizing) -> Sizing:
+    least = sizing.with_cap(1)
+    if least.shortfall:
+        return least
+    if sizing.settings.max_bond is None:
+        return fit_bond_cap(least)
+    return sizing if sizing.shortfall else fit(sizing)
+
+
+def _least(sizing: Sizing) -> Sizing:
+    return sizing.with_cap(1) if sizing.settings.method == "mps" else sizing
+
+
+def _certain_shortfall(sizing: Sizing) -> Shortfall | None:
+    """An MPS's need is a worst case, so it is sure to fail only if it does at a bond of 1."""
+    return sizing.shortfall and _least(sizing).shortfall

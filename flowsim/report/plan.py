@@ -1,0 +1,87 @@
+"""Plans as text for the terminal."""
+
+from collections.abc import Iterator, Sequence
+
+from flowsim.records.machine import Machine
+from flowsim.records.plan import PointPlan
+from flowsim.records.units import format_bytes
+from flowsim.report.text import columns, format_duration, format_value, plural
+
+_MOST_IN_FULL = 4
+_MOST_ROWS = 40
+
+
+def plan_table(name: str, plans: Sequence[PointPlan], machine: Machine) -> str:
+    """Points with the same plan are shown once. Where many differ, only the largest is shown in full."""
+    total = format_duration(sum(plan.seconds for plan in plans))
+    lines = [f"{name}: {plural(len(plans), 'point')} on {machine.name}, roughly {total}"]
+    kinds = _kinds(plans)
+    if len(kinds) > _MOST_IN_FULL:
+        lines += ["", *_overview(kinds), "", "The largest:"]
+        kinds = [max(kinds, key=lambda alike: sum(alike[0].peak.values()))]
+    for alike in kinds:
+        lines += ["", *([_label(alike)] if len(plans) > 1 else []), *_details(alike[0])]
+    return "\n".join(lines)
+
+
+def _kinds(plans: Sequence[PointPlan]) -> list[list[PointPlan]]:
+    kinds: dict[object, list[PointPlan]] = {}
+    for plan in plans:
+        shown = (
+            plan.method,
+            plan.engine,
+            plan.device,
+            plan.precision,
+            plan.max_bond,
+            plan.reason,
+            plan.notes,
+        )
+        kinds.setdefault((shown, plan.allocations, *plan.limit.values()), []).append(plan)
+    return list(kinds.values())
+
+
+def _label(alike: Sequence[PointPlan]) -> str:
+    first = alike[0]
+    settings = ", ".join(f"{key} = {format_value(value)}" for key, value in first.settings.items())
+    others = f" and {len(alike) - 1:,} more like it" if alike[1:] else ""
+    return f"point {first.index}{f' ({settings})' if settings else ''}{others}"
+
+
+def _overview(kinds: Sequence[Sequence[PointPlan]]) -> list[str]:
+    rows = [
+        [_label(alike), alike[0].method, alike[0].device, _peaks(alike[0]), format_duration(alike[0].seconds)]
+        for alike in kinds[:_MOST_ROWS]
+    ]
+    more = [f"  ... and {len(kinds) - _MOST_ROWS:,} more; `--json` lists all"] if kinds[_MOST_ROWS:] else []
+    return columns(rows) + more
+
+
+def _peaks(plan: PointPlan) -> str:
+    return ", ".join(f"{format_bytes(size)} {space}" for space, size in plan.peak.items())
+
+
+def _details(plan: PointPlan) -> Iterator[str]:
+    method = f"{plan.method}, {plan.engine} engine, {plan.precision} precision"
+    device = f"{plan.device}, {plural(plan.threads, 'thread')}"
+    facts = [
+        ["method", method + (f", bond cap {plan.max_bond}" if plan.max_bond else "")],
+        ["device", device + (f", on each of {plan.ranks} ranks" if plan.ranks > 1 else "")],
+        ["why", plan.reason],
+        *(["note", note] for note in plan.notes),
+        ["time", f"roughly {format_duration(plan.seconds)}"],
+    ]
+    yield from columns(facts)
+    yield ""
+    yield from columns([["space", "allocation", "size".rjust(10), "held during"], *_memory_rows(plan)])
+
+
+def _memory_rows(plan: PointPlan) -> Iterator[list[str]]:
+    for space in sorted(plan.peak):
+        for row in plan.allocations:
+            if row.space == space:
+                marks = [row.lifetime, *["workspace"] * row.scratch, *["estimate"] * row.estimate]
+                yield [space, row.name, format_bytes(row.bytes).rjust(10), ", ".join(marks)]
+        limit = f"limit {format_bytes(plan.limit[space])}: {plan.limit_source[space]}"
+        yield [space, "peak", format_bytes(plan.peak[space]).rjust(10), f"({limit})"]
+    if plan.workspace_limit is not None:
+        yield ["", "workspace limit", format_bytes(plan.workspace_limit).rjust(10)]
