@@ -1,1 +1,117 @@
-"""The public functions."""
+"""The public functions. Each imports what it needs when it is called, so that `import flowsim` is quick."""
+
+from __future__ import annotations
+
+import json
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from flowsim.codes import Code
+from flowsim.errors import CheckError, ConfigError, Diagnostic
+
+if TYPE_CHECKING:
+    from flowsim.archive.reader import Archive
+    from flowsim.config.experiment import Experiment
+    from flowsim.records.plan import PointPlan
+
+AnyPath: TypeAlias = str | os.PathLike[str]
+Source: TypeAlias = "AnyPath | Mapping[str, Any] | Experiment"
+Overrides: TypeAlias = Mapping[str, Any] | Sequence[str]
+
+
+class FlowsimWarning(UserWarning):
+    """What the command line prints as a warning: truncation, an optimiser that did not converge, lint."""
+
+
+def load(source: Source, overrides: Overrides = ()) -> Experiment:
+    """Check a config and expand its sweep. Raises ConfigError with every finding.
+
+    `source` is a path, or a mapping of the same keys, in which `circuit` may be a Qiskit circuit.
+    `overrides` is what `--set` takes: `{"mps.max_bond": 64}` or `["mps.max_bond=64"]`.
+    """
+    from flowsim.config.experiment import Experiment, load_experiment
+
+    if isinstance(source, Experiment):
+        if overrides:
+            message = "a loaded experiment cannot be changed"
+            raise ConfigError.of(Code.USAGE, message, help="pass the overrides to `flowsim.load`")
+        return source
+    if not isinstance(source, str | os.PathLike | Mapping):
+        message = f"a config is a path or a mapping, not a {type(source).__name__}"
+        raise ConfigError.of(Code.USAGE, message, help='a Qiskit circuit goes in as `{"circuit": circuit}`')
+    return load_experiment(source if isinstance(source, Mapping) else Path(source), _as_options(overrides))
+
+
+def lint(paths: AnyPath | Iterable[AnyPath], *, machine: AnyPath | None = None) -> list[Diagnostic]:
+    """Every finding in these configs and folders. `machine` is a preset's name or a machine file."""
+    from flowsim.devices.machine import described_machine
+    from flowsim.linter import lint_paths
+
+    files = [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
+    return lint_paths(files, None if machine is None else described_machine(os.fspath(machine)))
+
+
+def plan(
+    source: Source, overrides: Overrides = (), *, machine: AnyPath | None = None, ranks: int = 1
+) -> list[PointPlan]:
+    """Each point's method, allocations and peak. Allocates nothing; raises BudgetError if it cannot fit."""
+    from flowsim.devices.machine import described_machine
+    from flowsim.planner import plan_experiment
+
+    described = None if machine is None else described_machine(os.fspath(machine))
+    return [planned.plan for planned in plan_experiment(load(source, overrides).points, described, ranks)]
+
+
+def run(
+    source: Source,
+    overrides: Overrides = (),
+    *,
+    out: AnyPath | None = None,
+    fresh: bool = False,
+    check: bool = True,
+) -> Archive:
+    """Run or resume an experiment, and return its archive.
+
+    Raises what `flowsim run` would exit with; finished points stay in the archive. With `check=False`, a miss
+    of `expect` or `min_fidelity` is a FlowsimWarning instead.
+    """
+    from flowsim.executor.observer import Observer
+    from flowsim.executor.run import RunOptions, run_experiment
+
+    findings: list[Diagnostic] = []
+
+    class Collector(Observer):
+        def warn(self, finding: Diagnostic) -> None:
+            findings.append(finding)
+
+    options = RunOptions(None if out is None else Path(out), fresh, observer=Collector())
+    outcome = run_experiment(load(source, overrides), options)
+    errors = [error for error in outcome.errors if check or not isinstance(error, CheckError)]
+    findings += [finding for error in outcome.errors if error not in errors for finding in error.diagnostics]
+    for finding in findings:
+        warnings.warn(str(finding), FlowsimWarning, stacklevel=2)
+    if failure := outcome.interruption or next(iter(errors), None):
+        failure.add_note(f"The results so far are in {outcome.folder}.")
+        raise failure
+    return open_archive(outcome.folder)
+
+
+def open_archive(path: AnyPath) -> Archive:
+    """Read a run's folder or its zip. Raises ConfigError if it is neither."""
+    from flowsim.archive.reader import Archive
+
+    return Archive(Path(path).absolute())
+
+
+def _as_options(overrides: Overrides) -> list[str]:
+    if isinstance(overrides, Mapping):
+        return [f"{key}={json.dumps(value, default=_plain)}" for key, value in overrides.items()]
+    return [overrides] if isinstance(overrides, str) else list(overrides)
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's numbers and arrays as Python's; a path as text."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)

@@ -1,1 +1,5 @@
-"""The command line: parse, call, print."""
+"""The `flowsim` command: parse, call, print."""
+
+from flowsim.cli.app import main
+
+__all__ = ["main"]

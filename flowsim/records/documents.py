@@ -1,6 +1,7 @@
 """Records to and from JSON, checked against their dataclasses."""
 
 import functools
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
@@ -11,9 +12,7 @@ FORMAT = 1
 Record = TypeVar("Record")
 
 
-@functools.cache
-def _adapter(kind: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+_adapter: Callable[[Any], TypeAdapter[Any]] = functools.cache(TypeAdapter)
 
 
 def to_json(record: object, indent: int | None = None) -> bytes:
@@ -32,9 +31,28 @@ def from_json(kind: type[Record], text: str | bytes) -> Record:
     return record
 
 
+def document_lines(empty: bytes, points: Iterable[bytes]) -> Iterator[bytes]:
+    """A document that ends in an empty list, with that list filled: a point on each line.
+
+    >>> print(b"".join(document_lines(b'{"points":[]}', [b"1", b"2"])).decode(), end="")
+    {"points":[
+    1,
+    2
+    ]}
+    """
+    yield empty.removesuffix(b"]}")
+    for position, point in enumerate(points):
+        yield b",\n" if position else b"\n"
+        yield point
+    yield b"\n]}\n"
+
+
 def json_schema(kind: Any) -> dict[str, Any]:
-    """The JSON Schema of a dataclass, described by its docstrings."""
+    """The JSON Schema of what `to_json` writes for a dataclass, described by its docstrings."""
     described = TypeAdapter(kind | None, config=ConfigDict(use_attribute_docstrings=True))
     definitions = described.json_schema()["$defs"]
+    for definition in definitions.values():
+        fields = definition["properties"]
+        definition["required"] = [name for name in fields if fields[name].get("default", True) is not None]
     root = definitions.pop(kind.__name__)
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "$defs": definitions}

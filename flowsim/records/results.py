@@ -1,15 +1,27 @@
 """What a run found. These classes are the layout of `results.json`; a field that is None is left out."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
-from flowsim.records.documents import FORMAT, from_json, to_json
+from flowsim.records.documents import FORMAT, document_lines, from_json, to_json
 from flowsim.records.plan import Space
 from flowsim.records.settings import EngineName, Method, Precision
 
 Accuracy = Literal["exact", "sampled", "truncated"]
 Status = Literal["complete", "failed", "incomplete"]
+
+
+class Entry(NamedTuple):
+    """One number, or one array's path, of an output."""
+
+    step: int | None
+    """Which pass of the snapshot, for an output with `at`."""
+    key: str | int | None
+    """The bitstring, or the position in a list."""
+    value: Any
+    """An amplitude is a complex number here."""
+    stderr: float | None
 
 
 @dataclass(frozen=True)
@@ -22,11 +34,43 @@ class Output:
     """`exact` to rounding, `sampled` from shots or trajectories, or `truncated` by an MPS's splits."""
     stderr: Any = None
     """The standard error of a sampled value, in the value's shape."""
+    at: str | None = None
+    """The snapshot's name. The value is then a list, with an item for each time the circuit passes it."""
+
+    def steps(self) -> list["Output"]:
+        """An output for each pass of the snapshot, or this one alone."""
+        if self.at is None:
+            return [self]
+        errors = self.stderr or [None] * len(self.value)
+        return [Output(value, self.accuracy, error) for value, error in zip(self.value, errors, strict=True)]
+
+    def entries(self) -> Iterator[Entry]:
+        """The value laid flat.
+
+        >>> [tuple(entry) for entry in Output([{"01": [0.0, 1.0]}], at="step").entries()]
+        [(0, '01', 1j, None)]
+        """
+        for position, output in enumerate(self.steps()):
+            step = None if self.at is None else position
+            value, errors = output.value, output.stderr
+            if isinstance(value, dict):
+                for key, item in value.items():
+                    number = complex(*item) if isinstance(item, list | tuple) else item
+                    yield Entry(step, key, number, errors.get(key) if errors else None)
+            elif isinstance(value, list | tuple):
+                for index, item in enumerate(value):
+                    yield Entry(step, index, item, errors[index] if errors else None)
+            else:
+                yield Entry(step, None, value, errors)
+
+    def is_counts(self) -> bool:
+        """Whether the value is shots by bitstring. Only counts are whole numbers."""
+        first = next(self.entries(), None)
+        return first is not None and isinstance(first.key, str) and isinstance(first.value, int)
 
     def files(self) -> list[str]:
         """The arrays that the value names."""
-        values = self.value if isinstance(self.value, list) else [self.value]
-        return [value for value in values if isinstance(value, str)]
+        return [step.value for step in self.steps() if isinstance(step.value, str)]
 
 
 @dataclass(frozen=True)
@@ -115,18 +159,10 @@ class Results:
     points: Sequence[PointResult]
     """The points that have ended, in the sweep's order."""
 
-    def json_lines(self) -> Iterator[bytes]:
-        """One JSON document with a point on each line, so that it can be written a point at a time."""
-        empty = to_json(Results(format=self.format, name=self.name, status=self.status, points=[]))
-        yield empty.removesuffix(b"]}")
-        for position, point in enumerate(self.points):
-            yield b",\n" if position else b"\n"
-            yield to_json(point)
-        yield b"\n]}\n"
-
     def to_json(self) -> str:
         """The text of `results.json`."""
-        return b"".join(self.json_lines()).decode()
+        empty = to_json(replace(self, points=[]))
+        return b"".join(document_lines(empty, map(to_json, self.points))).decode()
 
     @staticmethod
     def from_json(text: str | bytes) -> "Results":

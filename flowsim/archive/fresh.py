@@ -1,0 +1,31 @@
+"""`--fresh`: a new archive grows inside the old one's work folder, and takes its place once it is whole."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from flowsim.archive import durable, layout
+from flowsim.archive.crate import listed_hashes
+from flowsim.archive.files import FolderFiles
+from flowsim.archive.provenance import Provenance
+from flowsim.archive.reader import read_document
+from flowsim.errors import ConfigError
+
+
+def fresh_root(folder: Path) -> Path:
+    return folder / layout.WORK / "fresh"
+
+
+def replace_with_fresh(folder: Path) -> None:
+    root = fresh_root(folder)
+    durable.remove_tree(root / layout.WORK)
+    stale = _written_files(FolderFiles(folder)) - set(FolderFiles(root).names())
+    durable.publish(folder, root, [*filter(layout.stays_inside, stale), layout.JOURNAL])
+    durable.remove_tree(folder / layout.SCRATCH)
+
+
+def _written_files(files: FolderFiles) -> set[str]:
+    """What the old run is known to have written. Whatever a user put beside it stays."""
+    names = set(read_document(files, Provenance, layout.PROVENANCE).sources)
+    with suppress(ConfigError, ValueError):
+        names.update(listed_hashes(files.read(layout.CRATE)))
+    return names

@@ -1,0 +1,58 @@
+"""The names in an archive, which are POSIX paths from its root."""
+
+import re
+from pathlib import Path
+
+from flowsim.codes import Code
+from flowsim.errors import ConfigError, Place
+
+CONFIG = "config.yaml"
+PLAN = "plan.json"
+RESULTS = "results.json"
+TABLE = "results.csv"
+CHECKS = "checks.json"
+PROVENANCE = "provenance.json"
+CRATE = "ro-crate-metadata.json"
+
+WORK = ".flowsim"
+"""The folder of a run that has not ended: its lock, its journal, and files not yet in place."""
+JOURNAL = f"{WORK}/points.jsonl"
+SCRATCH = f"{WORK}/scratch"
+
+_HASH_DIGITS = 12
+_NAME_CHARACTERS = 60
+
+
+def trace_name(point: int) -> str:
+    return f"traces/point-{point}.jsonl"
+
+
+def default_folder(name: str, digest: str) -> Path:
+    """
+    >>> default_folder("../my run", "0123456789abcdef").as_posix()
+    'runs/my-run-0123456789ab'
+    """
+    stem = re.sub(r"[^\w.-]+", "-", name).strip(".-")[:_NAME_CHARACTERS]
+    return Path("runs", f"{stem or 'run'}-{digest[:_HASH_DIGITS]}")
+
+
+def stays_inside(name: str) -> bool:
+    r"""Whether a name leads to a file under the root, on every operating system.
+
+    >>> [stays_inside(name) for name in ("arrays/a.npy", "../a", "/etc/a", "C:a", "a\\..\\b")]
+    [True, False, False, False, False]
+    """
+    if re.search(r"^[A-Za-z]:|[\\\0]", name):
+        return False
+    return all(part not in ("", ".", "..") for part in name.split("/"))
+
+
+def unusable(archive: Path, cause: str, help: str = "") -> ConfigError:
+    """The error for a folder or zip file that cannot serve as an archive."""
+    return ConfigError.of(Code.ARCHIVE, cause, Place(str(archive)), help)
+
+
+def refuse_inside(archive: Path, target: Path) -> None:
+    """Keep what is made from an archive from spoiling it."""
+    if target.resolve().is_relative_to(archive.resolve()):
+        raise unusable(target, "writing here would change the archive itself", "name a place outside it")

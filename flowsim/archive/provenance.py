@@ -1,0 +1,136 @@
+"""What made an archive, and when. It names no person, host, environment variable or absolute path."""
+
+import hashlib
+import importlib.metadata
+import platform
+import re
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from flowsim.records.documents import FORMAT
+from flowsim.records.machine import Gpu
+from flowsim.version import VERSION
+
+if TYPE_CHECKING:
+    from flowsim.planner import PlannedPoint
+
+_LIBRARIES = ("numpy", "scipy", "llvmlite", "qiskit", "openqasm3")
+_OPTIONAL_MODULES = ("cupy", "cuquantum", "nvmath", "mpi4py", "distributed")
+_GIT_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Environment:
+    """The software and hardware that computed some points."""
+
+    versions: dict[str, str]
+    system: str
+    processor: str
+    threads: int
+    devices: dict[str, str] = field(default_factory=dict)
+    """The name of each GPU that was used."""
+    driver: str | None = None
+    ranks: int = 1
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One command that computed points. An archive that was resumed has several."""
+
+    environment: Environment
+    started: str
+    ended: str | None = None
+    """None if it was killed."""
+
+
+@dataclass(frozen=True)
+class Commit:
+    """The git commit of the repository that held the config."""
+
+    commit: str
+    config_modified: bool
+    """The config is not in that commit, or differs from it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Provenance:
+    """The layout of `provenance.json`."""
+
+    format: int = FORMAT
+    experiment: str
+    """The digest that identifies the experiment."""
+    seed: int
+    overrides: list[str] = field(default_factory=list)
+    """What `--set` changed."""
+    sources: list[str] = field(default_factory=list)
+    """The archive's copies of the config and of the input files."""
+    git: Commit | None = None
+    attempts: list[Attempt] = field(default_factory=list)
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def describe_environment(planned: Sequence["PlannedPoint"]) -> Environment:
+    """This process's software, and the hardware that the points are planned for."""
+    gpus = list({point.gpu.index: point.gpu for point in planned if point.gpu}.values())
+    return Environment(
+        versions=_versions(),
+        system=f"{platform.system()} {platform.release()} {platform.machine()}",
+        processor=_processor(),
+        threads=max(point.plan.threads for point in planned),
+        devices={f"gpu:{gpu.index}": f"{gpu.name} ({gpu.architecture})" for gpu in gpus},
+        driver=_driver(gpus[0]) if gpus else None,
+        ranks=planned[0].plan.ranks,
+    )
+
+
+def _versions() -> dict[str, str]:
+    versions = {"flowsim": VERSION, "python": platform.python_version()}
+    for library in _LIBRARIES:
+        with suppress(importlib.metadata.PackageNotFoundError):
+            versions[library] = importlib.metadata.version(library)
+    for name in _OPTIONAL_MODULES:
+        if version := getattr(sys.modules.get(name), "__version__", None):
+            versions[name] = str(version)
+    return versions
+
+
+def _processor() -> str:
+    with suppress(OSError), Path("/proc/cpuinfo").open(encoding="utf-8") as lines:
+        for line in lines:
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def _driver(gpu: Gpu) -> str | None:
+    cupy = sys.modules.get("cupy")
+    if cupy is None:
+        return None
+    runtime = cupy.cuda.runtime
+    return f"{gpu.platform} {runtime.driverGetVersion()}, runtime {runtime.runtimeGetVersion()}"
+
+
+def commit_of(config: Path) -> Commit | None:
+    """None outside a repository. `git status` is avoided, as it runs programs that a repository names."""
+    command = ["git", "rev-parse", "HEAD", f"HEAD:./{config.name}"]
+    try:
+        answer = subprocess.run(
+            command, cwd=config.parent, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_SECONDS
+        )
+        text = config.read_bytes()
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    found = re.findall(r"^[0-9a-f]{40,64}$", answer.stdout.decode("ascii", "replace"), re.MULTILINE)
+    if not found:
+        return None
+    blob = hashlib.new("sha1" if len(found[0]) == 40 else "sha256", b"blob %d\0%b" % (len(text), text))
+    return Commit(found[0], config_modified=found[1:] != [blob.hexdigest()])

@@ -1,0 +1,86 @@
+"""Hold an archive's files to the hashes in its crate."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from flowsim.archive.crate import listed_hashes, seal_holds
+from flowsim.archive.durable import is_publishing
+from flowsim.archive.files import Files, open_files
+from flowsim.archive.layout import CRATE, PROVENANCE, RESULTS, stays_inside, unusable
+from flowsim.archive.zip_seal import zip_seal_is_broken
+from flowsim.codes import Code
+from flowsim.errors import CheckError, ConfigError, Diagnostic, Place
+
+_CAUSES = {
+    "changed": "was changed",
+    "missing": "is missing",
+    "extra": "is extra: the run did not write it",
+    "outside": "is listed, but lies outside the archive",
+}
+_UNSEALED = "an archive is sealed when its run ends; if the run was stopped, the same command resumes it"
+
+
+@dataclass(frozen=True)
+class Fault:
+    name: str
+    kind: Literal["changed", "missing", "extra", "outside"]
+
+
+def verify(path: Path, allow_extra: bool = False) -> int:
+    """Return how many files were checked, or raise CheckError naming each one at fault.
+
+    `allow_extra` asks only that the run's own files are as it left them.
+    """
+    faults = [Fault(path.name, "changed")] if path.is_file() and zip_seal_is_broken(path) else []
+    try:
+        files = open_files(path)
+    except ConfigError as error:
+        if not faults:
+            raise
+        raise CheckError(*_mismatch(path, faults).diagnostics, *error.diagnostics) from error
+    if not faults and not any(name in files for name in (CRATE, RESULTS, PROVENANCE)):
+        raise unusable(path, "this is not a flowsim archive", "name a folder that `flowsim run` wrote")
+    faults = [fault for fault in _find_faults(files) if fault.kind != "extra" or not allow_extra] + faults
+    if faults:
+        raise _mismatch(path, faults)
+    return len(files.names())
+
+
+def _find_faults(files: Files) -> list[Fault]:
+    if CRATE not in files:
+        return [Fault(CRATE, "missing")]
+    try:
+        text = files.read(CRATE)
+        hashes = listed_hashes(text)
+    except (ConfigError, ValueError):
+        return [Fault(CRATE, "changed")]
+    faults = [] if seal_holds(text) else [Fault(CRATE, "changed")]
+    faults += filter(None, (_fault_of(files, name, sha256) for name, sha256 in hashes.items()))
+    return faults + [Fault(name, "extra") for name in files.names() if name not in hashes and name != CRATE]
+
+
+def _mismatch(archive: Path, faults: list[Fault]) -> CheckError:
+    is_unsealed = Fault(CRATE, "missing") in faults or is_publishing(archive)
+    return CheckError(
+        *(
+            Diagnostic(
+                Code.VERIFY,
+                f"`{fault.name}` {_CAUSES[fault.kind]}",
+                Place(str(archive)),
+                help=_UNSEALED if is_unsealed and fault is faults[-1] else "",
+            )
+            for fault in faults
+        )
+    )
+
+
+def _fault_of(files: Files, name: str, sha256: str) -> Fault | None:
+    if not stays_inside(name):
+        return Fault(name, "outside")
+    if name not in files:
+        return Fault(name, "missing")
+    try:
+        return None if files.sha256(name) == sha256 else Fault(name, "changed")
+    except ConfigError:
+        return Fault(name, "changed")

@@ -1,0 +1,133 @@
+"""The commands that take an archive."""
+
+import sys
+from contextlib import redirect_stdout
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from flowsim.cli import terminal
+from flowsim.cli.options import ArchiveArgument, JsonOption, SetOption
+from flowsim.codes import Code
+from flowsim.errors import CheckError, ConfigError
+from flowsim.report.text import plural
+
+if TYPE_CHECKING:
+    from flowsim.archive.reader import Archive
+
+
+def show(
+    archive: ArchiveArgument,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print a tidy table, a row for each number.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Print an archive's results."""
+    from flowsim.archive.tidy import csv_chunks
+    from flowsim.report.table import results_table
+
+    if as_csv and as_json:
+        raise ConfigError.of(Code.USAGE, "`--csv` and `--json` cannot be used together", help="choose one")
+    opened = _open(archive)
+    if as_csv:
+        terminal.show_bytes(csv_chunks(opened.points))
+    elif as_json:
+        terminal.show_bytes([opened.results.to_json().encode()])
+    else:
+        terminal.show(results_table(opened.results, opened.checks))
+
+
+def report(
+    archive: ArchiveArgument,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: ARCHIVE.html, beside it.")
+    ] = None,
+) -> None:
+    """Write an archive's plots and tables as one HTML file."""
+    from flowsim.report.page import write_report
+
+    opened = _open(archive)
+    target = output or _beside(archive, ".html")
+    write_report(opened, target)
+    terminal.show(str(target))
+
+
+def diff(
+    first: Annotated[Path, typer.Argument(metavar="A", help="An archive.")],
+    second: Annotated[Path, typer.Argument(metavar="B", help="Another archive.")],
+    as_json: JsonOption = False,
+) -> int:
+    """Compare two archives: config, environment and results."""
+    from flowsim.executor.diff import diff as diff_archives
+    from flowsim.report.differences import diff_text
+
+    found = diff_archives(_open(first), _open(second))
+    _print(found, diff_text(found), as_json)
+    return 0 if found.same else CheckError.exit_code
+
+
+def pack(
+    archive: ArchiveArgument,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE.zip", help="Default: ARCHIVE.zip, beside it."),
+    ] = None,
+) -> None:
+    """Put an archive into one zip file."""
+    target = output or _beside(archive, ".zip")
+    for name in _open(archive).pack(target):
+        terminal.tell(f"left out, as the run did not write it: {name}")
+    terminal.show(str(target))
+
+
+def verify(archive: ArchiveArgument) -> None:
+    """Check an archive's files against their hashes."""
+    from flowsim.archive.verify import verify as verify_archive
+
+    terminal.show(f"{archive}: intact, {plural(verify_archive(archive), 'file')} checked")
+
+
+def reproduce(
+    archive: ArchiveArgument,
+    overrides: SetOption = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", metavar="DIR", help="Keep the new run's archive in this folder.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> int:
+    """Run an archive again from its own contents, and compare."""
+    from flowsim.cli.progress import TerminalObserver
+    from flowsim.executor.reproduce import reproduce as reproduce_archive
+    from flowsim.executor.run import RunOptions
+    from flowsim.report.differences import reproduction_text
+
+    with redirect_stdout(sys.stderr):
+        found = reproduce_archive(archive, overrides or (), RunOptions(out, observer=TerminalObserver()))
+    _print(found, reproduction_text(found), as_json)
+    return 0 if found.reproduced else CheckError.exit_code
+
+
+def _open(path: Path) -> "Archive":
+    from flowsim.archive.reader import Archive
+
+    archive = Archive(path)
+    if archive.status == "incomplete":
+        terminal.tell(f"{path}: the run is incomplete; the command that began it resumes it")
+    elif failed := sum(point.status == "failed" for point in archive.points):
+        terminal.tell(f"{path}: {plural(failed, 'point')} failed")
+    return archive
+
+
+def _beside(archive: Path, suffix: str) -> Path:
+    named = archive.resolve() if archive.name in ("", "..") else archive
+    return named.with_name(named.name.removesuffix(".zip") + suffix)
+
+
+def _print(record: Any, text: str, as_json: bool) -> None:
+    from flowsim.records.documents import FORMAT
+
+    if as_json:
+        terminal.show_json({"format": FORMAT, **asdict(record)})
+    else:
+        terminal.show(text)

@@ -1,0 +1,188 @@
+"""Judge results: `expect`, `min_fidelity`, and what deserves a warning."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from flowsim.codes import Code
+from flowsim.config.point import Check, Point
+from flowsim.errors import Diagnostic
+from flowsim.records.results import Entry, Output, PointResult
+from flowsim.records.settings import Precision
+from flowsim.records.verdict import Verdict
+
+DEFAULT_TOLERANCE: dict[Precision, float] = {"double": 1e-9, "single": 1e-4}
+"""What rounding may do to a value, relative to the larger of 1 and its size."""
+DEFAULT_SIGMAS = 5.0
+WARNING_FIDELITY = 0.99
+_ROUNDING: dict[Precision, float] = {"double": 1e-13, "single": 1e-6}
+
+
+@dataclass
+class Judgement:
+    verdicts: list[Verdict] = field(default_factory=list)
+    misses: list[Diagnostic] = field(default_factory=list)
+    warnings: list[Diagnostic] = field(default_factory=list)
+
+
+def judge(
+    points: Sequence[Point], results: Iterable[PointResult], min_fidelity: Mapping[int, float | None]
+) -> Judgement:
+    judgement = Judgement()
+    for result in results:
+        if result.status != "ok":
+            continue
+        point = points[result.index]
+        where = f"{point_label(result)}: " if len(points) > 1 else ""
+        for check in point.checks:
+            verdict = _verdict(check, point, result)
+            judgement.verdicts.append(verdict)
+            if verdict.miss:
+                judgement.misses.append(Diagnostic(Code.EXPECT, where + verdict.miss, check.place))
+        judgement.misses += _fidelity_misses(result, min_fidelity.get(result.index), where)
+        judgement.warnings += result_warnings(result, where)
+    return judgement
+
+
+def point_label(result: PointResult) -> str:
+    settings = (
+        f"{name}={value:.6g}" if isinstance(value, float) else f"{name}={value}"
+        for name, value in result.settings.items()
+    )
+    return f"point {result.index} ({', '.join(settings)})".removesuffix(" ()")
+
+
+def entry_label(output: str, entry: Entry) -> str:
+    """
+    >>> entry_label("z", Entry(3, 0, 1.0, None))
+    '`z[0]` at step 3'
+    """
+    name = f"`{output}`" if entry.key is None else f"`{output}[{entry.key}]`"
+    return name if entry.step is None else f"{name} at step {entry.step}"
+
+
+def _verdict(check: Check, point: Point, result: PointResult) -> Verdict:
+    try:
+        check = check.at({**point.values, **_optimum_symbols(point, result)}) if check.formulas else check
+    except (ArithmeticError, ValueError) as error:
+        miss = f"what is expected of `{check.output}` has no value at the optimum: {error}"
+        return Verdict(result.index, check.output, passed=False, miss=miss)
+    misses = list(_misses(check, result.outputs[check.output], result.precision))
+    more = f" (and {len(misses) - 1} more of its values)" if len(misses) > 1 else ""
+    return Verdict(
+        result.index,
+        check.output,
+        passed=not misses,
+        expected=check.value,
+        minimum=check.minimum,
+        maximum=check.maximum,
+        miss=misses[0] + more if misses else None,
+    )
+
+
+def _optimum_symbols(point: Point, result: PointResult) -> dict[str, float]:
+    values: dict[str, float] = {}
+    for name, value in (result.optimum or {}).items():
+        symbols = point.objective.over[name] if point.objective else ()
+        values.update(zip(symbols, value, strict=True) if isinstance(value, list) else [(name, value)])
+    return values
+
+
+def _misses(check: Check, output: Output, precision: Precision) -> Iterator[str]:
+    steps = output.steps()
+    expected = [check.value] * len(steps)
+    if output.at is not None and isinstance(check.value, list):
+        expected = check.value
+    if len(expected) != len(steps):
+        yield f"`{check.output}` has {len(steps)} steps, but {len(expected)} values are expected"
+        return
+    for position, (step, value) in enumerate(zip(steps, expected, strict=True)):
+        for entry, miss in _step_misses(check, step, value, precision):
+            entry = entry._replace(step=None if output.at is None else position)
+            yield f"{entry_label(check.output, entry)} is {entry.value:.12g}, {miss}"
+
+
+def _step_misses(
+    check: Check, output: Output, expected: object, precision: Precision
+) -> Iterator[tuple[Entry, str]]:
+    shots = sum(output.value.values()) if output.is_counts() else 0
+    for entry, target in _paired(output, expected):
+        if target is None:
+            yield entry, "and no value is expected for it"
+            continue
+        stderr = _count_stderr(abs(target), shots) if shots else entry.stderr
+        allowed = _allowed(check, abs(target), stderr, precision)
+        distance = abs(entry.value - target)
+        if not distance <= allowed:
+            yield entry, f"but {target:.12g} is expected: off by {distance:.3g}, with {allowed:.3g} allowed"
+    if check.minimum is not None or check.maximum is not None:
+        yield from _bound_misses(check, output, precision)
+
+
+def _paired(output: Output, expected: object) -> Iterator[tuple[Entry, complex | None]]:
+    """A number stands for every item. Bitstrings that are not named are not judged; absent ones are 0."""
+    if isinstance(expected, int | float):
+        yield from ((entry, expected) for entry in output.entries())
+    elif expected is not None:
+        targets = {entry.key: entry.value for entry in Output(expected).entries()}
+        for entry in output.entries():
+            if entry.key in targets or not isinstance(entry.key, str):
+                yield entry, targets.pop(entry.key, None)
+        for key, target in targets.items():
+            yield Entry(None, key, 0 if isinstance(key, str) else math.nan, None), target
+
+
+def _count_stderr(expected: float, shots: int) -> float:
+    return math.sqrt(max(expected * (1 - expected / shots), 0.0))
+
+
+def _allowed(check: Check, size: float, stderr: float | None, precision: Precision) -> float:
+    """The stated tolerances add up. With none stated: rounding, and five sigma for a sampled value."""
+    if check.atol is None and check.rtol is None:
+        sigmas = DEFAULT_SIGMAS if check.sigmas is None else check.sigmas
+        return DEFAULT_TOLERANCE[precision] * max(1.0, size) + sigmas * (stderr or 0.0)
+    return (check.atol or 0.0) + (check.rtol or 0.0) * size + (check.sigmas or 0.0) * (stderr or 0.0)
+
+
+def _bound_misses(check: Check, output: Output, precision: Precision) -> Iterator[tuple[Entry, str]]:
+    for entry in output.entries():
+        value = abs(entry.value) if isinstance(entry.value, complex) else entry.value
+        # A probability of 1 that rounding made 1.0000000000000002 is no miss of `max: 1`.
+        slack = _ROUNDING[precision] * abs(value)
+        if check.value is None:
+            slack += (check.atol or 0.0) + (check.sigmas or 0.0) * (entry.stderr or 0.0)
+        if check.minimum is not None and not value >= check.minimum - slack:
+            yield entry, f"below the minimum of {check.minimum:.12g}"
+        if check.maximum is not None and not value <= check.maximum + slack:
+            yield entry, f"above the maximum of {check.maximum:.12g}"
+
+
+def _fidelity_misses(result: PointResult, minimum: float | None, where: str) -> Iterator[Diagnostic]:
+    loss = result.truncation
+    if loss and minimum is not None and loss.fidelity_estimate < minimum:
+        yield Diagnostic(
+            Code.FIDELITY,
+            f"{where}the fidelity estimate is {loss.fidelity_estimate:.6g} at bond {loss.max_bond}, "
+            f"below the `min_fidelity` of {minimum:g}",
+            help="raise `mps.max_bond` (or, if the budget set the cap, the budget, and run with `--fresh`), "
+            "or lower `mps.min_fidelity`",
+        )
+
+
+def result_warnings(result: PointResult, where: str) -> Iterator[Diagnostic]:
+    loss, search = result.truncation, result.optimisation
+    if loss and loss.fidelity_bound < WARNING_FIDELITY:
+        yield Diagnostic(
+            Code.TRUNCATED,
+            f"{where}the results are truncated at bond {loss.max_bond}: the fidelity is estimated at "
+            f"{loss.fidelity_estimate:.4g}, and is only known to be at least {loss.fidelity_bound:.4g}",
+            help="raise `mps.max_bond` or lower `mps.cutoff`, and see whether the outputs move",
+            severity="warning",
+        )
+    if search and not search.converged:
+        yield Diagnostic(
+            Code.NOT_CONVERGED,
+            f"{where}{search.optimizer} did not converge in {search.iterations} iterations: {search.message}",
+            help="raise `max_iterations`, or start from other values",
+            severity="warning",
+        )

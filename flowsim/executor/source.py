@@ -1,0 +1,110 @@
+"""Where a run's points are planned and computed. The run loop sees only this."""
+
+import os
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Protocol
+
+from flowsim.archive.provenance import Environment, describe_environment
+from flowsim.archive.sources import without_folders
+from flowsim.config.experiment import Experiment
+from flowsim.errors import FlowsimError
+from flowsim.executor.faults import DEBUG_VARIABLE, as_flowsim_error
+from flowsim.executor.point import PointRunner
+from flowsim.planner import PlannedPoint, plan_experiment
+from flowsim.records.plan import Choices
+from flowsim.records.results import PointResult
+from flowsim.records.trace import Trace
+
+
+@dataclass(frozen=True)
+class Ended:
+    """A point that finished or failed."""
+
+    result: PointResult
+    error: FlowsimError | None = None
+
+
+@dataclass(frozen=True)
+class Workplace:
+    """What the run lends a source."""
+
+    folder: Path
+    """A point's arrays must lie here, under the names in its result, when it is handed over."""
+    trace: Callable[[int], AbstractContextManager[Trace]]
+    """The durable trace of an optimised point, by its index."""
+    tick: Callable[[float], None]
+    """Call it often, with the share of a point that is done. It raises to stop the run."""
+
+
+class PointSource(Protocol):
+    def plan(self, experiment: Experiment, keep: Mapping[int, Choices] | None) -> list[PlannedPoint]:
+        """Plan every point for the hardware that will run it."""
+
+    def environment(self, planned: Sequence[PlannedPoint]) -> Environment:
+        """That hardware and its software."""
+
+    def run(self, pending: Sequence[PlannedPoint], workplace: Workplace) -> Generator[Ended, None, None]:
+        """Each point once, in any order. The generator is closed when the run ends or is stopped."""
+
+
+class ThisProcess:
+    """Runs the points here, one after another."""
+
+    def plan(self, experiment: Experiment, keep: Mapping[int, Choices] | None) -> list[PlannedPoint]:
+        return plan_experiment(experiment.points, keep=keep)
+
+    def environment(self, planned: Sequence[PlannedPoint]) -> Environment:
+        return describe_environment(planned)
+
+    def run(self, pending: Sequence[PlannedPoint], workplace: Workplace) -> Generator[Ended, None, None]:
+        with PointRunner() as runner:
+            for planned in pending:
+                workplace.tick(0.0)
+                point = planned.point
+                with workplace.trace(point.index) if point.objective else nullcontext(Trace()) as trace:
+                    ended = attempt(runner, planned, workplace.folder, workplace.tick, trace)
+                yield ended
+                del ended
+
+
+def attempt(
+    runner: PointRunner, planned: PlannedPoint, folder: Path, tick: Callable[[float], None], trace: Trace
+) -> Ended:
+    """Run one point. Its failure is a result, but for the disk's, which would meet every point."""
+    try:
+        return Ended(_with_snapshots(runner.run(planned, folder, tick, trace), planned))
+    except OSError:
+        raise
+    except Exception as fault:
+        if os.environ.get(DEBUG_VARIABLE) and not isinstance(fault, FlowsimError):
+            raise
+        error = as_flowsim_error(fault)
+        # A copy has no traceback, whose frames would keep the failed point's states alive.
+        return failure(planned, type(error)(*error.diagnostics))
+
+
+def failure(planned: PlannedPoint, error: FlowsimError) -> Ended:
+    plan = planned.plan
+    causes = "; ".join(finding.message for finding in error.diagnostics)
+    result = PointResult(
+        index=plan.index,
+        status="failed",
+        settings=dict(planned.point.settings),
+        method=plan.method,
+        engine=plan.engine,
+        device=plan.device,
+        precision=plan.precision,
+        error=without_folders(causes),
+    )
+    return Ended(result, error)
+
+
+def _with_snapshots(result: PointResult, planned: PlannedPoint) -> PointResult:
+    requests = planned.point.outputs
+    if not any(request.at for request in requests.values()):
+        return result
+    outputs = {name: replace(output, at=requests[name].at) for name, output in result.outputs.items()}
+    return replace(result, outputs=outputs)

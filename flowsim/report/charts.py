@@ -1,0 +1,55 @@
+"""What a report draws, as plain values. `drawing` turns them into pictures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A label and the places along it: numbers, or the names of categories."""
+
+    label: str
+    values: Sequence[float] | Sequence[str]
+
+
+@dataclass(frozen=True)
+class Series:
+    """A value for each place on an axis. NaN is a gap."""
+
+    label: str
+    values: Sequence[float]
+    errors: Sequence[float] | None = None
+    expected: Sequence[float] | None = None
+
+
+@dataclass(frozen=True)
+class Curves:
+    title: str
+    x: Axis
+    y_label: str
+    series: Sequence[Series]
+    bounds: Sequence[float] = ()
+    """An `expect`'s minimum and maximum."""
+    from_zero: bool = False
+
+
+@dataclass(frozen=True)
+class Bars:
+    title: str
+    x: Axis
+    y_label: str
+    series: Sequence[Series]
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    title: str
+    x: Axis
+    y: Axis
+    label: str
+    rows: Sequence[Sequence[float]]
+    """A row for each place on `y`."""
+
+
+Chart: TypeAlias = Curves | Bars | HeatMap

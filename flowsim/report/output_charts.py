@@ -1,0 +1,219 @@
+"""Which charts show an output best, by its shape and the sweep's."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from flowsim.executor.checks import point_label
+from flowsim.records.results import Entry, Output, PointResult
+from flowsim.records.verdict import Verdict
+from flowsim.report.charts import Axis, Bars, Chart, Curves, HeatMap, Series
+from flowsim.report.table import largest
+from flowsim.report.text import format_value, shorten
+
+MOST_CURVES = 8
+_MOST_BARS = 32
+_MOST_SINGLE_POINTS = 4
+_MOST_CELLS = 1_000_000
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """One step of an output at one point, with what `expect` asked of it."""
+
+    output: Output
+    expected: Any = None
+
+    def numbers(self) -> dict[Any, tuple[float, float, float]]:
+        """For each key: the value, its standard error and the expected value."""
+        targets = self._targets()
+        everywhere = self.expected if isinstance(self.expected, int | float) else math.nan
+        return {
+            entry.key: (_height(entry), entry.stderr or math.nan, targets.get(entry.key, everywhere))
+            for entry in self.output.entries()
+        }
+
+    def _targets(self) -> dict[Any, float]:
+        try:
+            return {entry.key: _height(entry) for entry in Output(self.expected).entries()}
+        except (TypeError, ValueError):
+            return {}
+
+
+def output_charts(name: str, points: Sequence[PointResult], verdicts: Sequence[Verdict]) -> list[Chart]:
+    points = [point for point in points if name in point.outputs and not point.outputs[name].files()]
+    judged = {verdict.point: verdict for verdict in verdicts if verdict.output == name}
+    limits = {(verdict.minimum, verdict.maximum) for verdict in judged.values()}
+    bounds = [bound for bound in limits.pop() if bound is not None] if len(limits) == 1 else []
+    samples = [_samples(point.outputs[name], judged.get(point.index)) for point in points]
+    if not points or not all(samples):
+        return []
+    if any(point.outputs[name].at is not None for point in points):
+        return list(_time_charts(name, points, samples, bounds))
+    return list(_sweep_charts(name, points, [steps[0] for steps in samples], bounds))
+
+
+def sweep_axis(points: Sequence[PointResult]) -> Axis:
+    """The one setting that varies, or else the points' numbers."""
+    names = _varying(points)
+    if len(names) == 1:
+        return _axis(names[0], [point.settings.get(names[0]) for point in points])
+    return Axis("point", [point.index for point in points])
+
+
+def series_label(point: PointResult) -> str:
+    return shorten(", ".join(f"{name} = {format_value(value, 4)}" for name, value in point.settings.items()))
+
+
+def spread(count: int, most: int) -> list[int]:
+    """Up to `most` positions, from the first to the last.
+
+    >>> spread(10, 4), spread(2, 4)
+    ([0, 3, 6, 9], [0, 1])
+    """
+    return sorted({round(step * (count - 1) / (most - 1)) for step in range(most)}) if count else []
+
+
+def _samples(output: Output, verdict: Verdict | None) -> list[_Sample]:
+    steps, expected = output.steps(), verdict.expected if verdict else None
+    if output.at is not None and isinstance(expected, list) and len(expected) == len(steps):
+        return [_Sample(*pair) for pair in zip(steps, expected, strict=True)]
+    return [_Sample(step, expected) for step in steps]
+
+
+def _sweep_charts(
+    name: str, points: Sequence[PointResult], samples: list[_Sample], bounds: list[float]
+) -> Iterator[Chart]:
+    is_scalar = all(_is_scalar(sample) for sample in samples)
+    if len(points) > 1:
+        grid = list(_grid_charts(name, points, samples)) if is_scalar else []
+        yield from grid or [_along(name, name, sweep_axis(points), samples, bounds)]
+    if not is_scalar:
+        for position in spread(len(points), _MOST_SINGLE_POINTS if len(points) <= _MOST_SINGLE_POINTS else 2):
+            yield _bars(_title(name, points, position), name, samples[position])
+
+
+def _time_charts(
+    name: str, points: Sequence[PointResult], samples: list[list[_Sample]], bounds: list[float]
+) -> Iterator[Chart]:
+    length = max(map(len, samples))
+    snapshot = points[0].outputs[name].at or "step"
+    if not all(_is_scalar(sample) for steps in samples for sample in steps):
+        for position in spread(len(points), _MOST_SINGLE_POINTS):
+            steps = Axis(snapshot, range(len(samples[position])))
+            yield _along(_title(name, points, position), name, steps, samples[position], bounds)
+        return
+    curves = [
+        _series(series_label(point), [sample.numbers()[None] for sample in steps], length)
+        for point, steps in zip(points, samples, strict=True)
+    ]
+    time = Axis(snapshot, range(length))
+    yield Curves(
+        name, time, name, [curves[position] for position in spread(len(curves), MOST_CURVES)], bounds
+    )
+    if len(curves) > MOST_CURVES:
+        yield HeatMap(name, time, sweep_axis(points), name, [curve.values for curve in curves])
+
+
+def _along(title: str, name: str, axis: Axis, samples: list[_Sample], bounds: list[float]) -> Chart:
+    """One sample for each place on the axis: a curve for each key, or a heat map for a long list."""
+    first = samples[0].output
+    numbers = [sample.numbers() for sample in samples]
+    weights: Counter[Any] = Counter()
+    for found in numbers:
+        weights.update({key: abs(value) for key, (value, _, _) in found.items()})
+    if all(isinstance(sample.output.value, list) for sample in samples) and len(weights) > MOST_CURVES:
+        rows = [[found.get(key, (math.nan,))[0] for found in numbers] for key in sorted(weights)]
+        return HeatMap(title, axis, Axis("qubit", sorted(weights)), name, rows)
+    keys = sorted((key for key, _ in weights.most_common(MOST_CURVES)), key=str)
+    absent = (0.0 if isinstance(first.value, dict) else math.nan, math.nan, math.nan)
+    curves = [_series(_key_label(key), [found.get(key, absent) for found in numbers]) for key in keys]
+    title += f": the {len(keys)} largest of {len(weights):,}" * (len(weights) > len(keys))
+    return Curves(title, axis, _quantity(name, first), curves, bounds)
+
+
+def _grid_charts(name: str, points: Sequence[PointResult], samples: list[_Sample]) -> Iterator[Chart]:
+    """Nothing, unless two settings vary and the points fill most of their grid."""
+    names = _varying(points)
+    if len(names) != 2:
+        return
+    places = [_axis(setting, [point.settings.get(setting) for point in points]).values for setting in names]
+    axes = [Axis(setting, _distinct(values)) for setting, values in zip(names, places, strict=True)]
+    cells = dict(zip(zip(*places, strict=True), (sample.numbers()[None] for sample in samples), strict=True))
+    if len(axes[0].values) < len(axes[1].values):
+        axes.reverse()
+        cells = {(second, first): numbers for (first, second), numbers in cells.items()}
+    x, y = axes
+    if len(x.values) * len(y.values) > min(1.5 * len(cells), _MOST_CELLS):
+        return
+    gap = (math.nan,) * 3
+    rows = [
+        _series(f"{y.label} = {format_value(row, 4)}", [cells.get((column, row), gap) for column in x.values])
+        for row in y.values
+    ]
+    yield HeatMap(name, x, y, name, [row.values for row in rows])
+    shown = rows if len(rows) <= MOST_CURVES else [rows[position] for position in spread(len(rows), 4)]
+    yield Curves(f"{name}: cuts along {x.label}", x, name, shown)
+
+
+def _bars(title: str, name: str, sample: _Sample) -> Bars:
+    output, numbers = sample.output, sample.numbers()
+    if isinstance(output.value, dict):
+        keys = [entry.key for entry in largest(output, _MOST_BARS)]
+        axis = Axis("bitstring", [_key_label(key) for key in keys])
+        title += f": the {len(keys)} largest of {len(numbers):,}" * (len(numbers) > len(keys))
+    else:
+        keys = list(numbers)
+        axis = Axis("qubit", range(len(keys)))
+    return Bars(title, axis, _quantity(name, output), [_series("", [numbers[key] for key in keys])])
+
+
+def _series(label: str, numbers: Sequence[Sequence[float]], length: int = 0) -> Series:
+    padded = [*numbers, *[(math.nan,) * 3] * (length - len(numbers))]
+    values, errors, expected = ([row[column] for row in padded] for column in range(3))
+    return Series(label, values, _unless_empty(errors), _unless_empty(expected))
+
+
+def _unless_empty(values: list[float]) -> list[float] | None:
+    return None if all(map(math.isnan, values)) else values
+
+
+def _height(entry: Entry) -> float:
+    return abs(entry.value) if isinstance(entry.value, complex) else float(entry.value)
+
+
+def _is_scalar(sample: _Sample) -> bool:
+    return isinstance(sample.output.value, int | float)
+
+
+def _quantity(name: str, output: Output) -> str:
+    if not isinstance(output.value, Mapping):
+        return name
+    is_amplitude = any(isinstance(value, list) for value in output.value.values())
+    return "shots" if output.is_counts() else "|amplitude|" if is_amplitude else "probability"
+
+
+def _key_label(key: str | int | None) -> str:
+    return "" if key is None else f"qubit {key}" if isinstance(key, int) else shorten(key, 21)
+
+
+def _title(name: str, points: Sequence[PointResult], position: int) -> str:
+    return name if len(points) == 1 else f"{name} at {shorten(point_label(points[position]), 61)}"
+
+
+def _varying(points: Sequence[PointResult]) -> list[str]:
+    names = dict.fromkeys(name for point in points for name in point.settings)
+    first = points[0].settings
+    return [name for name in names if any(point.settings.get(name) != first.get(name) for point in points)]
+
+
+def _axis(label: str, values: list[Any]) -> Axis:
+    is_numeric = all(isinstance(value, int | float) and not isinstance(value, bool) for value in values)
+    return Axis(label, values if is_numeric else [format_value(value) for value in values])
+
+
+def _distinct(values: Sequence[Any]) -> list[Any]:
+    distinct = list(dict.fromkeys(values))
+    return distinct if isinstance(distinct[0], str) else sorted(distinct)

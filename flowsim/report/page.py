@@ -1,0 +1,129 @@
+"""An archive as one HTML file, which runs no script and asks nothing of the network."""
+
+import base64
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from flowsim.archive.durable import replacing
+from flowsim.archive.layout import CONFIG, refuse_inside
+from flowsim.archive.reader import Archive, recorded_plans
+from flowsim.archive.verify import verify
+from flowsim.errors import CheckError
+from flowsim.executor.checks import point_label, result_warnings
+from flowsim.records.results import PointResult
+from flowsim.report.charts import Chart
+from flowsim.report.drawing import svg
+from flowsim.report.output_charts import output_charts
+from flowsim.report.run_charts import run_charts
+from flowsim.report.table import grid, how_it_ran, point_cells, summary
+from flowsim.report.text import format_duration, format_value, plural, printable
+
+_MOST_CHARTED_OUTPUTS = 24
+_MOST_ROWS = 500
+_MOST_NOTICES = 8
+_MOST_CONFIG_CHARACTERS = 100_000
+
+
+def write_report(archive: Archive, target: Path) -> None:
+    refuse_inside(archive.path, target)
+    page = report_html(archive)
+    with replacing(target) as draft:
+        draft.write_text(page, encoding="utf-8")
+
+
+def report_html(archive: Archive) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("flowsim.report", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    points, config = archive.points, archive.config
+    names = list(dict.fromkeys(name for point in points for name in point.outputs))
+    charted = names[:_MOST_CHARTED_OUTPUTS]
+    charts = [chart for name in charted for chart in output_charts(name, points, archive.checks)]
+    notices = list(_notices(archive))
+    authors = config.get("authors") or []
+    return templates.get_template("page.html").render(
+        name=archive.name,
+        status=archive.status,
+        description=config.get("description") or "",
+        authors=", ".join(map(str, authors)) if isinstance(authors, list) else str(authors),
+        facts=_facts(archive),
+        checks=len(archive.checks),
+        passed=sum(verdict.passed for verdict in archive.checks),
+        notices=notices[:_MOST_NOTICES],
+        more_notices=max(0, len(notices) - _MOST_NOTICES),
+        figures=list(_headline_figures(points[0])) if len(points) == 1 else [],
+        charts=_pictures(charts),
+        run_charts=_pictures(run_charts(archive)),
+        table=grid([point_cells(point) for point in points[:_MOST_ROWS]]),
+        points=len(points),
+        provenance=list(_provenance(archive)),
+        config=archive.read(CONFIG).decode("utf-8-sig")[:_MOST_CONFIG_CHARACTERS],
+    )
+
+
+def _pictures(charts: Sequence[Chart]) -> list[tuple[str, str]]:
+    return [(chart.title, base64.b64encode(svg(chart)).decode()) for chart in charts]
+
+
+def _facts(archive: Archive) -> list[str]:
+    points = archive.points
+    ways = list(dict.fromkeys(how_it_ran(point) for point in points))
+    return [plural(len(points), "point"), *ways[:4], format_duration(sum(p.seconds.total for p in points))]
+
+
+def _notices(archive: Archive) -> Iterator[str]:
+    """What a reader must know before they trust the charts."""
+    if archive.status == "incomplete":
+        yield "The run is incomplete: only its finished points are shown."
+    else:
+        try:
+            verify(archive.path, allow_extra=True)
+        except CheckError as error:
+            yield from (f"The archive does not verify: {finding.message}." for finding in error.diagnostics)
+    labels = {point.index: f"{point_label(point)}: " * (len(archive.points) > 1) for point in archive.points}
+    yield from (f"{labels[point.index]}failed: {point.error}" for point in archive.points if point.error)
+    yield from (f"{labels.get(check.point, '')}{check.miss}" for check in archive.checks if check.miss)
+    for point in archive.points:
+        yield from (warning.message for warning in result_warnings(point, labels[point.index]))
+
+
+def _headline_figures(point: PointResult) -> Iterator[tuple[str, str, str]]:
+    """A lone point's single numbers: name, value and a remark."""
+    for name, output in point.outputs.items():
+        if isinstance(output.value, int | float):
+            yield name, summary(output, 12), output.accuracy
+    for name, value in (point.optimum or {}).items():
+        if not isinstance(value, list):
+            yield name, f"{value:.8g}", "at the optimum"
+    if loss := point.truncation:
+        remark = f"at least {loss.fidelity_bound:.4g}; bond {loss.max_bond}"
+        yield "fidelity estimate", f"{loss.fidelity_estimate:.6g}", remark
+
+
+def _provenance(archive: Archive) -> Iterator[tuple[str, Any]]:
+    provenance = archive.provenance
+    yield "Experiment", provenance.experiment
+    yield "Seed", provenance.seed
+    if provenance.overrides:
+        yield "Overrides", ", ".join(provenance.overrides)
+    if git := provenance.git:
+        yield "Git commit", git.commit + " (the config differs from it)" * git.config_modified
+    if licence := archive.config.get("license"):
+        yield "Licence", format_value(licence)
+    reasons = dict.fromkeys(plan.reason for plan in recorded_plans(archive.files).values())
+    yield "Method", "; ".join(list(reasons)[:3])
+    for attempt in provenance.attempts:
+        yield "Run", f"{attempt.started} to {attempt.ended or 'a time unknown: it was killed'}"
+    for used in {repr(attempt.environment): attempt.environment for attempt in provenance.attempts}.values():
+        ranks = f", {used.ranks} ranks" * (used.ranks > 1)
+        yield "Machine", f"{used.processor}, {plural(used.threads, 'thread')}{ranks}; {used.system}"
+        yield from ((name, f"{model}; driver {used.driver}") for name, model in used.devices.items())
+        yield "Software", ", ".join(f"{name} {version}" for name, version in used.versions.items())

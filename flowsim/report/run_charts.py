@@ -1,0 +1,73 @@
+"""Charts of how a run went: the optimiser, the bonds, the memory."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from flowsim.archive.reader import Archive
+from flowsim.records.results import PointResult
+from flowsim.records.units import MIB
+from flowsim.report.charts import Axis, Bars, Chart, Curves, Series
+from flowsim.report.output_charts import MOST_CURVES, series_label, spread, sweep_axis
+
+
+def run_charts(archive: Archive) -> list[Chart]:
+    points = [point for point in archive.points if point.status == "ok"]
+    return [*_traces(archive, points), *_bonds(points), *_memory(points)]
+
+
+def _traces(archive: Archive, points: Sequence[PointResult]) -> Iterator[Chart]:
+    optimised = _some([point for point in points if point.optimum])
+    traces = [[evaluation.value for evaluation in archive.trace(point.index)] for point in optimised]
+    if any(traces):
+        yield _ragged("The optimiser's trace", "evaluation", "objective", optimised, traces)
+
+
+def _bonds(points: Sequence[PointResult]) -> Iterator[Chart]:
+    losses = {point.index: point.truncation for point in points if point.truncation}
+    points = [point for point in points if point.index in losses]
+    profiles = [list(losses[point.index].bonds or ()) for point in _some(points)]
+    if any(profiles):
+        yield _ragged("Bond dimensions of the final state", "bond", "dimension", _some(points), profiles)
+    if len(points) > 1:
+        axis = sweep_axis(points)
+        reached = Series("", [loss.max_bond for loss in losses.values()])
+        estimate = Series("estimate", [loss.fidelity_estimate for loss in losses.values()])
+        bound = Series("lower bound", [loss.fidelity_bound for loss in losses.values()])
+        yield Curves("Fidelity after truncation", axis, "fidelity", [estimate, bound])
+        if axis.label != "mps.max_bond":
+            yield Curves("The largest bond reached", axis, "dimension", [reached])
+
+
+def _memory(points: Sequence[PointResult]) -> Iterator[Chart]:
+    title = "Memory: planned against measured"
+    spaces = list(dict.fromkeys(space for point in points for space in point.memory))
+    if len(points) == 1 and spaces:
+        uses = points[0].memory.values()
+        planned = Series("planned", [use.planned / MIB for use in uses])
+        measured = Series("measured peak", [use.peak / MIB for use in uses])
+        yield Bars(title, Axis("", spaces), "MiB", [planned, measured])
+    elif spaces:
+        series = []
+        for space in spaces:
+            found = [point.memory.get(space) for point in points]
+            series += [
+                Series(f"{space}, planned", [use.planned / MIB if use else math.nan for use in found]),
+                Series(f"{space}, measured peak", [use.peak / MIB if use else math.nan for use in found]),
+            ]
+        yield Curves(title, sweep_axis(points), "MiB", series, from_zero=True)
+
+
+def _some(points: list[PointResult]) -> list[PointResult]:
+    return [points[position] for position in spread(len(points), MOST_CURVES)]
+
+
+def _ragged(
+    title: str, x_label: str, y_label: str, points: list[PointResult], curves: Sequence[Sequence[float]]
+) -> Curves:
+    """A curve for each point, each of its own length."""
+    length = max(map(len, curves))
+    series = [
+        Series(series_label(point), [*curve, *[math.nan] * (length - len(curve))])
+        for point, curve in zip(points, curves, strict=True)
+    ]
+    return Curves(title, Axis(x_label, range(1, length + 1)), y_label, series)

@@ -1,0 +1,195 @@
+"""Results as a table for the terminal, with small histograms."""
+
+import heapq
+import math
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from flowsim.records.results import Entry, Output, PointResult, Results
+from flowsim.records.units import format_bytes
+from flowsim.records.verdict import Verdict
+from flowsim.report.text import columns, format_duration, format_value, plural, shorten
+
+_MOST_BARS = 16
+_MOST_ROWS = 40
+_MOST_ITEMS = 3
+_BAR_CELLS = 24
+_EIGHTHS = " ▏▎▍▌▋▊▉"
+_LEVELS = "▁▂▃▄▅▆▇█"
+_MORE = "`flowsim show --csv` lists all"
+
+ASCII_BARS = str.maketrans(_EIGHTHS[1:] + _LEVELS, "|||||||__..oo##")
+"""For a terminal that has no block characters."""
+
+
+def results_table(results: Results, verdicts: Sequence[Verdict] = ()) -> str:
+    lines = [f"{results.name}: {results.status}, {plural(len(results.points), 'point')}"]
+    if len(results.points) == 1 and not results.points[0].settings:
+        lines += _point_lines(results.points[0])
+    elif results.points:
+        lines += _sweep_lines(results.points)
+    if verdicts:
+        passed = sum(verdict.passed for verdict in verdicts)
+        lines += ["", f"expect: {passed:,} of {plural(len(verdicts), 'check')} passed"]
+    return "\n".join(lines)
+
+
+def format_number(value: Any, stderr: float | None = None, digits: int = 12) -> str:
+    """
+    >>> format_number(0.81234, 0.0123), format_number(0.5 - 1j), format_number(1000)
+    ('0.812 ± 0.012', '0.5 - 1i', '1000')
+    """
+    if isinstance(value, complex):
+        return f"{value.real:.{digits}g} {'-' if value.imag < 0 else '+'} {abs(value.imag):.{digits}g}i"
+    if stderr and stderr > 1e-12:
+        places = max(0, 1 - math.floor(math.log10(stderr)))
+        return f"{value:.{places}f} ± {stderr:.{places}f}"
+    return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
+
+
+def summary(output: Output, digits: int = 10) -> str:
+    """An output in one cell."""
+    if output.at is not None:
+        steps = output.steps()
+        last = f", last {summary(steps[-1], 6)}" if steps else ""
+        return f"{plural(len(steps), 'step')}{last}"
+    if isinstance(output.value, dict):
+        entries = largest(output, _MOST_ITEMS - 1)
+        items = [f"{shorten(str(key), 19)}: {format_number(value, None, 4)}" for _, key, value, _ in entries]
+    elif isinstance(output.value, list):
+        items = [format_number(value, None, 4) for value in output.value[:_MOST_ITEMS]]
+    else:
+        return format_number(output.value, output.stderr, digits)
+    return ", ".join(items + ["..."] * (len(output.value) > len(items)))
+
+
+def largest(output: Output, count: int) -> list[Entry]:
+    """The heaviest bitstrings of one step, in the order of their bitstrings."""
+    return sorted(heapq.nlargest(count, output.entries(), key=lambda entry: abs(entry.value)))
+
+
+def how_it_ran(point: PointResult) -> str:
+    return f"{point.method} ({point.engine}) on {point.device}, {point.precision} precision"
+
+
+def _point_lines(point: PointResult) -> Iterator[str]:
+    if point.error:
+        yield from (how_it_ran(point), f"failed: {point.error}")
+        return
+    yield f"{how_it_ran(point)}, {format_duration(point.seconds.total)}"
+    for space, use in point.memory.items():
+        yield f"{space} memory: peak {format_bytes(use.peak)}, planned {format_bytes(use.planned)}"
+    if loss := point.truncation:
+        yield (
+            f"bond {loss.max_bond}, discarded weight {loss.discarded_weight:.3g}, "
+            f"fidelity estimate {loss.fidelity_estimate:.6g}, bound {loss.fidelity_bound:.6g}"
+        )
+    if search := point.optimisation:
+        yield (
+            f"{search.optimizer} (gradient: {search.gradient}) "
+            f"{'converged' if search.converged else 'did not converge'} "
+            f"in {plural(search.iterations, 'iteration')}, {plural(search.evaluations, 'evaluation')}"
+        )
+    for name, value in (point.optimum or {}).items():
+        yield f"optimum {name} = {_parameter(value, 8, 10)}"
+    for name, output in point.outputs.items():
+        yield ""
+        yield from _output_lines(name, output)
+
+
+def _parameter(value: float | list[float], most: int, digits: int) -> str:
+    if not isinstance(value, list):
+        return f"{value:.{digits}g}"
+    items = [f"{item:.6g}" for item in value[:most]] + ["..."] * (len(value) > most)
+    return f"[{', '.join(items)}]"
+
+
+def _output_lines(name: str, output: Output) -> list[str]:
+    if output.at is not None:
+        return [f"{name} ({output.accuracy}) at each `{output.at}`", *_series_lines(output)]
+    if isinstance(output.value, dict):
+        shots = f", {plural(sum(output.value.values()), 'shot')}" if output.is_counts() else ""
+        return [f"{name} ({output.accuracy}{shots})", *_histogram(output)]
+    if isinstance(output.value, list):
+        entries = islice(output.entries(), _MOST_ROWS)
+        rows = [[str(key), format_number(value, stderr)] for _, key, value, stderr in entries]
+        return [f"{name} ({output.accuracy})", *columns(rows), *_rest(len(output.value), len(rows), "value")]
+    return [f"{name} = {format_number(output.value, output.stderr, 13)} ({output.accuracy})"]
+
+
+def _series_lines(output: Output) -> list[str]:
+    steps = output.steps()
+    rows = [[str(position), summary(step, 12)] for position, step in enumerate(steps[:_MOST_ROWS])]
+    is_curve = len(steps) > 2 and all(isinstance(step.value, float) for step in steps)
+    curve = [f"  {_sparkline(output.value)}"] if is_curve else []
+    return [*curve, *columns(rows), *_rest(len(steps), len(rows), "step")]
+
+
+def _sparkline(values: list[float]) -> str:
+    low, span = min(values), max(values) - min(values)
+    shown = values[:: math.ceil(len(values) / 72)]
+    return "".join(
+        _LEVELS[round((value - low) / span * 7) if 1e-12 < span < math.inf else 0] for value in shown
+    )
+
+
+def _histogram(output: Output) -> list[str]:
+    entries = largest(output, _MOST_BARS)
+    weights = [abs(value) ** 2 if isinstance(value, complex) else abs(value) for _, _, value, _ in entries]
+    numbers = [format_number(entry.value, entry.stderr) for entry in entries]
+    width = max(map(len, numbers), default=0) if output.is_counts() else 0
+    rows = [
+        [shorten(str(entry.key), 67), number.rjust(width), _bar(weight / (max(weights) or 1))]
+        for entry, number, weight in zip(entries, numbers, weights, strict=True)
+    ]
+    return [*columns(rows), *_rest(len(output.value), len(rows), "bitstring")]
+
+
+def _bar(share: float) -> str:
+    full, eighths = divmod(round(share * _BAR_CELLS * 8), 8)
+    return _LEVELS[-1] * full + _EIGHTHS[eighths]
+
+
+def _rest(total: int, shown: int, noun: str) -> list[str]:
+    return [f"  ... and {plural(total - shown, f'more {noun}')}; {_MORE}"] if total > shown else []
+
+
+def point_cells(point: PointResult) -> dict[tuple[str, str], str]:
+    """A point as one row: each cell under its column's kind and heading."""
+    cells = {("index", "point"): str(point.index)}
+    cells |= {("setting", name): format_value(value) for name, value in point.settings.items()}
+    for name, output in point.outputs.items():
+        cells["output", name] = summary(output) + " (truncated)" * (output.accuracy == "truncated")
+    for name, value in (point.optimum or {}).items():
+        cells["optimum", f"best {name}"] = _parameter(value, 2, 6)
+    if loss := point.truncation:
+        cells["truncation", "bond"] = str(loss.max_bond)
+        cells["truncation", "fidelity estimate"] = f"{loss.fidelity_estimate:.6g}"
+        cells["truncation", "bound"] = f"{loss.fidelity_bound:.4g}"
+    if point.error:
+        cells["error", "failed"] = shorten(point.error, 67)
+    return cells
+
+
+def grid(rows: Sequence[dict[tuple[str, str], str]]) -> list[list[str]]:
+    """Rows of cells under one line of headings."""
+    keys = sorted({key: None for row in rows for key in row}, key=lambda key: key[0] == "error")
+    return [[heading for _, heading in keys], *([row.get(key, "") for key in keys] for row in rows)]
+
+
+def _sweep_lines(points: Sequence[PointResult]) -> Iterator[str]:
+    ways: dict[str, None] = {}
+    seconds, rows = 0.0, []
+    half = _MOST_ROWS // 2
+    for position, point in enumerate(points):
+        ways[how_it_ran(point)] = None
+        seconds += point.seconds.total
+        if position < half or position >= len(points) - half:
+            rows.append(point_cells(point))
+    yield f"{'; '.join(ways)}, {format_duration(seconds)}"
+    yield ""
+    lines = columns(grid(rows))
+    yield from lines[: half + 1]
+    yield from _rest(len(points), len(rows), "point")
+    yield from lines[half + 1 :]
