@@ -2,7 +2,8 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, reduce
+from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -81,7 +82,9 @@ def _superoperator(kraus: Sequence[Matrix]) -> tuple[Matrix, bool]:
     matrix = tensor.transpose(order).reshape(1 << 2 * width, -1)
     if width == 1:
         return matrix, False
-    change = reduce(np.kron, [_TO_PAULIS] * width)
+    change: Any = _TO_PAULIS
+    for _ in range(width - 1):
+        change = np.kron(change, _TO_PAULIS)
     in_paulis = change @ matrix @ change
     diagonal = np.diag(in_paulis.diagonal())
     return (diagonal, True) if np.abs(in_paulis - diagonal).max() < _ROUNDING else (matrix, False)

@@ -49,7 +49,8 @@ class DensityEngine:
                 for row in rows:
                     file.write((row_at(row) / norm).astype("<c16").tobytes())
             vector = self._vectors.start(2 * qubits, path)
-        vector.apply_operator(norm * np.eye(2, dtype=np.complex128), [0])
+        trace = sum(row_at(row)[row].real for row in rows)
+        vector.apply_operator(norm / trace * np.eye(2, dtype=np.complex128), [0])
         return vector
 
     def wait(self) -> None:

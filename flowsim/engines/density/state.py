@@ -106,7 +106,7 @@ class DensityState:
         return means
 
     def probabilities(self, qubits: Sequence[int], bits: NDArray[np.uint8]) -> NDArray[np.float64]:
-        return self._marginal(qubits)[bits @ (1 << np.arange(len(qubits)))]  # type: ignore[no-any-return]
+        return self._marginal(qubits)[bits @ (1 << np.arange(len(qubits)))]
 
     def distribution(self, qubits: Sequence[int], floor: float) -> Outcomes:
         marginal = self._marginal(qubits)
@@ -146,7 +146,7 @@ class DensityState:
 
     def _marginal(self, qubits: Sequence[int]) -> NDArray[np.float64]:
         rows = spread(qubits)[:, None] | self._traced(qubits)
-        return np.maximum(self._entries(rows, rows).real.sum(axis=1), 0.0)  # type: ignore[no-any-return]
+        return np.asarray(np.maximum(self._entries(rows, rows).real.sum(axis=1), 0.0))
 
     def _entries(self, rows: NDArray[np.int64], columns: NDArray[np.int64]) -> Matrix:
         indices = (rows << self._qubits | columns).ravel()

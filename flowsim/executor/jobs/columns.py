@@ -22,7 +22,9 @@ def bit_rows(bitstrings: Sequence[str], width: int) -> NDArray[np.uint8]:
 class Columns:
     def __init__(self, request: Counts | Probabilities, final: Mapping[int, int], readout: Rates) -> None:
         bits = request.bits or ()
-        self._origins = [final.get(bit) for bit in bits] if request.qubits is None else list(request.qubits)
+        self._origins: list[int | None] = (
+            [final.get(bit) for bit in bits] if request.qubits is None else list(request.qubits)
+        )
         self._readout = readout
         self.width = len(self._origins)
         live = {column: qubit for column, qubit in enumerate(self._origins) if qubit is not None}
@@ -37,7 +39,7 @@ class Columns:
         """Each column's readout error, or nothing if there is none at all."""
         if not self._readout:
             return ()
-        origins = self._origins.copy()
+        origins: list[int | None] = list(self._origins)
         for column, bit in self.stored.items():
             origins[column] = branch.sources.get(bit)
         rates = tuple(_PERFECT if qubit is None else self._readout[qubit] for qubit in origins)
@@ -65,7 +67,7 @@ class Columns:
         implied = np.tile(self._stored_row(branch), (len(rows), 1))
         implied[:, self._live_columns] = asked[:, self._places]
         possible = (implied == rows).all(axis=1)
-        chances = possible.astype(np.float64)
+        chances: NDArray[np.float64] = possible.astype(np.float64)
         if self.qubits and possible.any():
             chances[possible] = state.probabilities(self.qubits, asked[possible])
         return chances

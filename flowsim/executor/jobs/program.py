@@ -206,7 +206,8 @@ class _Compiler:
             self.steps.append(Join())
 
 
-def _identity(operation: Operation) -> Hashable:
+def _identity(operation: Operation) -> object:
+    """What equal operations share, in a form that can be hashed."""
     if isinstance(operation, Channel):
         return operation.qubits, id(operation.kraus)
     if isinstance(operation, Gate) and operation.matrix is not None:

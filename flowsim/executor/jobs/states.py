@@ -6,10 +6,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from flowsim.engines.protocol import State
+from flowsim.circuit.operations import Circuit
+from flowsim.engines.protocol import Engine, State
 from flowsim.errors import BudgetError
 
 Action: TypeAlias = Callable[[State], None]
+
+
+def first_state(engine: Engine, circuit: Circuit) -> State:
+    """The state that a circuit starts from, laid out for it if the engine has a choice."""
+    state = engine.start(circuit.qubits, circuit.initial_state)
+    if hasattr(state, "arrange"):
+        state.arrange(circuit)
+    return state
 
 
 @dataclass(frozen=True, slots=True, eq=False)

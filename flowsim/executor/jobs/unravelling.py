@@ -55,7 +55,7 @@ class KrausErrors:
 
     def odds(self, weights: NDArray[np.float64]) -> NDArray[np.float64]:
         """The probability of each operator, given that the state is looked at."""
-        odds = weights / weights.sum()
+        odds: NDArray[np.float64] = weights / weights.sum()
         odds[0] -= 1 - self.rate
         return odds / self.rate
 
@@ -108,7 +108,7 @@ def _as_unitaries(stack: Matrix) -> UnitaryErrors | None:
 def _unitary_errors(weights: NDArray[np.float64], errors: Sequence[str | Matrix]) -> UnitaryErrors:
     kept = np.flatnonzero(weights > _ROUNDING**2)
     rate = float(weights[kept].sum())
-    return UnitaryErrors(rate, weights[kept] / rate, tuple(errors[index] for index in kept))
+    return UnitaryErrors(rate, weights[kept] / rate, tuple(errors[index] for index in kept.tolist()))
 
 
 def _as_kraus(stack: Matrix, may_shrink: bool) -> KrausErrors:

@@ -21,7 +21,7 @@ from flowsim.executor.jobs.frontier import Frontier, entries_of
 from flowsim.executor.jobs.liveness import Liveness
 from flowsim.executor.jobs.program import Join, Jump, Misread, Noisy, Program, Turn
 from flowsim.executor.jobs.results import JobContext
-from flowsim.executor.jobs.states import Action, States
+from flowsim.executor.jobs.states import Action, States, first_state
 from flowsim.executor.jobs.stretch import Site, Stretch
 from flowsim.executor.jobs.unravelling import UnitaryErrors
 from flowsim.planner.job import Job
@@ -74,9 +74,7 @@ class Walk:
         self._observer, self._load, self._rng = observer, load, rng
         self._mixed = job.settings.method == "density_matrix"
         self._tolerance = collapse.TOLERANCES[job.settings.precision]
-        self._states = States(
-            lambda: engine.start(job.circuit.qubits, job.circuit.initial_state), job.held_states
-        )
+        self._states = States(lambda: first_state(engine, job.circuit), job.held_states)
         self._frontier = Frontier(program.merges)
         self._ended = 0
         self._ended_load = 0.0

@@ -72,7 +72,7 @@ class _Wire:
 
 
 def _levels(gates: Sequence[Gate], symbols: Mapping[str, int]) -> list[list[Gate]]:
-    """Undo each gate as early as may be. One whose derivative is wanted waits until its obstacles are gone."""
+    """Undo each gate as early as may be: one whose derivative is wanted, a level after its obstacles."""
     wires: dict[int, _Wire] = {}
     levels: list[list[Gate]] = []
     for gate in reversed(gates):

@@ -18,6 +18,7 @@ _SLOPES: dict[str, tuple[Callable[..., float], ...]] = {
         lambda x, y: y * math.pow(x, y - 1) if y else 0,
         lambda x, y: math.pow(x, y) * math.log(x) if x else 0,
     ),
+    "remainder": (lambda x, y: 1, lambda x, y: -math.trunc(x / y)),
     "neg": (lambda x: -1,),
     "abs": (lambda x: math.copysign(1, x),),
     "sin": (math.cos,),
@@ -31,6 +32,7 @@ _SLOPES: dict[str, tuple[Callable[..., float], ...]] = {
     "sqrt": (lambda x: 0.5 / math.sqrt(x),),
 }
 """Each function's derivative by each argument. The functions that are absent are constant in steps."""
+_SLOPES |= {"product": _SLOPES["*"], "power": _SLOPES["**"]}
 
 
 class Derivatives:
