@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -103,6 +103,14 @@ def folded(function: str, *arguments: Expression) -> Expression:
         value: float = FUNCTIONS[function](*arguments)
         return value
     return Apply(function, arguments)
+
+
+def any_of(conditions: Sequence[Expression]) -> Expression:
+    """Whether one of them holds, as a tree that stays shallow however many they are."""
+    if len(conditions) < 2:
+        return conditions[0] if conditions else False
+    middle = len(conditions) // 2
+    return folded("or", any_of(conditions[:middle]), any_of(conditions[middle:]))
 
 
 def substituted(expression: Expression, replace: Callable[[Symbol], Expression]) -> Expression:

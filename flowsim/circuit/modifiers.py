@@ -62,8 +62,9 @@ def whole_power(gates: Sequence[Gate], width: int, exponent: Expression) -> tupl
         return (gates[0]._replace(params=(folded("*", gates[0].params[0], exponent),)),)
     assert isinstance(exponent, int)
     size = abs(exponent) * len(gates)
-    if size > _MOST_REPEATED and abs(exponent) > 2 and width <= _WIDEST_MULTIPLIED and _are_fixed(gates):
-        return real_power(gates, width, exponent)
+    if size > _MOST_REPEATED and abs(exponent) > 2 and 0 < width <= _WIDEST_MULTIPLIED and _are_fixed(gates):
+        matrix = _matrix(inverted(gates) if exponent < 0 else gates, width)
+        return (Gate(UNITARY, tuple(range(width)), matrix=_by_squaring(matrix, abs(exponent))),)
     if size > MAX_OPERATIONS:
         raise too_many_operations(None)
     return (inverted(gates) if exponent < 0 else tuple(gates)) * (abs(exponent) if gates else 0)
@@ -81,6 +82,15 @@ def real_power(gates: Sequence[Gate], width: int, exponent: float) -> tuple[Gate
     if not width:
         return (Gate("global_phase", (), (float(phases[0]),)),)
     return (Gate(UNITARY, tuple(range(width)), matrix=vectors * np.exp(1j * phases) @ vectors.conj().T),)
+
+
+def _by_squaring(matrix: Matrix, exponent: int) -> Matrix:
+    identity = result = np.eye(len(matrix), dtype=np.complex128)
+    for digit in f"{exponent:b}":
+        result = result @ result @ (matrix if digit == "1" else identity)
+        # A Newton step back to the unitaries: squaring doubles whatever rounding has added.
+        result = result @ (3 * identity - result.conj().T @ result) / 2
+    return result
 
 
 def _are_fixed(gates: Sequence[Gate]) -> bool:

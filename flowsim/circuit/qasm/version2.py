@@ -19,12 +19,9 @@ from flowsim.circuit.modifiers import placed
 from flowsim.circuit.operations import Circuit, Composite, Gate, If, Measure, Operation, Reset
 from flowsim.circuit.qasm.program import Binding, no_qubits, not_finite
 from flowsim.circuit.qasm.source import Source
-from flowsim.circuit.qasm.survey import Survey
+from flowsim.circuit.qasm.survey import IDLE, Survey
 from flowsim.codes import Code
 from flowsim.errors import ConfigError, did_you_mean
-
-_IDLE = "u0"
-"""The old library's gate that waits: the identity, with a duration as its parameter."""
 
 _LOCATED = re.compile(r"<input>:(\d+),(\d+): (.*)", re.DOTALL)
 _UNDEFINED = re.compile(r"'(\w+)' is not defined|cannot use non-builtin custom instruction '(\w+)'")
@@ -73,7 +70,7 @@ def _built_in() -> dict[str, Any]:
         for name, spec in GATE_NAMES.items()
         if spec.qubits
     }
-    return table | {_IDLE: instruction(_IDLE, _IDLE, 1, 1)}
+    return table | {IDLE: instruction(IDLE, IDLE, 1, 1)}
 
 
 def _load(survey: Survey) -> Any:
@@ -214,7 +211,7 @@ def _numbered(bits: Any) -> dict[Any, int]:
 
 def _table_gate(name: str, qubits: tuple[int, ...], angles: tuple[float, ...]) -> Gate:
     spec = GATE_NAMES.get(name)
-    if name == _IDLE:
+    if name == IDLE:
         return Gate("id", qubits)
     if spec is None or (spec.qubits, len(spec.params)) != (len(qubits), len(angles)):
         message = f"`{name}` is opaque: the file does not say what it does"

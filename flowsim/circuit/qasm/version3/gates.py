@@ -1,0 +1,224 @@
+"""Gate definitions and calls: broadcasting, expansion and modifiers."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from openqasm3 import ast
+
+from flowsim.circuit import modifiers
+from flowsim.circuit.expression import Expression
+from flowsim.circuit.gates import GATE_NAMES
+from flowsim.circuit.jumps import without_unread
+from flowsim.circuit.limits import MAX_DEFINITIONS, past_limit
+from flowsim.circuit.operations import Composite, Gate
+from flowsim.circuit.qasm.program import not_finite
+from flowsim.circuit.qasm.version3.builder import varies
+from flowsim.circuit.qasm.version3.evaluator import Evaluator
+from flowsim.circuit.qasm.version3.faults import depends_on_measurement, invalid, timing
+from flowsim.circuit.qasm.version3.names import Qubits, Scope
+from flowsim.circuit.qasm.version3.sizes import Sizes
+from flowsim.circuit.qasm.version3.syntax import Node
+from flowsim.circuit.qasm.version3.values import FLOAT, Value
+from flowsim.codes import Code
+from flowsim.errors import did_you_mean
+
+_BUILT_IN = GATE_NAMES | {"U": GATE_NAMES["u"], "CX": GATE_NAMES["cx"], "gphase": GATE_NAMES["global_phase"]}
+
+_Angles = tuple[Expression, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class _Definition:
+    node: Node
+    number: int
+    """Its body sees only the definitions before it."""
+    bodies: dict[_Angles, tuple[Gate, ...]] = field(default_factory=dict)
+    calls: dict[tuple[_Angles, tuple[int, ...]], Composite] = field(default_factory=dict)
+
+
+class _Modifiers(NamedTuple):
+    states: tuple[bool, ...] = ()
+    """For each control, whether it must be 1."""
+    powers: tuple[Value | None, ...] = ()
+    """From the innermost outwards. None stands for `inv`."""
+
+
+_UNMODIFIED = _Modifiers()
+
+
+class Gates:
+    """`run` lowers a gate's body in a scope."""
+
+    def __init__(self, evaluator: Evaluator, sizes: Sizes, run: Callable[[list[Node], Scope], None]) -> None:
+        self._evaluator = evaluator
+        self._builder = evaluator.builder
+        self._globals = evaluator.scope
+        self._sizes = sizes
+        self._run = run
+        self._definitions: dict[str, _Definition] = {}
+        self._visible = math.inf
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._definitions or name in _BUILT_IN
+
+    @property
+    def in_definition(self) -> bool:
+        return self._visible != math.inf
+
+    def define(self, node: Node) -> None:
+        name = node.name.name
+        if name in self._definitions:
+            raise invalid(f"`{name}` is defined twice", "rename or remove one")
+        if len(self._definitions) == MAX_DEFINITIONS:
+            help = "define one gate with parameters in place of many"
+            raise past_limit("gate definitions", MAX_DEFINITIONS, None, help)
+        self._sizes.define(name, [one.name for one in (*node.arguments, *node.qubits)], node.body)
+        self._definitions[name] = _Definition(node, len(self._definitions))
+
+    def call_node(self, node: Node) -> None:
+        """A QuantumGate or a QuantumPhase."""
+        operands = [self._evaluator.qubits(operand) for operand in node.qubits]
+        changes = self._modifiers(node.modifiers) if node.modifiers else _UNMODIFIED
+        if isinstance(node, ast.QuantumPhase):
+            self.call("gphase", [node.argument], operands, changes)
+        elif node.duration is not None:
+            raise timing("a gate's duration")
+        else:
+            self.call(node.name.name, node.arguments, operands, changes)
+
+    def call(
+        self, name: str, arguments: list[Node], operands: Sequence[Qubits], changes: _Modifiers = _UNMODIFIED
+    ) -> None:
+        definition = self._find(name)
+        if definition is None:
+            angle_count, width = len(_BUILT_IN[name].params), _BUILT_IN[name].qubits
+        else:
+            angle_count, width = len(definition.node.arguments), len(definition.node.qubits)
+        if not width:
+            operands = operands[: len(changes.states)]
+        _check_counts(name, (angle_count, len(arguments)), (width + len(changes.states), len(operands)))
+        angles = tuple([self._evaluator.angle(argument) for argument in arguments])
+        if angles and not all(math.isfinite(angle) for angle in angles if isinstance(angle, float)):
+            raise not_finite(name)
+        if definition is not None:
+            self._sizes.check_call(name, max(len(operand.indices) for operand in operands))
+        if changes is not _UNMODIFIED:
+            self._call_modified(name, self._body(name, definition, angles), width, operands, changes)
+            return
+        for qubits in _broadcast(name, operands):
+            if definition is None:
+                self._builder.emit(Gate(_BUILT_IN[name].name, qubits, angles))
+                continue
+            composite = definition.calls.get((angles, qubits))
+            if composite is None:
+                body = modifiers.placed(self._body(name, definition, angles), qubits)
+                composite = definition.calls[angles, qubits] = Composite(name, qubits, body)
+            self._builder.emit(composite, len(composite.body) or 1)
+
+    def _find(self, name: str) -> _Definition | None:
+        """None for a built-in gate."""
+        definition = self._definitions.get(name)
+        if definition is not None and definition.number < self._visible:
+            return definition
+        if name in _BUILT_IN:
+            return None
+        if definition is None:
+            help = did_you_mean(name.lower(), [*self._definitions, *_BUILT_IN, "reset", "barrier", "measure"])
+        else:
+            help = "move its definition above this one; a gate cannot call itself"
+        help = help or f"define it with `gate` before this line; a subroutine is called as `{name}(q)`"
+        raise invalid(f"no gate is named `{name}`", help, Code.UNKNOWN_GATE)
+
+    def _body(self, name: str, definition: _Definition | None, angles: _Angles) -> tuple[Gate, ...]:
+        """The gates that a call stands for, on qubits 0, 1, 2 and so on."""
+        if definition is None:
+            return (Gate(_BUILT_IN[name].name, tuple(range(_BUILT_IN[name].qubits)), angles),)
+        if angles not in definition.bodies:
+            definition.bodies[angles] = self._expand(definition, angles)
+        return definition.bodies[angles]
+
+    def _expand(self, definition: _Definition, angles: _Angles) -> tuple[Gate, ...]:
+        node = definition.node
+        scope = Scope(self._globals, "gate")
+        for argument, angle in zip(node.arguments, angles, strict=True):
+            scope.declare(argument.name, Value(FLOAT, angle))
+        for index, qubit in enumerate(node.qubits):
+            scope.declare(qubit.name, Qubits((index,), single=True))
+        visible, self._visible = self._visible, definition.number
+        with self._builder.rehearsal():
+            self._run(node.body, scope)
+            operations = without_unread(self._builder.operations)
+        self._visible = visible
+        body: list[Gate] = []
+        for operation in operations:
+            if not isinstance(operation, Gate | Composite):
+                message = f"the gate `{node.name.name}` does more than apply gates"
+                raise invalid(message, "make it a subroutine, with `def`")
+            body += [operation] if isinstance(operation, Gate) else operation.body
+        return tuple(body)
+
+    def _modifiers(self, nodes: list[Node]) -> _Modifiers:
+        states: list[bool] = []
+        powers: list[Value | None] = []
+        for node in nodes:
+            kind = node.modifier.name
+            if kind in ("inv", "pow"):
+                powers.insert(0, None if kind == "inv" else self._evaluator.value(node.argument, "real"))
+            else:
+                states += [kind == "ctrl"] * (
+                    1 if node.argument is None else self._evaluator.size(node.argument)
+                )
+        return _Modifiers(tuple(states), tuple(powers))
+
+    def _call_modified(
+        self, name: str, body: tuple[Gate, ...], width: int, operands: Sequence[Qubits], changes: _Modifiers
+    ) -> None:
+        for power in changes.powers:
+            body = modifiers.inverted(body) if power is None else self._power(body, width, power)
+        control_count = len(changes.states)
+        for qubits in _broadcast(name, operands):
+            self._builder.grow(len(body) or 1)
+            gates = modifiers.placed(body, qubits[control_count:])
+            if control_count:
+                self._builder.operations += modifiers.controlled(
+                    gates, qubits[:control_count], changes.states
+                )
+            else:
+                self._builder.operations.append(Composite(name, qubits, gates))
+
+    def _power(self, body: tuple[Gate, ...], width: int, power: Value) -> tuple[Gate, ...]:
+        builder = self._builder
+        if power.type.is_whole and modifiers.is_additive(body) and varies(power.expression):
+            return modifiers.whole_power(body, width, builder.held(power.expression))
+        exponent = self._evaluator.fixed(power, "this power")
+        if exponent == int(exponent):
+            return modifiers.whole_power(body, width, int(exponent))
+        if any(varies(angle) for gate in body for angle in gate.params):
+            raise depends_on_measurement("an angle under a fractional power")
+        fixed = [gate._replace(params=tuple(map(builder.with_parameters, gate.params))) for gate in body]
+        return modifiers.real_power(fixed, width, exponent)
+
+
+def _check_counts(name: str, angles: tuple[int, int], qubits: tuple[int, int]) -> None:
+    """Each pair is how many the gate takes, and how many it was given."""
+    if angles[0] != angles[1]:
+        message = f"`{name}` takes {angles[0]} angle{'s' * (angles[0] != 1)}, not {angles[1]}"
+        raise invalid(message, "list its angles in brackets, with points in decimals", Code.ANGLES)
+    if qubits[0] != qubits[1]:
+        message = f"`{name}` takes {qubits[0]} qubit{'s' * (qubits[0] != 1)} here, not {qubits[1]}"
+        raise invalid(message, "list any controls first, then the gate's own qubits", Code.QUBIT)
+
+
+def _broadcast(name: str, operands: Sequence[Qubits]) -> Iterator[tuple[int, ...]]:
+    """The qubits of each application. Registers advance together, and single qubits repeat."""
+    lengths = {len(operand.indices) for operand in operands if not operand.single}
+    if len(lengths) > 1:
+        message = f"`{name}` is given registers of different sizes"
+        raise invalid(message, "give registers of one size, or single qubits", Code.QUBIT)
+    for turn in range(lengths.pop() if lengths else 1):
+        qubits = tuple([operand.indices[0 if operand.single else turn] for operand in operands])
+        if len(qubits) > 1 and len(set(qubits)) < len(qubits):
+            raise invalid(f"`{name}` is given one qubit twice", "give each of its qubits once", Code.QUBIT)
+        yield qubits

@@ -1,0 +1,181 @@
+"""OpenQASM 3 text as a tree.
+
+The reference parser reads a few thousand statements a second, and exported files hold millions, nearly all
+of them a gate's name, angles and qubits. Runs of those are cut out first and stand in the tree as one node.
+"""
+
+import bisect
+import contextlib
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from openqasm3 import ast, parser
+
+from flowsim.circuit.limits import MAX_NESTING, MAX_PARSED_CHARACTERS, past_limit, too_deep
+from flowsim.circuit.qasm.source import Source
+from flowsim.codes import Code
+from flowsim.errors import ConfigError, Place, did_you_mean
+
+Node: TypeAlias = Any
+"""A node of `openqasm3.ast`."""
+
+SHORTEST_RUN = 8
+
+_KEYWORDS = (
+    "OPENQASM include defcalgrammar def cal defcal gate extern box let break continue if else end return "
+    "for while in switch case default input output const readonly mutable qreg qubit creg bool bit int uint "
+    "float angle complex array void duration stretch gphase inv pow ctrl negctrl durationof delay measure"
+)
+_NAME = r"[^\W\d]\w*+"
+_OPERAND = rf"(?:{_NAME}(?:\[[0-9]{{1,9}}\])?+|\$[0-9]{{1,9}})"
+_PLAIN = re.compile(
+    rf"(?<=[;{{])\s*+(?:(?P<target>{_OPERAND})\s*+=\s*+)?+"
+    rf"(?P<name>(?(target)measure\b|(?!(?:{_KEYWORDS.replace(' ', '|')})\b){_NAME}))"
+    rf"\s*+(?:\((?P<angles>[^;{{}}@]*)\)\s*+)?(?P<operands>{_OPERAND}(?:\s*+,\s*+{_OPERAND})*+)\s*+;"
+)
+_NUMBER = re.compile(r"\s*+-?[0-9]{1,300}+(?:\.[0-9]*+)?(?:[eE][-+]?[0-9]++)?\s*+")
+_PLAIN_NAME = re.compile(rf"\s*+(?!true\b|false\b)({_NAME})\s*+")
+_RUN_PREFIX = "_flowsim_run_"
+_BRACKET = re.compile(r"[(\[{]|([)\]}])")
+_LOCATED = re.compile(r"L(\d+):C(\d+): (.*)", re.DOTALL)
+_CHECK_THE_STATEMENT = "check this statement's brackets, commas and `;`"
+
+
+@dataclass(frozen=True)
+class Run:
+    """Plain statements that follow one another in the source."""
+
+    start: int
+    end: int
+    length: int
+
+
+class Syntax:
+    """A parsed program."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._runs: dict[str, Run] = {}
+        self._angles: dict[str, list[Node]] = {}
+        self._shifts = [(0, 0)]
+        """Where each stretch of `_text` starts, with how much further on it stands in the source."""
+        self._text = self._without_runs()
+        self._line_starts = [0, *itertools.accumulate(len(line) + 1 for line in self._text.split("\n"))]
+        self.statements = self._parse()
+
+    def place(self, node: Node) -> Place:
+        return self.source.place(self._offset(node.span.start_line, node.span.start_column))
+
+    def run_of(self, call: Node) -> Run | None:
+        """The run that a QuantumGate node stands for, if it does."""
+        return self._runs.get(call.name.name)
+
+    def plain_statements(self, run: Run) -> Iterator[re.Match[str]]:
+        """Each has the groups `target` (for `measure`), `name`, `angles` and `operands`."""
+        return _PLAIN.finditer(self.source.text, run.start, run.end)
+
+    def angles(self, text: str) -> list[Node]:
+        """The trees of a plain statement's angles."""
+        parts = text.split(",")
+        if all(map(_NUMBER.fullmatch, parts)):
+            return [ast.FloatLiteral(float(part)) for part in parts]
+        if name := _PLAIN_NAME.fullmatch(text):
+            return [ast.Identifier(name[1])]
+        if text not in self._angles:
+            if _too_deep_at(text) is not None:
+                raise too_deep(None)
+            try:
+                self._angles[text] = _quiet_parse(f"g({text}) q;").statements[0].arguments
+            except (parser.QASM3ParsingError, ValueError):
+                message = "this gate's angles cannot be read"
+                raise ConfigError.of(Code.QASM, message, help=_CHECK_THE_STATEMENT) from None
+        return self._angles[text]
+
+    def _find_runs(self) -> Iterator[Run]:
+        start = end = length = 0
+        for statement in _PLAIN.finditer(self.source.text):
+            if statement.start() != end:
+                yield Run(start, end, length)
+                start, length = statement.start(), 0
+            end, length = statement.end(), length + 1
+        yield Run(start, end, length)
+
+    def _without_runs(self) -> str:
+        text = self.source.text
+        parts: list[str] = []
+        position = length = 0
+        for run in self._find_runs():
+            if run.length >= SHORTEST_RUN:
+                name = f"{_RUN_PREFIX}{len(self._runs)}"
+                self._runs[name] = run
+                parts.append(f"{text[position : run.start]} {name} $0;")
+                position, length = run.end, length + len(parts[-1])
+                self._shifts.append((length, position - length))
+        return "".join([*parts, text[position:]]).rstrip()
+
+    def _offset(self, line: int, column: int) -> int:
+        return self._in_source(self._line_starts[line - 1] + column)
+
+    def _in_source(self, offset: int) -> int:
+        stretch = bisect.bisect_right(self._shifts, offset, key=lambda shift: shift[0]) - 1
+        return offset + self._shifts[stretch][1]
+
+    def _parse(self) -> list[Node]:
+        if len("".join(self._text.split())) > MAX_PARSED_CHARACTERS:
+            what = "characters of OpenQASM 3 outside runs of plain gates"
+            raise past_limit(what, MAX_PARSED_CHARACTERS, self.source.file, "write what repeats as a loop")
+        if (offset := _too_deep_at(self._text)) is not None:
+            raise too_deep(self.source.place(self._in_source(offset)))
+        if not self._text:
+            return []
+        try:
+            return list(_quiet_parse(self._text).statements)
+        except parser.QASM3ParsingError as error:
+            raise self._explained(error) from None
+        except ValueError:
+            message = "a number or bit string in this file cannot be read"
+            raise ConfigError.of(Code.QASM, message, self.source.file, "look for a very long one") from None
+
+    def _explained(self, error: Exception) -> ConfigError:
+        if located := _LOCATED.match(str(error)):
+            offset = self._offset(int(located[1]), int(located[2]))
+            if located[3].startswith("token recognition error"):
+                message = f"the character {self.source.text[offset]!r} cannot stand here"
+                return self.source.error(Code.QASM, message, offset, "retype it, or put it in a comment")
+            return self.source.error(Code.QASM, located[3][:200], offset, "move or correct the statement")
+        cause: Any = error.__cause__
+        token = (
+            cause.args[0] if cause.args and not hasattr(cause, "offendingToken") else cause
+        ).offendingToken
+        offset = self._in_source(min(token.start, len(self._text)))
+        found = "the end of the file" if token.start >= len(self._text) else f"`{token.text[:40]}`"
+        help = self._mistyped_keyword(offset) or _CHECK_THE_STATEMENT
+        return self.source.syntax_error(f"{found} was not expected here", offset, help)
+
+    def _mistyped_keyword(self, offset: int) -> str:
+        text = self.source.text
+        start = max(text.rfind(mark, 0, offset) for mark in ";{}") + 1
+        if re.match(r"\s*for\s+\w+\s+in\b", text[start : start + 200]):
+            return "give the loop variable a type, as in `for int i in [0:3]`"
+        first = re.match(r"\s*(\w{4,})", text[start : start + 200])
+        keywords = _KEYWORDS.split()
+        return did_you_mean(first[1], keywords) if first and first[1] not in keywords else ""
+
+
+def _quiet_parse(text: str) -> Node:
+    # The parser prints each fault as well as raising it.
+    with contextlib.redirect_stderr(io.StringIO()):
+        return parser.parse(text)
+
+
+def _too_deep_at(text: str) -> int | None:
+    depth = 0
+    for bracket in _BRACKET.finditer(text):
+        depth += -1 if bracket[1] else 1
+        if depth > MAX_NESTING:
+            return bracket.start()
+    return None
