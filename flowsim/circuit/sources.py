@@ -1,7 +1,6 @@
 """The one door through which input files are read, so that each is recorded, bounded and confined."""
 
 import hashlib
-import os
 import stat
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +12,17 @@ from flowsim.records.units import GIB, MIB, format_bytes
 
 MAX_TEXT_BYTES = 128 * MIB
 MAX_ARRAY_BYTES = 1024 * GIB
+MAX_FINDINGS = 500
+"""A reader stops looking after this many errors."""
+
+_SHOWN_CHARACTERS = 400
+
+
+def line_place(file: str, number: int, line: str, column: int = 1, width: int | None = None) -> Place:
+    """A place on this line, by default all of it. A line too long to show is left out or cut."""
+    shown = line[:_SHOWN_CHARACTERS].rstrip() if column < _SHOWN_CHARACTERS else ""
+    rest = len(shown) - column + 1
+    return Place(file, number, column, max(1, rest if width is None else min(width, rest)), shown)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +65,12 @@ class Sources:
         """Where to open a binary file."""
         return self._record(path, named_at, as_text=False).path
 
+    def provide(self, path: Path, content: bytes) -> None:
+        """Let text that is only in memory be read as this file."""
+        self.files[path.absolute()] = InputFile(path.absolute(), content)
+
     def _record(self, path: Path, named_at: Place | None, *, as_text: bool) -> InputFile:
-        key = Path(os.path.normpath(path.absolute()))
+        key = path.absolute()
         file = self.files.get(key)
         if file is None or (as_text and file.content is None):
             try:
@@ -65,7 +79,7 @@ class Sources:
                     content = stream.read() if as_text else None
             except (OSError, ValueError, RuntimeError) as error:
                 raise _unreadable(path, named_at, error) from None
-            file = self.files[key] = InputFile(path.absolute(), content)
+            file = self.files[key] = InputFile(key, content)
         self.reads.append(file)
         return file
 

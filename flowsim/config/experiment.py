@@ -5,14 +5,30 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from flowsim.circuit.sources import InputFile
-from flowsim.config.bundle import Bundle
+from flowsim.circuit.formula import NAME, brief
+from flowsim.circuit.saved import dump_circuit
+from flowsim.circuit.sources import InputFile, Sources
+from flowsim.codes import Code
+from flowsim.config.bundle import Bundle, Inputs
+from flowsim.config.data import plain
+from flowsim.config.findings import Findings, TooManyFindings
+from flowsim.config.keys import apply_override, parameters_of, texts_in, unknown_key
+from flowsim.config.layers import Layers
+from flowsim.config.models import DEFAULT_OUTPUTS, Config, MpsSection, as_data
 from flowsim.config.point import Point
-from flowsim.errors import Diagnostic
+from flowsim.config.points import PointBuilder
+from flowsim.config.scope import Shared
+from flowsim.config.sweep import expand
+from flowsim.config.validation import validate
+from flowsim.errors import ConfigError, Diagnostic, Place
+
+_SAVED_CIRCUIT = "qiskit-circuit.json"
 
 
 @dataclass(frozen=True, eq=False)
 class Experiment:
+    """All that a run needs, with every point checked."""
+
     name: str
     description: str
     authors: tuple[str, ...]
@@ -21,7 +37,7 @@ class Experiment:
     """The config file, or None for a mapping."""
     points: Sequence[Point]
     digest: str
-    """64 hexadecimal digits."""
+    """64 hexadecimal digits, equal for experiments that must give the same results."""
     resolved: Mapping[str, Any]
     """Plain data with the defaults filled in: the bundle's config."""
     inputs: Mapping[str, InputFile]
@@ -29,12 +45,135 @@ class Experiment:
     written: tuple[InputFile, ...]
     """The config as written, then its bases. Empty for a mapping without `extends`."""
     warnings: tuple[Diagnostic, ...]
+    overrides: tuple[str, ...] = ()
 
     def bundle(self) -> Bundle:
         return Bundle(self.resolved, self.inputs)
+
+    def __repr__(self) -> str:
+        return f"<Experiment {self.name!r}, {len(self.points)} point{'s' * (len(self.points) != 1)}>"
 
 
 def load_experiment(
     source: str | Path | Mapping[str, Any], overrides: Sequence[str] = (), root: Path | None = None
 ) -> Experiment:
-    raise NotImplementedError
+    """Read a config file or mapping, with `KEY=VALUE` overrides. With a `root`, no file outside it is read.
+
+    Raises ConfigError with every finding, warnings included, if any of them is an error.
+    """
+    sources = Sources(root)
+    path = None if isinstance(source, Mapping) else Path(source)
+    layers = Layers.read(
+        _from_python(source, sources) if isinstance(source, Mapping) else Path(source), sources
+    )
+    shared = Shared(layers, Findings(), Inputs(path.parent if path else Path()))
+    try:
+        config, points = _check(shared, overrides, path.stem if path else "experiment")
+    except TooManyFindings:
+        last = Diagnostic(Code.LIMIT, "there are more errors than these", layers.place(()), "fix these first")
+        raise ConfigError(*shared.findings.in_order(), last) from None
+    if shared.findings.errors:
+        raise ConfigError(*shared.findings.in_order())
+    data = as_data(config)
+    return Experiment(
+        name=config.name or "",
+        description=config.description or "",
+        authors=tuple(config.authors or ()),
+        license=config.license or "",
+        path=path,
+        points=tuple(points),
+        digest=shared.inputs.digest(data),
+        resolved=shared.inputs.resolve(data),
+        inputs=shared.inputs.files,
+        written=tuple(layers.files),
+        warnings=shared.findings.in_order(),
+        overrides=tuple(overrides),
+    )
+
+
+def _from_python(config: Mapping[str, Any], sources: Sources) -> dict[str, Any]:
+    """A Qiskit circuit is read from the same JSON that its archive will hold."""
+    circuit = config.get("circuit")
+    if any(kind.__name__ == "QuantumCircuit" for kind in type(circuit).__mro__):
+        from flowsim.circuit.from_qiskit import from_qiskit
+
+        sources.provide(Path(_SAVED_CIRCUIT), dump_circuit(from_qiskit(circuit)).encode())
+        config = {**config, "circuit": {"saved": _SAVED_CIRCUIT}}
+    return plain(config)
+
+
+def _check(shared: Shared, overrides: Sequence[str], name: str) -> tuple[Config, list[Point]]:
+    layers, findings = shared.layers, shared.findings
+    for finding in layers.findings:
+        findings.add(finding)
+    undeclared = _override(shared, overrides)
+    defaults = {"name": name.encode(errors="replace").decode(), "outputs": DEFAULT_OUTPUTS, "mps": {}}
+    layers.data |= {key: value for key, value in defaults.items() if layers.data.get(key) in (None, "", {})}
+    config, damaged = validate(layers.data, layers.place, findings)
+    shared.damaged |= damaged
+    builder = PointBuilder(shared, config)
+    sweep = expand(builder.base_scope(), config.sweep)
+    points = []
+    try:
+        for index, settings in enumerate(sweep.points):
+            findings.point = f"at sweep point {index}" if index else ""
+            if point := builder.point(index, sweep.count, settings):
+                points.append(point)
+    except ConfigError as error:
+        findings.record(error)
+    findings.point = ""
+    _report_unused(shared, config, undeclared | sweep.undeclared)
+    _warn_of_ignored_options(shared, builder.configs)
+    return config, points
+
+
+def _override(shared: Shared, overrides: Sequence[str]) -> dict[str, Place]:
+    """Gives the parameters that only the overrides bring in."""
+    undeclared = {}
+    for text in overrides:
+        place = Place(f"--set {brief(text, 100)}")
+        try:
+            if name := apply_override(shared.layers, text, place.file):
+                undeclared[name] = place
+        except ConfigError as error:
+            shared.findings.record(error, place)
+    return undeclared
+
+
+def _report_unused(shared: Shared, config: Config, undeclared: Mapping[str, Place]) -> None:
+    layers = shared.layers
+    unused = [name for name in {**config.parameters, **undeclared} if name not in shared.used]
+    if unused and shared.findings.errors:
+        # What was in error was not built, so any mention of a name must count as a use.
+        files = (file.content for file in layers.sources.files.values() if file not in layers.files)
+        texts = [*texts_in(layers.data), *(content.decode(errors="replace") for content in files if content)]
+        mentioned = set(NAME.findall(" ".join(texts)))
+        unused = [name for name in unused if name not in mentioned and NAME.fullmatch(name)]
+    declared = {"parameters": {name: 0 for name in parameters_of(layers.data) if name not in undeclared}}
+    for name in unused:
+        if name in undeclared:
+            shared.findings.record(unknown_key(name, declared, undeclared[name]))
+        else:
+            place = layers.place(("parameters", name), key=True)
+            shared.findings.warn(
+                Code.UNUSED_PARAMETER,
+                f"the parameter `{brief(name)}` is never used",
+                place,
+                "use it, or remove it",
+            )
+
+
+def _warn_of_ignored_options(shared: Shared, configs: Sequence[Config]) -> None:
+    """An option counts as ignored only if every point ignores it."""
+    methods = {config.method for config in configs}
+    ignored = {}
+    if not methods & {"auto", "mps"} and any(config.mps not in (None, MpsSection()) for config in configs):
+        ignored["mps"] = "set `method: mps`, or remove them"
+    if methods == {"density_matrix"} and any(
+        config.trajectories != Config().trajectories for config in configs
+    ):
+        ignored["trajectories"] = "a density matrix is exact: remove it"
+    for key, help in ignored.items():
+        place = shared.layers.place((key,) if shared.layers.has((key,)) else ("sweep",), key=True)
+        message = f"`{key}` has no effect with `method: {min(methods)}`"
+        shared.findings.warn(Code.IGNORED_OPTION, message, place, help)

@@ -1,0 +1,153 @@
+"""Edge lists: lattices, and files as people and spreadsheets save them."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from flowsim.circuit.expression import Expression
+from flowsim.circuit.formula import DECIMAL_COMMA_HELP, NUMBER, brief
+from flowsim.circuit.limits import MAX_QUBITS
+from flowsim.circuit.sources import MAX_FINDINGS, line_place
+from flowsim.codes import Code
+from flowsim.errors import ConfigError, Diagnostic
+
+MAX_EDGES = 2_000_000
+
+_COMMENT = re.compile(r"(#|//|^\s*%).*")
+_NUMBER = re.compile(f"[-+]?{NUMBER}")
+_NETWORKX_DATA = re.compile(rf"""\{{(?:['"]weight['"]: ?([-+]?{NUMBER}))?\}}$""")
+_HEADINGS = (
+    ("source", "src", "from", "u", "i", "node1", "control"),
+    ("target", "dst", "to", "v", "j", "node2"),
+    ("weight", "weights", "w", "cost", "coupling"),
+)
+_ROW_HELP = "write two qubit numbers on each line, and a weight after them if there is one"
+
+
+class Edge(NamedTuple):
+    first: int
+    second: int
+    weight: Expression = 1.0
+
+
+def grid(rows: int, columns: int) -> list[Edge]:
+    """A square lattice, numbered row by row.
+
+    >>> [edge[:2] for edge in grid(2, 2)]
+    [(0, 1), (0, 2), (1, 3), (2, 3)]
+    """
+    count = rows * columns
+    right = [Edge(qubit, qubit + 1) for qubit in range(count) if (qubit + 1) % columns]
+    return sorted(right + [Edge(qubit, qubit + columns) for qubit in range(count - columns)])
+
+
+def heavy_hex(qubits: int) -> list[Edge]:
+    """The heavy-hexagon lattice of IBM's 65-, 127-, 433- and 1,121-qubit chips, in their numbering."""
+    rows_by_size = {(5 * rows**2 + 2 * rows - 5) // 2: rows for rows in range(3, 200, 2)}
+    if qubits not in rows_by_size:
+        help = f"the sizes are {', '.join(map(str, list(rows_by_size)[:10]))} and so on"
+        raise ConfigError.of(Code.EDGES, f"no heavy-hexagon lattice has {qubits} qubits", help=help)
+    rows = rows_by_size[qubits]
+    columns = 2 * rows + 1
+    # Full rows lie at even heights. The qubits that bridge them lie between, at every fourth column.
+    sites = [
+        (height, column)
+        for height in range(2 * rows - 1)
+        for column in (range((height - 1) % 4, columns, 4) if height % 2 else range(columns))
+        if (height, column) not in ((0, columns - 1), (2 * rows - 2, 0))
+    ]
+    number = {site: qubit for qubit, site in enumerate(sites)}
+    return [
+        Edge(number[height, column], number[neighbour])
+        for height, column in sites
+        for neighbour in ((height, column + 1), (height + 1, column))
+        if neighbour in number
+    ]
+
+
+def checked_edge(first: float, second: float, weight: Expression, qubits: int | None) -> Edge:
+    """An edge between two different qubits of the circuit."""
+    count = qubits or MAX_QUBITS
+    for qubit in (first, second):
+        if qubit != int(qubit) or not 0 <= qubit < count:
+            message = f"the edge names qubit {qubit:g}, which the circuit does not have"
+            raise ConfigError.of(Code.QUBIT, message, help=f"its qubits are 0 to {count - 1}")
+    if first == second:
+        raise ConfigError.of(Code.QUBIT, f"the edge joins qubit {first:g} to itself", help="remove the loop")
+    return Edge(int(first), int(second), weight)
+
+
+def parse_edges(text: str, file: str, qubits: int | None) -> list[Edge]:
+    """The edges of a file. Commas, semicolons, tabs or spaces part its columns, and it may have a header."""
+    if text.count("\n") > MAX_EDGES:
+        message = f"`{file}` passes the limit of {MAX_EDGES:,} lines of edges"
+        raise ConfigError.of(Code.LIMIT, message, help="use a smaller graph")
+    edges: list[Edge] = []
+    findings: list[Diagnostic] = []
+    columns: Sequence[int] | None = None
+    for number, line in enumerate(text.split("\n"), 1):
+        fields = _fields(line)
+        if not fields:
+            continue
+        if not edges and not findings and not any(map(_NUMBER.match, fields)):
+            columns = _named_columns(fields)
+            continue
+        try:
+            edges.append(_edge(fields, columns, qubits))
+        except ConfigError as error:
+            findings.append(replace(error.diagnostics[0], place=line_place(file, number, line)))
+            if len(findings) >= MAX_FINDINGS:
+                break
+    if findings:
+        raise ConfigError(*findings)
+    if not edges:
+        raise ConfigError.of(Code.EDGES, f"`{file}` holds no edges between numbered qubits", help=_ROW_HELP)
+    return edges
+
+
+def _fields(line: str) -> list[str]:
+    row = _NETWORKX_DATA.sub(lambda data: data[1] or "", _COMMENT.sub("", line).strip())
+    row = row.replace("−", "-").rstrip(",; \t").strip("()[]")
+    # A comma parts columns only where nothing else does; elsewhere it is left in its field, as a decimal comma.
+    if ";" in row:
+        fields = row.split(";")
+    elif "," in row and not re.search(r"""[0-9"']\s+["']?[-+0-9]""", row):
+        fields = row.split(",")
+    else:
+        fields = re.split(r",?\s+", row) if row else []
+    return [field.strip().strip("\"'") for field in fields]
+
+
+def _named_columns(header: Sequence[str]) -> Sequence[int] | None:
+    """Where the two ends and the weight stand, if the header says that they are not simply in order."""
+    names = [name.lower() for name in header]
+    found = [[names.index(name) for name in known if name in names][:1] for known in _HEADINGS]
+    ends, weight = found[0] + found[1], found[2]
+    unnamed = [column for column, name in enumerate(names) if name and name not in ("id", "index")]
+    rest = [column for column in unnamed if column not in ends + weight]
+    if len(ends) < 2:
+        ends = [column for column in unnamed if column not in weight][:2]
+        rest = [column for column in unnamed if column not in ends + weight]
+    columns = ends + (weight or rest[:1])
+    in_order = columns == list(range(len(names)))
+    return columns if len(ends) == 2 and not in_order and len(rest) <= 1 - len(weight) else None
+
+
+def _edge(fields: Sequence[str], columns: Sequence[int] | None, qubits: int | None) -> Edge:
+    width = max(columns) + 1 if columns else 3
+    if any(re.search(r"[0-9],[0-9]", field) for field in fields):
+        raise ConfigError.of(Code.EDGES, "the line has a decimal comma", help=DECIMAL_COMMA_HELP)
+    if len(fields) > width:
+        message = f"the line has {len(fields)} columns; is one of its commas a decimal comma?"
+        raise ConfigError.of(Code.EDGES, message, help=_ROW_HELP)
+    if columns:
+        fields = [fields[column] for column in columns if column < len(fields)]
+    if len(fields) < 2:
+        raise ConfigError.of(Code.EDGES, "the line does not hold a pair of qubits", help=_ROW_HELP)
+    for field in fields:
+        if not _NUMBER.fullmatch(field) or not math.isfinite(float(field)):
+            raise ConfigError.of(Code.EDGES, f"`{brief(field)}` is not a finite number", help=_ROW_HELP)
+    first, second, *weight = map(float, fields)
+    return checked_edge(first, second, weight[0] if weight else 1.0, qubits)
