@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from flowsim.circuit.block import Block
-from flowsim.circuit.expression import Apply, Expression
+from flowsim.circuit.expression import Apply, Expression, Symbol, leaves
 from flowsim.circuit.operations import (
     Assign,
     Channel,
@@ -23,6 +23,7 @@ from flowsim.circuit.operations import (
     Snapshot,
     Store,
     While,
+    walk,
 )
 from flowsim.errors import Place
 from flowsim.executor.jobs.stretch import Stretch
@@ -112,6 +113,8 @@ class _Compiler:
         self.read_bits: set[int] = set()
         if circuit.readout and self.flow.has_conditions:
             self.read_bits.update(*map(bits_read, self.flow.body))
+        classical = walk(self.flow.body if self.flow.has_conditions else ())
+        self.variables = {Symbol(one.name) for one in classical if isinstance(one, Assign)}
         small = 1 << circuit.qubits * (1 + self.mixed) <= MERGE_ENTRIES
         self.merges = small and self.flow.collapses > 0 and (self.mixed or not self.flow.channels)
         self.steps: list[Step] = []
@@ -143,7 +146,14 @@ class _Compiler:
             elif len(members) == len(self.flow.body):
                 self.steps.append(self._run(members))
             else:
-                self.steps.append(self._shared_run(members))
+                self.steps += *self._angle_checks(members), self._shared_run(members)
+
+    def _angle_checks(self, operations: Sequence[Operation]) -> list[Assign]:
+        """Angles that variables decide are first assigned, which refuses one that has no finite value."""
+        if not self.variables:
+            return []
+        angles = {angle: None for one in operations if isinstance(one, Gate) for angle in one.params}
+        return [Assign("#angle", angle) for angle in angles if leaves(angle) & self.variables]
 
     def _shared_run(self, operations: tuple[Operation, ...]) -> Step:
         """Equal runs, such as the steps of a time series, become one object and so are scheduled once."""

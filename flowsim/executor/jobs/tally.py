@@ -85,12 +85,26 @@ def misread_counts(counts: Outcomes, rates: Rates, rng: np.random.Generator) -> 
 
 def misread_distribution(distribution: Outcomes, rates: Rates, floor: float) -> Outcomes:
     """The distribution of what is read, without the terms below `floor`."""
+    if rates and all(map(all, rates)) and 1 << distribution.width <= MAX_OUTCOMES:
+        return _misread_densely(distribution, rates, floor)
     for column, pair in enumerate(rates):
         if any(pair):
             flipped = distribution.weights * _flip_chances(distribution, column, pair)
             distribution = _flip(distribution, column, flipped, floor)
             check_listable(distribution)
     return distribution
+
+
+def _misread_densely(distribution: Outcomes, rates: Rates, floor: float) -> Outcomes:
+    """The same where every bitstring can be read, so that a plain array serves best."""
+    places = 256 ** np.arange((distribution.width + 7) // 8)
+    dense = np.zeros(1 << distribution.width)
+    dense[distribution.packed[:, : len(places)] @ places] = distribution.weights
+    for column, (up, down) in enumerate(rates):
+        zeros, ones = dense.reshape(-1, 2, 1 << column).transpose(1, 0, 2)
+        zeros[:], ones[:] = (1 - up) * zeros + down * ones, up * zeros + (1 - down) * ones
+    kept = np.flatnonzero(dense >= floor)
+    return Outcomes(kept.astype("<u4").view(np.uint8).reshape(-1, 4), dense[kept], distribution.width)
 
 
 def misread_probabilities(

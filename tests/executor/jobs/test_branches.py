@@ -191,10 +191,12 @@ def test_registers_are_as_wide_as_they_are_declared():
     assert found == pytest.approx({"0" * 5000: 0.5, "0" * 70 + "1" + "0" * 4928 + "1": 0.5})
 
 
-def test_a_division_by_a_measured_zero_is_an_error_with_a_cause():
-    circuit = Circuit(1, (Measure(0, 0), Assign("ratio", Apply("/", (1, bit(0)))), ry(0, Symbol("ratio"))), 1)
+@pytest.mark.parametrize(
+    "step", [Assign("ratio", Apply("/", (1, bit(0)))), ry(0, Apply("/", (1, Symbol("k"))))]
+)
+def test_a_division_by_a_measured_zero_is_an_error_with_a_cause(step):
     with pytest.raises(RunError, match="division by zero"):
-        run(circuit, {"z": observable("Z0")})
+        run(Circuit(1, (Measure(0, 0), Assign("k", bit(0)), step), 1), {"z": observable("Z0")})
 
 
 def test_a_tick_that_raises_stops_the_job_and_frees_its_states():

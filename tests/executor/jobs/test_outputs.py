@@ -76,7 +76,7 @@ def test_readout_error_follows_the_qubit_that_each_bit_came_from(method):
         "all": Probabilities(None, bits=bits),
         "some": Probabilities(("101", "010"), bits=bits),
         "counts": Counts(10**6, bits=bits),
-        "qubits": Probabilities(("11",), qubits=(0, 1)),
+        "qubits": Probabilities(None, qubits=(0, 1)),
         "z": observable("Z1"),
     }
     outputs = run(circuit, requests, method)
@@ -84,7 +84,8 @@ def test_readout_error_follows_the_qubit_that_each_bit_came_from(method):
     assert outputs["all"].value == pytest.approx(truth)
     assert outputs["some"].value == pytest.approx({"101": 0.24, "010": 0})
     support.assert_counts(outputs["counts"].value, truth, 10**6)
-    assert outputs["qubits"].value == pytest.approx({"11": 0.03}) and outputs["z"].value == pytest.approx(1)
+    assert outputs["qubits"].value == pytest.approx({"00": 0.63, "01": 0.27, "10": 0.07, "11": 0.03})
+    assert outputs["z"].value == pytest.approx(1)
 
 
 @pytest.mark.parametrize("method", METHODS)
