@@ -14,7 +14,7 @@ from flowsim.circuit.limits import (
     too_deep,
     too_many_operations,
 )
-from flowsim.circuit.sources import MAX_TEXT_BYTES, Sources
+from flowsim.circuit.sources import MAX_TEXT_BYTES, Sources, line_place
 from flowsim.codes import Code
 from flowsim.errors import ConfigError, Place
 
@@ -27,7 +27,6 @@ _CHANGES_THE_STATE = re.compile(r"pragma\s+(?:braket\s+)?(?:noise|unitary)\b")
 _HEADER = re.compile(r"\s*+OPENQASM\s++([^\s;]*+)\s*+(;?)")
 _INCLUDE = re.compile(r"""include\s*+(?:"([^"\n]*)"|'([^'\n]*)')\s*+(;?)""")
 _WORD = re.compile(r"[\w$]+")
-_LONGEST_SHOWN_LINE = 200
 
 
 class _Piece(NamedTuple):
@@ -154,12 +153,8 @@ def _place(file: str, text: str, offset: int) -> Place:
     offset = min(offset, len(text))
     start = text.rfind("\n", 0, offset) + 1
     end = text.find("\n", offset)
-    line = text[start : end if end >= 0 else len(text)].rstrip().replace("\t", " ")
+    line = text[start : end if end >= 0 else len(text)].replace("\t", " ")
     word = _WORD.match(text, offset)
-    return Place(
-        file,
-        text.count("\n", 0, start) + 1,
-        offset - start + 1,
-        len(word[0]) if word else 1,
-        line if len(line) <= _LONGEST_SHOWN_LINE else "",
+    return line_place(
+        file, text.count("\n", 0, start) + 1, line, offset - start + 1, len(word[0]) if word else 1
     )

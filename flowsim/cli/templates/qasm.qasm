@@ -1,0 +1,10 @@
+OPENQASM 3.0;
+include "stdgates.inc";
+
+input float theta;
+qubit[2] q;
+bit[2] c;
+
+ry(theta) q[0];
+cx q[0], q[1];
+c = measure q;

@@ -1,0 +1,70 @@
+"""Every finding in a set of configs: the loader's, then the planner's."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from flowsim.codes import Code
+from flowsim.config.experiment import load_experiment
+from flowsim.errors import Diagnostic, FlowsimError, Place
+from flowsim.linter.discovery import Candidate, configs_in
+from flowsim.planner import plan_findings
+from flowsim.records.machine import Machine
+
+_INCOMPLETE = (Code.MISSING_KEY, Code.UNKNOWN_NAME)
+"""What a base lacks when it leaves parts to the configs that extend it."""
+
+
+@dataclass(frozen=True)
+class Report:
+    configs: tuple[Path, ...]
+    findings: tuple[Diagnostic, ...]
+    """Each has a place, and stands once however many configs share its file."""
+
+    @property
+    def errors(self) -> int:
+        return sum(finding.severity == "error" for finding in self.findings)
+
+    @property
+    def warnings(self) -> int:
+        return len(self.findings) - self.errors
+
+
+def lint_paths(paths: Iterable[str | Path], machine: Machine | None = None) -> list[Diagnostic]:
+    """The findings of `lint`."""
+    return list(lint(paths, machine).findings)
+
+
+def lint(paths: Iterable[str | Path], machine: Machine | None = None) -> Report:
+    """Check files, and the configs in folders. Without a machine, a run need only fit its own budget."""
+    configs: dict[str, Candidate] = {}
+    findings: list[Diagnostic] = []
+    for path in map(Path, paths):
+        found = list(configs_in(path)) if os.path.isdir(path) else [Candidate.of(path)]  # noqa: PTH112
+        if not found:
+            help = "a config is a `.yaml` file with a `circuit`; `flowsim init` writes one"
+            findings.append(Diagnostic(Code.FILE, "the folder holds no config", Place(str(path)), help))
+        for candidate in found:
+            configs.setdefault(os.path.realpath(candidate.path), candidate)
+    bases = {candidate.base for identity, candidate in configs.items() if candidate.base != identity}
+    for identity, candidate in configs.items():
+        own = _findings_of(candidate.path, machine)
+        if not (identity in bases and any(finding.code in _INCOMPLETE for finding in own)):
+            findings += own
+    return Report(tuple(candidate.path for candidate in configs.values()), tuple(dict.fromkeys(findings)))
+
+
+def _findings_of(path: Path, machine: Machine | None) -> list[Diagnostic]:
+    try:
+        experiment = load_experiment(path)
+        findings = [*experiment.warnings, *plan_findings(experiment.points, machine)]
+    except FlowsimError as error:
+        findings = list(error.diagnostics)
+    return [_placed(finding, path) for finding in findings]
+
+
+def _placed(finding: Diagnostic, config: Path) -> Diagnostic:
+    """A file has one name, by whichever config it was reached."""
+    place = finding.place or Place(str(config))
+    return replace(finding, place=replace(place, file=os.path.normpath(place.file)))
