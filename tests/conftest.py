@@ -8,6 +8,7 @@ import pytest
 from flowsim.devices.cpu import CpuDevice
 from flowsim.devices.gpu import GpuDevice, find_gpus
 from flowsim.errors import BudgetError
+from tests.emulated_gpu import EmulatedGpu
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 """Outside reference files. Tests that read them skip where the folder is absent."""
@@ -47,6 +48,8 @@ def device_name(request):
 def device(device_name, pytestconfig):
     if device_name == "cpu":
         return CpuDevice(threads=2)
+    if device_name == "emulated":
+        return EmulatedGpu()
     gpu = gpu_or_reason()
     if pytestconfig.getoption("--amd-limits"):
         gpu = dataclasses.replace(gpu, shared_bytes=64 << 10, block_threads=256)

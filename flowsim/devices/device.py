@@ -44,6 +44,14 @@ class Device(ABC):
     def _bytes(self, size: int) -> Array:
         """A new array of bytes, aligned for any vector."""
 
+    def copy(self, source: Array, target: Array) -> None:
+        """Copy a contiguous array to another of its size and type, however large they are."""
+        target[...] = source
+
+    def clear(self, array: Array) -> None:
+        """Set a contiguous array to 0, however large it is."""
+        array.fill(0)
+
     @abstractmethod
     def to_host(self, array: Array) -> NDArray[Any]:
         """The array itself on the CPU, a copy from a GPU."""

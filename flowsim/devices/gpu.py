@@ -6,7 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowsim.codes import Code
+from flowsim.devices.compiler import Compiler
 from flowsim.devices.device import Array, Device
+from flowsim.devices.kernels import GpuCompiler, Module
 from flowsim.devices.ledger import Ledger
 from flowsim.errors import BudgetError
 from flowsim.records.machine import Gpu
@@ -96,6 +98,16 @@ class GpuDevice(Device):
             return cupy.ndarray(size, np.uint8, cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0))
         except cupy.cuda.runtime.CUDARuntimeError as error:
             raise MemoryError(f"{self.name} could not give {size} bytes: {error}") from error
+
+    def open_compiler(self) -> Compiler[Module]:
+        return GpuCompiler(self.gpu)
+
+    def copy(self, source: Array, target: Array) -> None:
+        target.data.copy_from_device_async(source.data, source.nbytes)
+
+    def clear(self, array: Array) -> None:
+        # CuPy's own kernels launch a thread for each element, and fail near 2^32 of them on ROCm.
+        array.data.memset_async(0, array.nbytes)
 
     def to_host(self, array: Array) -> NDArray[np.generic]:
         return np.asarray(array.get())

@@ -112,6 +112,14 @@ class DifferentiableState(State, Protocol):
         """<self| P |ket> for each string P."""
 
 
+@runtime_checkable
+class OrderedState(State, Protocol):
+    """A state whose cost depends on the order of its qubits."""
+
+    def arrange(self, circuit: Circuit) -> None:
+        """Lay the qubits out for the whole circuit. Call it once, right after `Engine.start`."""
+
+
 class Engine(Protocol):
     """Makes states on one device, and keeps kernels and buffers between them."""
 
@@ -141,6 +149,7 @@ class Workload:
     """None for the CPU."""
     threads: int
     held_states: int = 1
+    workspace_limit: int | None = None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,89 @@
+"""Which thread holds which amplitudes in each stage, and where they wait in shared memory.
+
+A position's *place* is an integer: its bit in the low half, and its offset in shared memory in the high
+half. An amplitude's place is the exclusive or of its positions' places.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowsim.engines.statevector.passes import Pass, generic_code
+from flowsim.engines.statevector.tuning import Tuning
+
+OP_WORDS = 6
+
+
+class Mapping(NamedTuple):
+    """A number for each bit of the thread's index, and one for each register bit."""
+
+    threads: tuple[int, ...]
+    registers: tuple[int, ...]
+
+
+class Layout(NamedTuple):
+    reads: Mapping
+    """The first stage's slots."""
+    writes: Mapping
+    """The last stage's slots."""
+    stages: tuple[Mapping, ...]
+    """Each stage's places."""
+
+
+def _banks(step: Pass, width: int) -> list[int]:
+    """Each position also flips one of the `width` lowest bits of the shared offset, which choose the bank.
+
+    Neighbouring threads miss each other's banks if the positions along them flip different bits.
+    """
+    banks = [position % width for position in range(len(step.reads))]
+    stored_low = [position for position, slot in enumerate(step.writes) if slot < width]
+    free = [bank for bank in range(width) if bank not in stored_low]
+    for position in stored_low:
+        if position >= width:
+            banks[position] = free.pop()
+    return banks
+
+
+def layout_of(step: Pass, tuning: Tuning) -> Layout:
+    banks = _banks(step, tuning.coalesced)
+    places = [1 << position | (1 << position | 1 << bank) << 16 for position, bank in enumerate(banks)]
+    positions = []
+    for number, stage in enumerate(step.stages):
+        others = [position for position in range(len(banks)) if position not in stage.registers]
+        if number == len(step.stages) - 1:
+            others.sort(key=step.writes.__getitem__)
+        elif number:
+            leading = {banks[position]: position for position in others}.values()
+            others.sort(key=lambda position: position not in leading)
+        positions.append(Mapping(tuple(others), stage.registers))
+
+    def through(table: list[int] | tuple[int, ...], mapping: Mapping) -> Mapping:
+        return Mapping(*(tuple(table[position] for position in side) for side in mapping))
+
+    stages = tuple(through(places, mapping) for mapping in positions)
+    return Layout(through(step.reads, positions[0]), through(step.writes, positions[-1]), stages)
+
+
+def generic_table(step: Pass, tuning: Tuning) -> NDArray[np.uint32]:
+    """The pass as the generic kernel reads it.
+
+    First come the number of stages, the tile's slots, the reads and the writes. Each stage then has its
+    places, its number of operations and those operations.
+    """
+    layout, tile = layout_of(step, tuning), len(step.reads)
+    words = [len(step.stages), *step.reads, *layout.reads.threads, *layout.reads.registers]
+    words += [*layout.writes.threads, *layout.writes.registers]
+    within = (1 << tile) - 1
+    for stage, places in zip(step.stages, layout.stages, strict=True):
+        words += [*places.threads, *places.registers, len(stage.ops)]
+        for shape, first, mask, want in stage.ops:
+            words += [
+                generic_code(shape, tuning),
+                first,
+                mask & within,
+                want & within,
+                mask >> tile,
+                want >> tile,
+            ]
+    return np.array(words, np.uint32)

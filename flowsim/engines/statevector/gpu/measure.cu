@@ -1,0 +1,149 @@
+// The kernels that read a state; `Backend` says what each computes. They follow a prelude that defines
+// `real`, `amplitude` and `word`. Sums are in double and in a fixed order: no atomics, no assumed warp width.
+
+#define THREADS 256
+#define TERMS 16
+#define RUN 8
+#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
+#define FOR_EACH_THREAD(i, count) \
+  for (word i = (word)blockIdx.x * THREADS + threadIdx.x; i < (count); i += (word)gridDim.x * THREADS)
+
+__device__ __forceinline__ double weight_of(amplitude a) {
+  return fma((double)a.x, (double)a.x, (double)a.y * a.y);
+}
+
+__device__ __forceinline__ double signed_by(double value, word bits) {
+  return __popc((unsigned)bits ^ (unsigned)(bits >> 32)) & 1 ? -value : value;
+}
+
+// The sum of every thread's value. `shared` is free again on return.
+__device__ __forceinline__ double block_sum(double value, double* shared) {
+  shared[threadIdx.x] = value;
+  __syncthreads();
+  for (unsigned half = THREADS / 2; half; half /= 2) {
+    if (threadIdx.x < half) shared[threadIdx.x] += shared[threadIdx.x + half];
+    __syncthreads();
+  }
+  const double sum = shared[0];
+  __syncthreads();
+  return sum;
+}
+
+// A thread's strand of a leaf is every THREADS-th amplitude, so that a block reads consecutive ones.
+__device__ __forceinline__ double strand_weight(const amplitude* leaf, word size) {
+  double sum = 0;
+#pragma unroll 8
+  for (word i = threadIdx.x; i < size; i += THREADS) sum += weight_of(leaf[i]);
+  return sum;
+}
+
+KERNEL read_window(const amplitude* state, double2* window, const word* rows, const word* columns,
+                   word width, word count) {
+  FOR_EACH_THREAD(i, count) {
+    const amplitude a = state[rows[i / width] ^ columns[i % width]];
+    window[i] = make_double2(a.x, a.y);
+  }
+}
+
+KERNEL write_window(amplitude* state, const double2* window, const word* rows, const word* columns,
+                    word width, word count) {
+  FOR_EACH_THREAD(i, count) {
+    const double2 a = window[i];
+    state[rows[i / width] ^ columns[i % width]] = make_amplitude(a.x, a.y);
+  }
+}
+
+KERNEL leaf_weights(const amplitude* __restrict__ state, double* weights, word leaves, word size) {
+  __shared__ double shared[THREADS];
+  for (word leaf = blockIdx.x; leaf < leaves; leaf += gridDim.x) {
+    const double sum = block_sum(strand_weight(state + leaf * size, size), shared);
+    if (threadIdx.x == 0) weights[leaf] = sum;
+  }
+}
+
+// A block weighs its leaf's strands. Each thread then takes shots: it picks a strand, and walks along it.
+// Rounding can never pick a strand or an amplitude of weight 0.
+KERNEL locate(const amplitude* __restrict__ state, const word* leaves, const word* starts,
+              const double* depths, word* found, word count, word size) {
+  __shared__ double strands[THREADS];
+  for (word k = blockIdx.x; k < count; k += gridDim.x) {
+    const word first = leaves[k] * size;
+    strands[threadIdx.x] = strand_weight(state + first, size);
+    __syncthreads();
+    for (word shot = starts[k] + threadIdx.x; shot < starts[k + 1]; shot += THREADS) {
+      const double depth = depths[shot];
+      double passed = 0, before = 0;
+      unsigned strand = 0;
+      for (unsigned s = 0; s < THREADS && passed <= depth; s++) {
+        if (strands[s] > 0) strand = s, before = passed;
+        passed += strands[s];
+      }
+      word chosen = strand;
+      for (word i = strand; i < size && before <= depth; i += THREADS) {
+        const double weight = weight_of(state[first + i]);
+        if (weight > 0) chosen = i;
+        before += weight;
+      }
+      found[shot] = first + chosen;
+    }
+    __syncthreads();
+  }
+}
+
+struct PauliTerm {
+  word mask, imaginary;
+  double signs[RUN];
+};
+__constant__ PauliTerm pauli_terms[TERMS];
+
+// A thread forms RUN products. Their signs relative to the first are the same in every thread, so a term
+// costs one multiply-add a product and one parity a run.
+KERNEL pauli_sums(const amplitude* __restrict__ bra, const amplitude* __restrict__ ket, double* sums,
+                  word count, word flip, word above, word terms) {
+  __shared__ double shared[THREADS];
+  double totals[TERMS] = {};
+  const word step = (word)gridDim.x * THREADS * RUN;
+  for (word first = (word)blockIdx.x * THREADS * RUN + threadIdx.x; first < count; first += step) {
+    double re[RUN], im[RUN];
+#pragma unroll
+    for (int e = 0; e < RUN; e++) {
+      const word j = first + e * THREADS, i = j + (j & above);
+      amplitude a = make_amplitude(0, 0), b = a;
+      if (j < count) a = bra[i ^ flip], b = ket[i];
+      re[e] = fma((double)a.x, (double)b.x, (double)a.y * b.y);
+      im[e] = fma((double)a.x, (double)b.y, -((double)a.y * b.x));
+    }
+#pragma unroll
+    for (int t = 0; t < TERMS; t++) {
+      if (t >= terms) break;
+      double sum = 0;
+      if (pauli_terms[t].imaginary) {
+#pragma unroll
+        for (int e = 0; e < RUN; e++) sum = fma(pauli_terms[t].signs[e], im[e], sum);
+      } else {
+#pragma unroll
+        for (int e = 0; e < RUN; e++) sum = fma(pauli_terms[t].signs[e], re[e], sum);
+      }
+      totals[t] += signed_by(sum, first & pauli_terms[t].mask);
+    }
+  }
+#pragma unroll
+  for (int t = 0; t < TERMS; t++) {
+    if (t >= terms) break;
+    const double sum = block_sum(totals[t], shared);
+    if (threadIdx.x == 0) sums[t * (word)gridDim.x + blockIdx.x] = sum;
+  }
+}
+
+KERNEL add_paulis(amplitude* total, const amplitude* state, const word* masks, const double2* weights,
+                  word count, word flip, word terms) {
+  FOR_EACH_THREAD(i, count) {
+    double re = 0, im = 0;
+    for (word t = 0; t < terms; t++) {
+      re += signed_by(weights[t].x, i & masks[t]);
+      im += signed_by(weights[t].y, i & masks[t]);
+    }
+    const amplitude a = state[i], old = total[i ^ flip];
+    total[i ^ flip] = make_amplitude(old.x + (re * a.x - im * a.y), old.y + (re * a.y + im * a.x));
+  }
+}

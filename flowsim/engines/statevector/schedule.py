@@ -1,0 +1,114 @@
+"""Splits a graph into passes, each one trip through memory, and decides where every wire lives."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import accumulate, takewhile
+
+from flowsim.engines.statevector.bits import mask_of, members_of
+from flowsim.engines.statevector.frontier import Frontier, best_wires, within
+from flowsim.engines.statevector.graph import Node, Term
+from flowsim.engines.statevector.growth import growth_steps, set_levels
+from flowsim.engines.statevector.passes import Pass
+from flowsim.engines.statevector.stages import PassDraft
+from flowsim.engines.statevector.tuning import PASS_NODES, PASS_TERMS, Tuning
+
+
+@dataclass(frozen=True)
+class WideStep:
+    """A matrix too large for registers, on slots. The state first grows from `live_before` slots to `live`."""
+
+    offset: int
+    targets: tuple[int, ...]
+    ones: int
+    zeros: int
+    live_before: int
+    live: int
+
+
+class Scheduler:
+    """`slots[s]` is the wire in slot s. A number past the last qubit stands for padding, which is always 0."""
+
+    def __init__(self, nodes: list[Node], slots: tuple[int, ...], qubits: int, tuning: Tuning) -> None:
+        self._tuning = tuning
+        new = iter(set_levels(nodes, [wire for wire in slots if wire < qubits], tuning))
+        # Lanes are dearer to work on than other slots, so they are given away last.
+        self.slots = [wire if wire < qubits else next(new, wire) for wire in reversed(slots)][::-1]
+        self._levels = growth_steps(nodes, tuning)
+        self._frontier = Frontier(nodes)
+        self._applied: set[Term] = set()
+
+    def steps(self) -> Iterator[Pass | WideStep]:
+        """Each step as soon as it is settled: a pass needs the next one's wires to choose where it stores."""
+        draft: PassDraft | None = None
+        while self._frontier.ready:
+            nodes = self._next_nodes(draft)
+            wires = mask_of(wire for node in nodes for wire in node.piece.targets)
+            if draft:
+                yield draft.finish(self.slots, wires)
+            if nodes:
+                self._frontier.finish(nodes)
+                draft = self._draft(nodes, wires)
+            else:
+                draft = None
+                yield self._wide_step()
+        if draft:
+            yield draft.finish(self.slots, 0)
+
+    def _next_nodes(self, draft: PassDraft | None) -> list[Node]:
+        """The next pass's nodes, or none if a wide node is due."""
+        while True:
+            nodes = self._choose(mask_of(draft.wires if draft else self.slots[: self._tuning.low]))
+            if len(self._levels) == 1 or (not nodes and self._due_wide_node()):
+                return nodes
+            # A thin pass is not worth its trip if the state is about to grow only a little.
+            if len(nodes) << self._levels[1] - self._levels[0] >= self._tuning.tile:
+                return nodes
+            del self._levels[0]
+
+    def _choose(self, near: int) -> list[Node]:
+        """The low slots will hold wires of `near`, so only the rest of the tile can reach beyond those."""
+        tuning, level = self._tuning, self._levels[0]
+        size, far = tuning.tile - tuning.lanes, tuning.tile - tuning.low
+
+        def fits(node: Node, wires: int) -> bool:
+            small = wires.bit_count() <= size and (wires & ~near).bit_count() <= far
+            return small and node.level <= level and node.kind != "wide"
+
+        reach = self._frontier.reach(fits, ignored=mask_of(self.slots[: tuning.lanes]))
+        nodes, wires = list(reach), 0
+        for needed in reach.values():
+            wires |= needed
+        if nodes and not fits(nodes[0], wires):
+            beam = 4 if max(level, len(self.slots)) >= 20 else 1
+            nodes = within(reach, best_wires(reach, [1.0] * len(reach), size, near, far, beam)[0])
+        totals = accumulate(len(node.terms) for node in nodes[:PASS_NODES])
+        return nodes[: len(list(takewhile(PASS_TERMS.__ge__, totals)))]
+
+    def _give_slots(self, wires: int) -> int:
+        """Returns how many slots there were before."""
+        before = len(self.slots)
+        self.slots += members_of(wires & ~mask_of(self.slots))
+        return before
+
+    def _draft(self, nodes: list[Node], wires: int) -> PassDraft:
+        live_before = self._give_slots(wires)
+        low = self._tuning.low
+        wanted = sorted(
+            range(len(self.slots)), key=lambda slot: slot >= low and not wires >> self.slots[slot] & 1
+        )
+        tile = sorted(wanted[: self._tuning.tile])
+        return PassDraft(nodes, tile, self.slots, live_before, self._applied, self._tuning)
+
+    def _due_wide_node(self) -> Node | None:
+        due = (node for node in self._frontier.ready if node.kind == "wide" and node.level <= self._levels[0])
+        return next(due, None)
+
+    def _wide_step(self) -> WideStep:
+        node = self._due_wide_node()
+        assert node is not None, "any other node fits a tile on its own"
+        self._frontier.finish([node])
+        live_before = self._give_slots(node.mask)
+        value, targets, *controls = node.piece
+        ones, zeros = (mask_of(map(self.slots.index, members_of(mask))) for mask in controls)
+        slots = tuple(map(self.slots.index, targets))
+        return WideStep(value.offset, slots, ones, zeros, live_before, len(self.slots))

@@ -1,0 +1,150 @@
+"""Splits gates into their structure, which decides the schedule, and their numbers, which do not."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowsim.circuit.expression import Expression, Symbol, Values, evaluate, is_constant
+from flowsim.circuit.gates import GATES, Matrix
+from flowsim.circuit.operations import PAULI_ROTATION, UNITARY, Gate
+from flowsim.engines.statevector import patterns
+from flowsim.engines.statevector.tape import Numbers, is_unitary, snapped
+
+_GENERIC_ANGLES = (0.7319, 1.2847, 2.1093, 0.4561)
+
+
+class Form(NamedTuple):
+    """What is known of a gate's matrix, whatever its free angles are."""
+
+    name: str
+    inverse: bool
+    angles: tuple[float | None, ...]
+    """None where the angle is free."""
+    side: int
+    nonzero: int
+    untouched: int
+    unitary: bool
+    literal: bytes | None
+    """The matrix itself, where nothing is free."""
+
+
+class Outline(NamedTuple):
+    """A gate without its numbers."""
+
+    form: Form
+    targets: tuple[int, ...]
+    controls: tuple[int, ...]
+    anticontrols: tuple[int, ...]
+
+
+def _fixed_angle(angle: Expression) -> float | None:
+    """A multiple of pi/4 is part of the structure, as it makes zeros and signs. Other angles are free."""
+    if isinstance(angle, int | float) and abs(angle) < 20 and abs(math.remainder(angle, math.pi / 4)) < 1e-15:
+        return angle
+    return None
+
+
+def _form(name: str, inverse: bool, angles: tuple[float | None, ...], matrix: Matrix, fixed: bool) -> Form:
+    matrix = matrix.conj().T if inverse else matrix
+    shape = patterns.nonzero_of(matrix), patterns.untouched_of(matrix), is_unitary(matrix)
+    return Form(name, inverse, angles, len(matrix), *shape, matrix.tobytes() if fixed else None)
+
+
+@lru_cache(4096)
+def _named_form(name: str, inverse: bool, angles: tuple[float | None, ...]) -> Form:
+    sample = [
+        generic if angle is None else angle for angle, generic in zip(angles, _GENERIC_ANGLES, strict=False)
+    ]
+    return _form(name, inverse, angles, snapped(GATES[name].matrix(*sample)), None not in angles)
+
+
+def _matrix_form(matrix: Matrix, inverse: bool) -> Form:
+    if len(matrix) > patterns.MAX_SIDE:
+        return Form(UNITARY, inverse, (), len(matrix), -1, 0, is_unitary(matrix), None)
+    parts = np.array([matrix.real, matrix.imag])
+    return _form(
+        UNITARY, inverse, (), np.asarray(matrix, np.complex128), bool((parts == np.rint(parts)).all())
+    )
+
+
+def _elementary(gate: Gate) -> Iterator[Gate]:
+    """A Pauli rotation as one RZ, with its qubits turned to Z and their parity gathered on the last."""
+    if gate.name != PAULI_ROTATION:
+        yield gate
+        return
+    *others, last = gate.qubits
+    turns = zip(gate.qubits, gate.paulis, strict=True)
+    around = [Gate("h" if letter == "X" else "sx", (qubit,)) for qubit, letter in turns if letter != "Z"]
+    around += [Gate("cx", (qubit, last)) for qubit in others]
+    yield from around
+    yield gate._replace(name="rz", qubits=(last,), paulis="")
+    yield from (step._replace(inverse=True) for step in reversed(around))
+
+
+class _Batch(NamedTuple):
+    """The free gates of one form."""
+
+    form: Form
+    places: NDArray[np.intp]
+    """Their numbers among all the free gates."""
+    arguments: np.ndarray
+    """Their matrices, or for each angle of the form the numbers of its expressions."""
+
+
+class Outlines(tuple[Outline, ...]):
+    """A dictionary key that is hashed only once."""
+
+    @cached_property
+    def _hash(self) -> int:
+        return super().__hash__()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
+class Structure:
+    """Gates with equal `outlines` share a schedule and its kernels."""
+
+    def __init__(self, gates: Sequence[Gate]) -> None:
+        outlines = []
+        expressions: dict[Expression, int] = {}
+        free: dict[Form, tuple[list[int], list[object]]] = {}
+        count = 0
+        for gate in (part for whole in gates for part in _elementary(whole)):
+            if gate.matrix is None:
+                form = _named_form(gate.name, gate.inverse, tuple(map(_fixed_angle, gate.params)))
+            else:
+                form = _matrix_form(gate.matrix, gate.inverse)
+            outlines.append(Outline(form, gate.targets, gate.all_controls, gate.anticontrols))
+            if form.literal is None:
+                places, arguments = free.setdefault(form, ([], []))
+                places.append(count)
+                count += 1
+                angles = [expressions.setdefault(angle, len(expressions)) for angle in gate.params]
+                arguments.append(angles if gate.matrix is None else gate.matrix)
+        self.outlines = Outlines(outlines)
+        self.is_constant = all(map(is_constant, expressions))
+        self.is_unitary = all(outline.form.unitary for outline in outlines)
+        self._expressions = list(expressions)
+        self._batches = [_Batch(form, *map(np.array, lists)) for form, lists in free.items()]
+
+    def write_matrices(self, values: Values, numbers: Numbers, offsets: NDArray[np.intp]) -> None:
+        """Put the matrix of the k-th free gate at `offsets[k]` of `numbers`."""
+        angles = np.array(
+            [
+                values[angle.name] if type(angle) is Symbol else evaluate(angle, values)
+                for angle in self._expressions
+            ],
+            np.float64,
+        )
+        for form, places, arguments in self._batches:
+            matrices = arguments if form.name == UNITARY else GATES[form.name].matrix(*angles[arguments.T])
+            if form.inverse:
+                matrices = matrices.conj().swapaxes(1, 2)
+            if any(angle is not None for angle in form.angles):
+                matrices = matrices * patterns.flags(form.nonzero, form.side)
+            numbers[offsets[places, None] + np.arange(form.side**2)] = matrices.reshape(len(places), -1)
