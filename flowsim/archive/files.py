@@ -7,8 +7,9 @@ import zipfile
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO
 
 from flowsim.archive.layout import RESULTS, WORK, stays_inside, unusable
@@ -20,7 +21,7 @@ UNPACKED_RATIO = 20
 """A zip may unpack to the allowance plus this many times its own size."""
 
 _CHUNK_BYTES = MIB
-_READ_FAULTS = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
+READ_FAULTS = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
 _WHAT_IS_AN_ARCHIVE = "name a folder that `flowsim run` wrote, or a zip that `flowsim pack` made"
 
 
@@ -48,6 +49,9 @@ class Files(ABC):
     @abstractmethod
     def _open(self, name: str) -> AbstractContextManager[IO[bytes]]: ...
 
+    @abstractmethod
+    def _on_disk(self, name: str) -> AbstractContextManager[Path]: ...
+
     @contextmanager
     def open(self, name: str) -> Iterator[IO[bytes]]:
         if not stays_inside(name):
@@ -57,7 +61,7 @@ class Files(ABC):
         try:
             with self._open(name) as stream:
                 yield stream
-        except _READ_FAULTS as error:
+        except READ_FAULTS as error:
             raise self.damaged(name, error) from error
 
     def chunks(self, name: str) -> Iterator[bytes]:
@@ -72,6 +76,16 @@ class Files(ABC):
         for chunk in self.chunks(name):
             digest.update(chunk)
         return digest.hexdigest()
+
+    @contextmanager
+    def array_file(self, name: str) -> Iterator[Path]:
+        """An array as a file on disk. An `.npz` is a zip itself, and is held to the same limit."""
+        with self._on_disk(name) as path:
+            with path.open("rb") as file:
+                is_zip = file.read(2) == b"PK"
+            if is_zip:
+                ZipFiles(path)
+            yield path
 
     def damaged(self, name: str, cause: object) -> ConfigError:
         return unusable(
@@ -102,6 +116,10 @@ class FolderFiles(Files):
             raise self.leads_outside(name)
         return file.open("rb")
 
+    def _on_disk(self, name: str) -> AbstractContextManager[Path]:
+        with self.open(name):
+            return nullcontext(self.path / name)
+
 
 class ZipFiles(Files):
     """The archive is the zip's root or, where someone zipped its folder, that folder."""
@@ -110,10 +128,10 @@ class ZipFiles(Files):
         super().__init__(path)
         try:
             self._zip = zipfile.ZipFile(path)
-        except _READ_FAULTS as error:
+        except READ_FAULTS as error:
             raise unusable(path, f"cannot be read as a zip file: {error}", _WHAT_IS_AN_ARCHIVE) from error
         members = [member for member in self._zip.infolist() if not member.filename.endswith("/")]
-        check_unpacked_size(path, sum(member.file_size for member in members), path.stat().st_size)
+        _check_unpacked_size(path, sum(member.file_size for member in members), path.stat().st_size)
         root = _root_of([member.filename for member in members])
         self._members: dict[str, zipfile.ZipInfo] = {}
         for member in members:
@@ -145,6 +163,14 @@ class ZipFiles(Files):
     def _open(self, name: str) -> IO[bytes]:
         return self._zip.open(self._members[name])
 
+    @contextmanager
+    def _on_disk(self, name: str) -> Iterator[Path]:
+        with TemporaryDirectory(prefix="flowsim-") as scratch:
+            path = Path(scratch, "array.npz" if name.endswith(".npz") else "array.npy")
+            with path.open("wb") as copy:
+                copy.writelines(self.chunks(name))
+            yield path
+
 
 def open_files(path: Path) -> Files:
     if path.is_dir():
@@ -162,7 +188,7 @@ def files_under(folder: Path) -> Iterator[str]:
         yield from ((prefix / name).as_posix() for name in files + links)
 
 
-def check_unpacked_size(archive: Path, unpacked: int, packed: int) -> None:
+def _check_unpacked_size(archive: Path, unpacked: int, packed: int) -> None:
     limit = UNPACKED_ALLOWANCE + UNPACKED_RATIO * packed
     if unpacked > limit:
         raise unusable(

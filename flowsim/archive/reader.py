@@ -1,8 +1,6 @@
 """Read an archive: a run's folder, or its zip."""
 
-import io
 import re
-import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from flowsim.archive import layout
-from flowsim.archive.files import Files, check_unpacked_size, open_files
+from flowsim.archive.files import READ_FAULTS, Files, open_files
 from flowsim.archive.journal import whole_lines
 from flowsim.archive.pack import pack
 from flowsim.archive.provenance import Provenance
@@ -126,16 +124,14 @@ class Archive:
 
     def array(self, name: str) -> Any:
         """The array that a `state` output names; for an MPS, a mapping of its arrays."""
-        with self.files.open(name) as stream:
+        with self.files.array_file(name) as path:
             try:
-                if not name.endswith(".npz"):
-                    return np.lib.format.read_array(stream, allow_pickle=False)
-                content = io.BytesIO(stream.read(self.files.size(name)))
-                unpacked = sum(member.file_size for member in zipfile.ZipFile(content).infolist())
-                check_unpacked_size(self.path / name, unpacked, self.files.size(name))
-                content.seek(0)
-                return dict(np.load(content, allow_pickle=False))
-            except MemoryError as error:
+                loaded = np.load(path, allow_pickle=False)
+                if isinstance(loaded, np.ndarray):
+                    return loaded
+                with loaded:
+                    return dict(loaded)
+            except (*READ_FAULTS, MemoryError) as error:
                 raise self.files.damaged(name, error) from error
 
     def read(self, name: str) -> bytes:

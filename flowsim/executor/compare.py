@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 
@@ -103,7 +102,6 @@ class _Comparer:
         first, second = self.archives
         return all(
             first.files.sha256(one) == second.files.sha256(other)
-            or (one.endswith(".npz") and _same_arrays(first.array(one), second.array(other)))
             for one, other in zip(ours.files(), theirs.files(), strict=True)
         )
 
@@ -160,7 +158,12 @@ class _Comparer:
 
     def _state_misses(self, label: str, one: Output, other: Output, allowance: _Allowance) -> Iterator[str]:
         first, second = self.archives
-        distance = state_distance(first.array(one.value), second.array(other.value))
+        with first.files.array_file(one.value) as ours, second.files.array_file(other.value) as theirs:
+            try:
+                distance = state_distance(ours, theirs)
+            except (ValueError, EOFError) as error:
+                yield f"the states of {label} cannot be compared: {error}"
+                return
         self._note(distance)
         if not distance <= allowance.tolerance:
             yield f"the states of {label} lie {distance:.3g} apart, with {allowance.tolerance:.3g} allowed"
@@ -183,13 +186,6 @@ def _shape(output: Output) -> object:
     if isinstance(value, dict):
         return dict, output.is_counts()
     return len(value) if isinstance(value, list) else isinstance(value, str)
-
-
-def _same_arrays(ours: Any, theirs: Any) -> bool:
-    """For an `.npz`, whose bytes may hold the time of writing."""
-    if not isinstance(theirs, dict) or ours.keys() != theirs.keys():
-        return False
-    return all(np.array_equal(ours[name], theirs[name]) for name in ours)
 
 
 def _by_settings(points: Sequence[PointResult]) -> dict[tuple[str, int], PointResult]:

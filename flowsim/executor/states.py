@@ -1,7 +1,52 @@
 """The distance between two saved states, each a vector, a density matrix or an MPS."""
 
+import math
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 
-def state_distance(first: Any, second: Any) -> float:
-    raise NotImplementedError
+from flowsim.engines.mps.files import dense_vector, is_chain, read_outline, read_tensors
+
+_MOST_DENSE_QUBITS = 28
+_CHUNK_AMPLITUDES = 1 << 20
+
+
+def state_distance(first: Path, second: Path) -> float:
+    """The 2-norm of the difference, global phase included. Raises ValueError if it cannot be taken."""
+    if is_chain(first) and is_chain(second) and read_outline(first).order == read_outline(second).order:
+        square = _overlap(first, first) + _overlap(second, second) - 2 * _overlap(first, second)
+        return math.sqrt(max(square, 0.0))
+    one, other = sorted((_dense(first), _dense(second)), key=np.ndim)
+    if other.shape not in (one.shape, one.shape * 2) or other.ndim not in (1, 2) or not other.size:
+        raise ValueError(f"their shapes are {one.shape} and {other.shape}")
+    rows = max(1, _CHUNK_AMPLITUDES * len(other) // other.size)
+    square = 0.0
+    for start in range(0, len(other), rows):
+        part = one[start : start + rows].astype(np.complex128)
+        if one.ndim < other.ndim:
+            part = np.outer(part, one.conj())
+        square += float(np.linalg.norm(part - other[start : start + rows])) ** 2
+    return math.sqrt(square)
+
+
+def _dense(path: Path) -> NDArray[Any]:
+    if not is_chain(path):
+        array: NDArray[Any] = np.load(path, mmap_mode="r", allow_pickle=False)
+        if not isinstance(array, np.ndarray) or array.dtype.kind not in "cf":
+            raise ValueError("one is not an array of amplitudes")
+        return array
+    if len(read_outline(path).order) > _MOST_DENSE_QUBITS:
+        raise ValueError(
+            f"an MPS of over {_MOST_DENSE_QUBITS} qubits is compared only with one in the same order"
+        )
+    return dense_vector(path)
+
+
+def _overlap(first: Path, second: Path) -> float:
+    """The real part of the inner product of two chains whose sites hold the same qubits."""
+    environment = np.ones((1, 1), np.complex128)
+    for bra, ket in zip(read_tensors(first), read_tensors(second), strict=True):
+        environment = np.tensordot(bra.conj(), np.tensordot(environment, ket, 1), ([0, 1], [0, 1]))
+    return float(environment.real.item())

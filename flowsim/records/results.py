@@ -113,7 +113,7 @@ class Optimisation:
 
     optimizer: str
     gradient: str
-    """How derivatives were taken: `adjoint`, `parameter-shift` or `none`."""
+    """How derivatives were taken: `adjoint`, `parameter-shift`, `finite-difference` or `none`."""
     converged: bool
     iterations: int
     evaluations: int

@@ -1,0 +1,28 @@
+import json
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+from flowsim.records.documents import json_schema
+from flowsim.records.results import Results
+from tests.commands import SEARCH, SWEEP, archive_of
+
+SCHEMA = Path(__file__).parents[2] / "schemas" / "results.schema.json"
+
+
+def test_the_schema_is_current():
+    assert json.loads(SCHEMA.read_text()) == json_schema(Results), (
+        "run `flowsim schema results` into the file"
+    )
+
+
+@pytest.mark.parametrize("text", [SWEEP, SEARCH + "method: mps\n"])
+def test_results_pass_the_schema_and_survive_a_round_trip(tmp_path, text):
+    written = (archive_of(tmp_path, text) / "results.json").read_text()
+    results, schema = json.loads(written), json.loads(SCHEMA.read_text())
+    jsonschema.validate(results, schema)
+    assert Results.from_json(written).to_json() == written
+    del results["points"][0]["seconds"]
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(results, schema)
