@@ -110,7 +110,7 @@ def parse_edges(text: str, file: str, qubits: int | None) -> list[Edge]:
 def _fields(line: str) -> list[str]:
     row = _NETWORKX_DATA.sub(lambda data: data[1] or "", _COMMENT.sub("", line).strip())
     row = row.replace("−", "-").rstrip(",; \t").strip("()[]")
-    # A comma parts columns only where nothing else does; elsewhere it is left in its field, as a decimal comma.
+    # A comma parts columns only where nothing else does. Elsewhere it stays, to be seen as a decimal comma.
     if ";" in row:
         fields = row.split(";")
     elif "," in row and not re.search(r"""[0-9"']\s+["']?[-+0-9]""", row):

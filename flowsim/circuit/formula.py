@@ -9,7 +9,7 @@ import operator
 import re
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, cast
 
 from flowsim.circuit.expression import FUNCTIONS, Apply, Expression, Symbol, is_constant
 from flowsim.circuit.limits import MAX_NESTING
@@ -161,9 +161,9 @@ def is_number(token: str) -> bool:
     return token not in ("", ".") and token[0] in "0123456789."
 
 
-def _literal(token: str) -> Any:
+def _literal(token: str) -> Expression:
     if token[-1] in "ijJ":
-        return complex(0, float(token[:-1]))
+        return cast(float, complex(0, float(token[:-1])))  # Only `complex_value` accepts it.
     # Whole numbers stay exact, as a seed may have more digits than a float.
     return int(token) if token.isdigit() and len(token) < 100 else float(token)
 
@@ -202,7 +202,7 @@ def finite(number: float) -> float:
 
 def no_value(error: Exception) -> ConfigError:
     """The diagnostic for what Python raised while working out an expression."""
-    causes = {ZeroDivisionError: "it divides by zero", OverflowError: "it is too large"}
+    causes: dict[type, str] = {ZeroDivisionError: "it divides by zero", OverflowError: "it is too large"}
     cause = causes.get(type(error), "a function or power is taken outside its domain")
     help = "check its operands, and the values of its parameters"
     return ConfigError.of(Code.EXPRESSION, f"the expression has no finite value: {cause}", help=help)

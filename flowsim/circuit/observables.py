@@ -63,13 +63,15 @@ class _PauliParser(Parser):
 
     def _term(self) -> list[Term]:
         terms = self._factor()
-        while self.next in ("*", "/", "(", "[") or self.next[:1].isalnum() or is_number(self.next):
+        while self.next in ("*", "/", "%", "(", "[") or self.next[:1].isalnum() or is_number(self.next):
             if is_number(self.next):
                 help = "join terms with + or -, and write each coefficient first"
                 raise self.error(f"an operator is missing before `{brief(self.next)}`", help)
-            operator = self.take() if self.next in ("*", "/") else "*"
+            operator = self.take() if self.next in ("*", "/", "%") else "*"
             right = self._factor()
-            if operator == "/":
+            if operator == "%":
+                terms = [(combine("%", self._scalar(terms), self._scalar(right)), _IDENTITY)]
+            elif operator == "/":
                 divisor = self._scalar(right)
                 terms = [(combine("/", coefficient, divisor), string) for coefficient, string in terms]
             else:

@@ -107,7 +107,10 @@ def _warn_if_too_fine(scope: Scope, check: Check, request: Request, precision: s
         and not (isinstance(request, Counts) or check.sigmas)
     ):
         key = max(given, key=given.__getitem__)
-        message = f"`{key}: {given[key]:g}` is finer than {precision} precision, which rounds at {_EPSILON[precision]:.0e}"
+        epsilon = _EPSILON[precision]
+        message = (
+            f"`{key}: {given[key]:g}` is finer than {precision} precision, which rounds at {epsilon:.0e}"
+        )
         help = (
             "allow 1e-5 or more, or set `precision: double`"
             if precision == "single"
@@ -131,14 +134,11 @@ class _Shape:
         return None if raw is None or isinstance(self.request, SavedState) else self._lists(raw, at, lengths)
 
     def _lists(self, raw: Any, at: At, lengths: Sequence[int | None]) -> Any:
-        """One value stands for every item of a list."""
+        """One value may stand for every item of a list."""
         if isinstance(raw, str) and isinstance(form := self.scope.form(raw.strip()), tuple):
             raw = [f"{raw.strip()}({index})" for index in range(len(form))]
         if not lengths or not isinstance(raw, list):
-            value = self._single(raw, at)
-            for length in reversed(lengths):
-                value = [value] * length if length else value
-            return value
+            return self._single(raw, at)
         if lengths[0] and len(raw) != lengths[0]:
             message = f"the output is a list of {lengths[0]}, but this list has {len(raw)} items"
             raise self.scope.error(
@@ -148,7 +148,7 @@ class _Shape:
 
     def _single(self, raw: Any, at: At) -> Any:
         request = self.request
-        if not isinstance(request, Counts | Probabilities | Amplitudes):
+        if not isinstance(request, Counts | Probabilities | Amplitudes) or isinstance(raw, int | float | str):
             return self._number(raw, at)
         if not isinstance(raw, dict) or not raw:
             message = f"the output maps bitstrings to values, but this is {described(raw)}"

@@ -111,7 +111,7 @@ def _qubits(scope: Scope, section: CircuitSection, source: str, read: Circuit | 
     at = (*CIRCUIT, "qubits")
     if section.qubits is None:
         if read or not source:
-            return read and read.qubits
+            return read.qubits if read else None
         raise scope.missing(f"a circuit from `{source}` needs `qubits`", CIRCUIT, "add `qubits: N`")
     qubits = scope.integer(section.qubits, at, 1, MAX_QUBITS)
     if read and read.qubits != qubits:

@@ -158,7 +158,8 @@ def _is_long(items: list[Any]) -> bool:
 def _flow(value: Any) -> str:
     if isinstance(value, dict):
         keys = (text if len(text) < _LONGEST_SIMPLE_KEY else f"? {text} " for text in map(_flow, value))
-        return f"{{{', '.join(f'{key}: {_flow(item)}' for key, item in zip(keys, value.values(), strict=True))}}}"
+        entries = (f"{key}: {_flow(item)}" for key, item in zip(keys, value.values(), strict=True))
+        return f"{{{', '.join(entries)}}}"
     if isinstance(value, list):
         return f"[{', '.join(map(_flow, value))}]"
     if isinstance(value, float) and not math.isfinite(value):

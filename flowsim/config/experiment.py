@@ -116,12 +116,12 @@ def _check(shared: Shared, overrides: Sequence[str], name: str) -> tuple[Config,
     points = []
     try:
         for index, settings in enumerate(sweep.points):
-            findings.point = f"at sweep point {index}" if index else ""
+            findings.point, findings.settings = index, {setting.key: setting.value for setting in settings}
             if point := builder.point(index, sweep.count, settings):
                 points.append(point)
     except ConfigError as error:
         findings.record(error)
-    findings.point = ""
+    findings.point = 0
     _report_unused(shared, config, undeclared | sweep.undeclared)
     _warn_of_ignored_options(shared, builder.configs)
     return config, points

@@ -1,6 +1,6 @@
 """All that is wrong with a config, gathered so that it is reported at once."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from flowsim.circuit.formula import brief
@@ -19,10 +19,11 @@ class Findings:
     def __init__(self) -> None:
         self.errors = 0
         """How often an error was met, those already reported included."""
-        self.point = ""
-        """Names the sweep point that is being built."""
+        self.point = 0
+        self.settings: Mapping[str, object] = {}
+        """The index and the sweep values of the point that is being built."""
         self._kept: dict[tuple[Code, Place | None, str], Diagnostic] = {}
-        self._first_point: dict[tuple[Code, Place | None], str] = {}
+        self._first_point: dict[tuple[Code, Place | None], int] = {}
         self._kept_errors = 0
 
     def add(self, finding: Diagnostic) -> None:
@@ -32,7 +33,8 @@ class Findings:
         if self._first_point.setdefault(key[:2], self.point) != self.point or key in self._kept:
             return
         if is_error and self.point and finding.code not in _SAME_AT_EVERY_POINT:
-            finding = replace(finding, message=f"{finding.message} ({self.point})")
+            settings = brief(", ".join(f"{key}={value}" for key, value in self.settings.items()), 80)
+            finding = replace(finding, message=f"{finding.message} (sweep point {self.point}: {settings})")
         self._kept[key] = finding
         self._kept_errors += is_error
         if self._kept_errors >= MAX_FINDINGS:

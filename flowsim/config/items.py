@@ -58,7 +58,7 @@ def head_of(scope: Scope, item: Any, at: At) -> str:
         )
     if not heads:
         raise _no_gate(scope, item, at)
-    head = heads[0]
+    head: str = heads[0]
     options = KINDS[head.lower()].options if head.lower() in KINDS else GATE_OPTIONS
     strays = [key for key in item if key != head and key not in options]
     if strays:

@@ -14,7 +14,10 @@ from flowsim.config.document import At
 from flowsim.config.models import MATRIX_ORDERS
 from flowsim.config.scope import Scope
 
-_ORDER_HELP = "`order: textbook` if the first qubit listed is the index's highest bit, `order: qiskit` if it is the lowest"
+_ORDER_HELP = (
+    "`order: textbook` if the first qubit listed is the index's highest bit, "
+    "`order: qiskit` if it is the lowest"
+)
 
 
 def complex_number(scope: Scope, raw: Any, at: At) -> complex:

@@ -66,7 +66,7 @@ class GateItem(Section):
     )
     controls: Numbers | None = _key("Further qubits that must be 1 for the gate to act.")
     matrix: list[list[Any]] | str | None = _key(
-        "For `unitary`: its rows, or a `.npy` file. An entry is an expression such as `1j/sqrt(2)`, or `[re, im]`."
+        "For `unitary`: its rows, or a `.npy` file. An entry may read `1j/sqrt(2)` or `[re, im]`."
     )
     order: _Order | None = _key(_ORDER)
     repeat: Number | None = _key("In place of a gate: how often to run the item's own `gates`.")
@@ -180,7 +180,7 @@ class Range(Section):
 
 
 class Optimisation(Section):
-    """A search for the parameters at which an output is least or greatest. Outputs are those at the optimum."""
+    """A search for an output's least or greatest value. All outputs are then those at the optimum."""
 
     output: Text = _required("The name of an `expectation` output that is one number.")
     over: OneOrMoreTexts | None = _key("The parameters to vary. By default, all that stand only in angles.")
@@ -230,8 +230,8 @@ class Config(Section):
     noise: list[NoiseItem] = _key("Channels after gates, and readout errors.", [])
     outputs: dict[str, Output] = _key("What to compute, by name. By default, `counts: {counts: 1024}`.", {})
     sweep: _Sweep | None = _key(
-        "A grid over parameters and dotted config keys, the last key fastest, each with a list of values or a "
-        "range. Or a list of mappings, one for each point."
+        "A grid over parameters and dotted config keys, the last key fastest, each with a list of values or "
+        "a range. Or a list of mappings, one for each point."
     )
     minimize: Optimisation | None = _key("Vary parameters to make an output least.")
     maximize: Optimisation | None = _key("Vary parameters to make an output greatest.")
@@ -257,7 +257,7 @@ class Config(Section):
 def as_data(value: Any) -> Any:
     """A model as plain data, with its defaults and without what is absent."""
     if isinstance(value, Section):
-        fields = zip(value.known_keys(), (getattr(value, name) for name in type(value).model_fields), strict=True)
+        fields = zip(value.known_keys(), vars(value).values(), strict=True)
         return {key: item if key == "gates" else as_data(item) for key, item in fields if item is not None}
     if isinstance(value, dict):
         return {key: as_data(item) for key, item in value.items()}

@@ -58,8 +58,8 @@ def build_mps(scope: Scope, section: MpsSection | None) -> MpsOptions:
 
 def build_trajectories(scope: Scope, raw: float | str) -> int:
     with scope.collecting(("trajectories",)):
-        return scope.integer(raw, ("trajectories",), 1, MAX_TRAJECTORIES)
-    return 1
+        return scope.integer(raw, ("trajectories",), 2, MAX_TRAJECTORIES)
+    return 0
 
 
 def _as_symbol(text: str) -> str:

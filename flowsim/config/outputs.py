@@ -144,7 +144,7 @@ def _bitstrings(scope: Scope, raw: list[str] | str, at: At, width: int, noun: st
 
 
 def _observables(scope: Scope, raw: str | Observable, at: At, written: Written) -> tuple[PauliSum, ...]:
-    qubits = written.circuit and written.circuit.qubits
+    qubits = written.circuit.qubits if written.circuit else None
     if isinstance(raw, str):
         if raw.strip().lower() == "maxcut":
             return (maxcut(need_edges(scope, written.edges, at)),)

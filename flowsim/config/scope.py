@@ -62,7 +62,7 @@ class Shared:
 
     layers: Layers
     findings: Findings
-    inputs: Inputs
+    inputs: Inputs = field(default_factory=lambda: Inputs(Path()))
     damaged: set[At] = field(default_factory=set)
     """What validation left out. Its absence is not reported again."""
     used: set[str] = field(default_factory=set)

@@ -41,7 +41,7 @@ _HOMES = {
 def validate(
     data: Mapping[str, Any], place: Callable[..., Place], findings: Findings
 ) -> tuple[Config, frozenset[At]]:
-    """The config without what is wrong in it, so that the rest can still be checked; and what was left out."""
+    """The config without its faults, so that the rest can still be checked; and what was left out."""
     removed: set[At] = set()
     while True:
         try:
