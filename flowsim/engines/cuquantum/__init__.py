@@ -1,0 +1,1 @@
+"""Engines on NVIDIA's cuQuantum libraries."""

@@ -1,0 +1,1 @@
+"""The MPS with cuTensorNet's gate split. All else is the native engine's."""

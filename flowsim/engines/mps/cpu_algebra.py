@@ -1,0 +1,111 @@
+"""The MPS's array operations through NumPy."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowsim.circuit.gates import Matrix
+from flowsim.devices.device import Array
+from flowsim.engines.mps import sizes
+from flowsim.engines.mps.algebra import Adjoint, Algebra, Indices, Reals
+
+
+class CpuAlgebra(Algebra):
+    svd_drivers = ("gesdd", "gesvd")
+
+    def zeros(self, shape: tuple[int, ...]) -> Array:
+        array = self.empty(shape)
+        array.fill(0)
+        return array
+
+    def upload(self, array: NDArray[Any]) -> Array:
+        return array
+
+    def assign(self, target: Array, source: Array, scale: Reals | float = 1.0) -> None:
+        if isinstance(scale, float) and scale == 1:
+            target[...] = source
+        else:
+            np.multiply(source, scale, out=target, casting="same_kind")
+
+    def mix(self, gates: Matrix, stack: Array, out: Array) -> None:
+        np.matmul(gates[:, None], stack, out=out)
+
+    def row_weights(self, rows: Array) -> Reals:
+        parts = rows.view(np.float64)
+        weights: Reals = np.vecdot(parts, parts)
+        return weights
+
+    def take(self, rows: Array, indices: Indices, scales: Reals) -> Array:
+        chosen = self.empty((len(indices), *rows.shape[1:]))
+        # Any other mode goes through a second buffer.
+        np.take(rows, indices, axis=0, out=chosen, mode="clip")
+        parts = chosen.reshape(len(indices), -1).view(np.float64)
+        parts *= scales[:, None]
+        return chosen
+
+    def in_lanes(self, work: Callable[[int], None], lanes: int) -> None:
+        """A matrix to each thread: LAPACK gains little from sharing one between them."""
+        if lanes == 1:
+            work(0)
+            return
+        with self._blas.limit(limits=1):
+            others = [self._threads.submit(work, lane) for lane in range(1, lanes)]
+            try:
+                work(0)
+            finally:
+                wait(others)
+        for other in others:
+            other.result()
+
+    def close(self) -> None:
+        super().close()
+        if "_threads" in vars(self):
+            vars(self).pop("_threads").shutdown()
+
+    @cached_property
+    def _threads(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(self.device.threads)
+
+    @cached_property
+    def _blas(self) -> Any:
+        from threadpoolctl import ThreadpoolController
+
+        return ThreadpoolController().select(user_api="blas")
+
+    def _matmul(self, left: Array, right: Array, adjoint: Adjoint, out: Array) -> None:
+        if adjoint is None:
+            np.matmul(left, right, out=out)
+            return
+        with self.workspace.scope():
+            if adjoint == "left":
+                np.matmul(np.conjugate(left, out=self.empty(left.shape)).mT, right, out=out)
+            else:
+                np.matmul(left, np.conjugate(right, out=self.empty(right.shape)).mT, out=out)
+
+    def _eigh(self, stack: Array, rows: Array, buffer: Array, host_bytes: int) -> Reals:
+        with self.workspace.borrowed(sizes.library_bytes(*stack.shape, on_gpu=False)):
+            # The transpose is the conjugate, so its eigenvectors are the conjugates that are wanted.
+            values, vectors = np.linalg.eigh(stack.mT)
+            rows[...] = vectors.mT[:, ::-1]
+        return np.asarray(values[:, ::-1], np.float64)
+
+    def _svd(self, stack: Array, rows: Array, driver: str) -> Reals:
+        if driver == "gesdd":
+            _, values, rows[...] = np.linalg.svd(stack, full_matrices=False)
+            return np.asarray(values, np.float64)
+        values = np.empty(rows.shape[:2])
+        for index, matrix in enumerate(stack):
+            values[index], rows[index] = lapack_gesvd(matrix)
+        return values
+
+
+def lapack_gesvd(matrix: Matrix) -> tuple[Reals, Matrix]:
+    """Singular values and adjoint right vectors by QR iteration, the slowest driver and the surest."""
+    from scipy.linalg import svd
+
+    _, values, rows = svd(matrix, full_matrices=False, lapack_driver="gesvd", check_finite=False)
+    return values, rows

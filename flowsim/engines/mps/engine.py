@@ -1,0 +1,86 @@
+"""Makes matrix product states on one device."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from flowsim.devices.device import Device
+from flowsim.engines.mps import files, wide
+from flowsim.engines.mps.algebra import Algebra
+from flowsim.engines.mps.chain import Chain
+from flowsim.engines.mps.cpu_algebra import CpuAlgebra
+from flowsim.engines.mps.layer import Splitter
+from flowsim.engines.mps.needs import check_driver
+from flowsim.engines.mps.routing import Router
+from flowsim.engines.mps.state import MpsState
+from flowsim.engines.mps.truncation import Rule
+from flowsim.records.settings import COMPLEX_TYPE, DEFAULT_CUTOFF, EngineSettings
+
+
+class MpsEngine:
+    def __init__(self, settings: EngineSettings, splitter: Splitter) -> None:
+        self.splitter, self._algebra = splitter, splitter.algebra
+        self._rule, self._exact_below = Rule.of(settings), DEFAULT_CUTOFF[settings.precision]
+
+    def start(self, qubits: int, initial_state: Path | None = None) -> MpsState:
+        zero = self._algebra.upload(np.array([1, 0], np.complex128).reshape(1, 2, 1))
+        chain = Chain(self.splitter, self._rule, [self._algebra.kept(zero, self.splitter.dtype)] * qubits)
+        order = tuple(range(qubits))
+        if initial_state and files.is_chain(initial_state):
+            order = self._load_chain(chain, initial_state)
+        elif initial_state:
+            self._load_vector(chain, initial_state)
+        return MpsState(Router(chain, order), self._exact_below, is_blank=initial_state is None)
+
+    def wait(self) -> None:
+        self._algebra.device.wait()
+
+    @property
+    def compile_seconds(self) -> float:
+        return self._algebra.compile_seconds
+
+    def close(self) -> None:
+        self.splitter.close()
+
+    def _load_chain(self, chain: Chain, path: Path) -> tuple[int, ...]:
+        """The file need not be canonical, and bonds past the cap are cut and accounted for."""
+        qubits, outline = len(chain.tensors), files.read_outline(path)
+        if len(outline.order) != qubits:
+            raise files.bad_state(path, f"it has {len(outline.order)} qubits, and the circuit {qubits}")
+        with self._algebra.device.host_ledger.claim(path.name, 64 * max(outline.bonds) ** 2):
+            for site, tensor in enumerate(files.read_tensors(path)):
+                chain.store(site, self._algebra.upload(tensor))
+        chain.spoil(0, qubits - 1)
+        files.check_norm(path, math.exp(min(chain.normalise(0), 700)))
+        for site in range(qubits - 1):
+            chain.record(site, chain.diagonalise(site, chain.rule))
+        chain.weighted_to = qubits
+        return outline.order
+
+    def _load_vector(self, chain: Chain, path: Path) -> None:
+        qubits = len(chain.tensors)
+        vector = files.read_vector(path, qubits)
+        with self._algebra.device.host_ledger.claim(path.name, 2 * 16 * vector.size):
+            # The vector's lowest bit is qubit 0, and the chain's highest.
+            by_site = np.array(vector.reshape((2,) * qubits).T, np.complex128, order="C").reshape(1, -1, 1)
+            del vector
+            norm = math.sqrt(np.vdot(by_site, by_site).real)
+            files.check_norm(path, norm)
+            by_site /= norm
+            wide.spread(chain, 0, self._algebra.upload(by_site))
+
+
+def open_algebra(device: Device) -> Algebra:
+    if device.gpu is None:
+        return CpuAlgebra(device)
+    from flowsim.engines.mps.gpu_algebra import GpuAlgebra
+
+    return GpuAlgebra(device)
+
+
+def open_engine(settings: EngineSettings, device: Device) -> MpsEngine:
+    algebra = open_algebra(device)
+    available = [driver for driver in ("gram", *algebra.svd_drivers) if driver != "host"]
+    check_driver(settings.svd, available, f"on {device.name} with the libraries that are installed")
+    return MpsEngine(settings, Splitter(algebra, settings.svd, COMPLEX_TYPE[settings.precision]))

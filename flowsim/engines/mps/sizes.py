@@ -1,0 +1,80 @@
+"""How much memory each part of the MPS takes. The plan and the running engine both size by these."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+from flowsim.records.units import GIB, KIB, MIB
+
+WIDE_BYTES = 16
+"""An element of a temporary."""
+
+POOL_BYTES = 192 * MIB
+"""What CuPy's pool may hold of freed blocks."""
+
+GPU_LIBRARY_BYTES = 512 * MIB + POOL_BYTES
+"""The pool, with the code and the handles of the BLAS and solver libraries, in every lane."""
+
+GPU_LANES = 4
+LARGE_SIDE = 512
+"""Past this side a GPU gains nothing from a batch, so matrices go to lanes one by one."""
+
+_TENSOR_OVERHEAD = KIB
+_CPU_BATCH_BYTES = 4 * MIB
+_GPU_BATCHES_BYTES = 4 * GIB
+
+
+def tensor_bytes(bonds: Sequence[int], element_bytes: int) -> int:
+    """A chain with these bonds, the two outer ones included."""
+    shapes = Counter(pairwise(bonds)).items()
+    return sum(
+        count * (2 * left * right * element_bytes + _TENSOR_OVERHEAD) for (left, right), count in shapes
+    )
+
+
+def new_tensors_bytes(bond: int, on_gpu: bool, threads: int) -> int:
+    """In each lane a new tensor stands beside the old one for a moment."""
+    return 2 * bond * bond * WIDE_BYTES * (GPU_LANES if on_gpu else threads)
+
+
+def temporary_bytes(count: int, left: int, middle: int, right: int) -> int:
+    """The engine's own temporaries for a batch of two-site splits with these bonds."""
+    pair, gram = 4 * left * right, 4 * right * right
+    joining = 2 * pair + 2 * middle * (left + right)
+    # The gated pair, its weighted copy and the basis; then the second Gram stage, which takes the most.
+    splitting = 2 * pair + gram + (3 * gram + 2 * pair)
+    small_arrays = 64 * (left + right) + right * right // 16 + 32
+    return count * (max(joining, splitting) + small_arrays) * WIDE_BYTES // 256 * 256 + 8 * KIB
+
+
+def library_bytes(count: int, rows: int, columns: int, on_gpu: bool) -> int:
+    """What NumPy or CuPy allocates to factor a stack of matrices, results included."""
+    whole, square = rows * columns, min(rows, columns) ** 2
+    if on_gpu:
+        return (6 * whole + 4 * square) * WIDE_BYTES + 4 * MIB
+    results, lapack = count * (whole + square), 2 * whole + 4 * square + 64 * (rows + columns)
+    return (results + lapack) * WIDE_BYTES
+
+
+def split_bytes(bond: int, on_gpu: bool) -> int:
+    """The least workspace for a chain with this bond: that of one split."""
+    return temporary_bytes(1, bond, bond, bond) + library_bytes(1, 2 * bond, 2 * bond, on_gpu)
+
+
+def batch_bytes(bond: int, pairs: int, on_gpu: bool, threads: int) -> int:
+    """The workspace past which a layer of this many splits runs no faster."""
+    one = split_bytes(bond, on_gpu)
+    if on_gpu:
+        return max(one, min(pairs * one, _GPU_BATCHES_BYTES))
+    return max(one, min(pairs * one, threads * max(one, _CPU_BATCH_BYTES)))
+
+
+def sweep_elements(on_gpu: bool) -> int:
+    """How many elements an output carries along the chain at once: what a cache holds, or fills a GPU."""
+    return 1 << (21 if on_gpu else 16)
+
+
+def largest_fitting(fits: Callable[[int], bool], top: int) -> int:
+    """The largest cap up to `top` that fits, or 0."""
+    return bisect_left(range(1, top + 1), True, key=lambda cap: not fits(cap))

@@ -1,0 +1,164 @@
+"""A matrix product state behind the engine protocol."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowsim.circuit.block import Block
+from flowsim.circuit.expression import Values
+from flowsim.circuit.gates import Matrix
+from flowsim.circuit.operations import UNITARY, Circuit, Gate
+from flowsim.circuit.pauli import PauliString
+from flowsim.codes import Code
+from flowsim.engines.mps import environments, files, outcomes, sizes
+from flowsim.engines.mps.bounds import capped_bonds, profile_of
+from flowsim.engines.mps.chain import Chain
+from flowsim.engines.mps.entropy import entropy
+from flowsim.engines.mps.ordering import ordering_of
+from flowsim.engines.mps.routing import Router
+from flowsim.engines.protocol import Outcomes
+from flowsim.errors import BudgetError
+from flowsim.records.results import Truncation
+
+
+class MpsState:
+    def __init__(self, router: Router, exact_below: float, is_blank: bool) -> None:
+        self._router, self._exact_below = router, exact_below
+        self._is_blank = is_blank
+        """All zeros, so that any order of the qubits is as true as another."""
+        self._circuit: Circuit | None = None
+
+    @property
+    def chain(self) -> Chain:
+        return self._router.chain
+
+    def arrange(self, circuit: Circuit) -> None:
+        """Order the qubits for the whole circuit. Without this call, the first Block decides."""
+        self._circuit = circuit
+        if self._is_blank:
+            self._router, self._is_blank = Router(self.chain, ordering_of(circuit).qubits), False
+
+    def apply(self, block: Block, values: Values) -> None:
+        if self._is_blank:
+            first = block.derived.setdefault("mps circuit", Circuit(len(self.chain.tensors), block.gates))
+            self._router, self._is_blank = Router(self.chain, ordering_of(first).qubits), False
+        with self._naming_a_cap():
+            self._router.apply(block, values)
+
+    def apply_operator(self, matrix: Matrix, qubits: Sequence[int]) -> None:
+        matrix = np.asarray(matrix, np.complex128)
+        if np.abs(matrix.conj().T @ matrix - np.eye(len(matrix))).max() < 1e-14:
+            self.apply(Block([Gate(UNITARY, tuple(qubits), matrix=matrix)]), {})
+            return
+        self._is_blank = False
+        with self._naming_a_cap():
+            self._router.apply_operator(matrix, tuple(qubits)[::-1])
+
+    def copy(self) -> Self:
+        """The copy shares the tensors until it changes them, but is made only if it has room to."""
+        self.chain.algebra.device.ledger.claim("a copy of the MPS", self._bytes()).release()
+        other = copy.copy(self)
+        other._router = self._router.copy()
+        return other
+
+    def close(self) -> None:
+        self.chain.tensors.clear()
+
+    def density_matrix(self, qubits: Sequence[int]) -> Matrix:
+        if not qubits:
+            return np.ones((1, 1), np.complex128)
+        with self._naming_a_cap():
+            return environments.density_matrix(self.chain, self._sites(qubits))
+
+    def expectations(self, strings: Sequence[PauliString]) -> NDArray[np.float64]:
+        with self._naming_a_cap():
+            return environments.expectations(self.chain, self._router.qubit_at, strings)
+
+    def probabilities(self, qubits: Sequence[int], bits: NDArray[np.uint8]) -> NDArray[np.float64]:
+        if not qubits:
+            return np.ones(len(bits))
+        with self._naming_a_cap():
+            return outcomes.probabilities(self.chain, self._sites(qubits), bits)
+
+    def distribution(self, qubits: Sequence[int], floor: float) -> Outcomes:
+        if not qubits:
+            return Outcomes(np.zeros((1, 0), np.uint8), np.ones(1), 0)
+        return outcomes.distribution(self.chain, self._sites(qubits), floor)
+
+    def sample(self, qubits: Sequence[int], shots: int, rng: np.random.Generator) -> Outcomes:
+        if not qubits:
+            return Outcomes(np.zeros((1, 0), np.uint8), np.array([shots]), 0)
+        with self._naming_a_cap():
+            return outcomes.sample(self.chain, self._sites(qubits), shots, rng)
+
+    def amplitudes(self, bits: NDArray[np.uint8]) -> NDArray[np.complex128]:
+        with self._naming_a_cap():
+            return outcomes.amplitudes(self.chain, self._router.site_of, bits) * self._router.phase
+
+    def entropy(self, qubits: Sequence[int]) -> float:
+        with self._naming_a_cap():
+            return entropy(self.chain, self._sites(qubits))
+
+    def save(self, stem: Path) -> Path:
+        path = stem.with_name(f"{stem.name}.npz")
+        files.write_chain(path, self._router.qubit_at, self.host_tensors())
+        return path
+
+    def host_tensors(self) -> Iterator[NDArray[Any]]:
+        """The tensors, site by site: right-isometric, and with the global phase in the first."""
+        with self._naming_a_cap():
+            self.chain.restore(0, 1)
+        for site, tensor in enumerate(self.chain.tensors):
+            on_host = self.chain.algebra.device.to_host(tensor)
+            yield on_host * self._router.phase if site == 0 else on_host
+
+    @property
+    def truncation(self) -> Truncation:
+        return self.chain.account.summary(self.chain.bonds())
+
+    @property
+    def truncated(self) -> bool:
+        return self.chain.account.largest > self._exact_below
+
+    def _sites(self, qubits: Sequence[int]) -> list[int]:
+        return [self._router.site_of[qubit] for qubit in qubits]
+
+    def _bytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.chain.tensors)
+
+    @contextmanager
+    def _naming_a_cap(self) -> Iterator[None]:
+        """Turn the ledger's refusal into one that says which cap would have fitted."""
+        try:
+            yield
+        except BudgetError as error:
+            # The frames hold the failed step's temporaries, which the ledger would still count.
+            cause = error.with_traceback(None).diagnostics[0]
+            cap, bond = self._cap_that_fits(), max(self.chain.bonds(), default=1)
+            way_out = f"`mps.max_bond: {cap}` would fit; or {cause.help}" if cap else cause.help
+            message = f"the MPS outgrew its budget at bond {bond}: {cause.message}"
+            raise BudgetError.of(Code.MEMORY, message, help=way_out) from None
+
+    def _cap_that_fits(self) -> int:
+        chain, algebra = self.chain, self.chain.algebra
+        algebra.workspace.release()
+        ledger, qubits = algebra.device.ledger, len(chain.tensors)
+        room = ledger.room() + ledger.scratch_held + self._bytes()
+        profile = profile_of(self._circuit) if self._circuit else None
+
+        def fits(cap: int) -> bool:
+            bonds = capped_bonds(profile.bits if profile else np.full(qubits + 1, qubits), cap)
+            scratch = chain.splitter.least_bytes(max(bonds))
+            lasting = sizes.tensor_bytes(bonds, chain.dtype.itemsize)
+            lasting += sizes.new_tensors_bytes(max(bonds), algebra.on_gpu, algebra.device.threads)
+            if profile:
+                scratch = max(scratch, profile.wide_scratch_bytes(bonds, algebra.on_gpu))
+                lasting += profile.wide_tensor_bytes(bonds, chain.dtype.itemsize)
+            return scratch <= (ledger.workspace_limit or scratch) and lasting + scratch <= room
+
+        return sizes.largest_fitting(fits, chain.rule.cap - 1)

@@ -1,0 +1,58 @@
+"""Circuits, and ways to run them as an MPS and to read the result back."""
+
+import numpy as np
+
+from flowsim.circuit.block import Block
+from flowsim.circuit.operations import UNITARY, Circuit, Gate
+from flowsim.engines.registry import open_engine
+from flowsim.records.settings import EngineSettings
+from tests import oracle
+
+
+def engine_on(device, **settings):
+    return open_engine(EngineSettings(method="mps", **settings), device)
+
+
+def evolved(device, qubits, gates, **settings):
+    return evolved_by(engine_on(device, **settings), qubits, gates)
+
+
+def evolved_by(engine, qubits, gates):
+    state = engine.start(qubits)
+    state.arrange(Circuit(qubits, tuple(gates)))
+    state.apply(Block(gates), {})
+    return state
+
+
+def vector_of(state, qubits):
+    return state.amplitudes(oracle.all_bits(qubits))
+
+
+def fidelity(state, exact):
+    return abs(np.vdot(exact, vector_of(state, exact.size.bit_length() - 1))) ** 2
+
+
+def brickwork(qubits, depth, seed=0):
+    rng = np.random.default_rng(seed)
+    pairs = [(left, left + 1) for layer in range(depth) for left in range(layer % 2, qubits - 1, 2)]
+    return [Gate(UNITARY, pair, matrix=oracle.random_unitary(4, rng)) for pair in pairs]
+
+
+def trotter(qubits, steps, angle):
+    """An Ising quench, whose Schmidt values fall through every scale."""
+    bonds = [
+        Gate("rzz", (left, left + 1), (angle,)) for start in (0, 1) for left in range(start, qubits - 1, 2)
+    ]
+    return [*(Gate("rx", (qubit,), (angle,)) for qubit in range(qubits)), *bonds] * steps
+
+
+def ghz(qubits):
+    return [Gate("h", (0,)), *(Gate("cx", (qubit, qubit + 1)) for qubit in range(qubits - 1))]
+
+
+def swap_test(angles):
+    """Qubit 0 compares two registers of one-qubit states, whose partners are far apart as written."""
+    half = len(angles) // 2
+    prepare = [Gate("ry", (1 + index,), (angle,)) for index, angle in enumerate(angles)]
+    compare = [Gate("cswap", (0, 1 + index, 1 + half + index)) for index in range(half)]
+    return [*prepare, Gate("h", (0,)), *compare, Gate("h", (0,))]
