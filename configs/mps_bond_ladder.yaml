@@ -1,5 +1,5 @@
 # One random circuit under rising bond caps. The low rungs come out labelled `truncated`, with a warning.
-parameters: {tolerance: 0}
+parameters: {tolerance: 1e-7}
 circuit: {generator: brickwork, qubits: 16, depth: 6}
 method: mps
 
@@ -13,4 +13,4 @@ sweep:
   - {mps.max_bond: 64, tolerance: 1e-7}
 
 expect:
-  middle: {value: 0, atol: tolerance}   # by `method: statevector`
+  middle: {value: -0.18686824659, atol: tolerance}   # by `method: statevector`

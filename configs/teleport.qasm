@@ -1,15 +1,15 @@
-// Sends the state ry(angle)|0> from `message` to `bob`, with two measurements and their corrections.
+// Sends the state ry(theta)|0> from `message` to `bob`, with two measurements and their corrections.
 OPENQASM 3.0;
 include "stdgates.inc";
 
-input float angle;
+input float theta;
 qubit message;
 qubit alice;
 qubit bob;
 bit[2] sent;
 bit received;
 
-ry(angle) message;
+ry(theta) message;
 h alice;
 cx alice, bob;
 

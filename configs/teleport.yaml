@@ -1,5 +1,5 @@
 # A circuit from an OpenQASM file, with measurements that steer later gates.
-parameters: {angle: pi/3}       # binds the file's `input`
+parameters: {theta: pi/3}       # binds the file's `input`
 circuit: {qasm: teleport.qasm}
 
 outputs:
@@ -8,5 +8,5 @@ outputs:
   x: {expectation: X2}                       # taken before the final measurement
 
 expect:
-  received: {value: {"1": sin(angle/2)**2}, atol: 1e-10}
-  x: {value: sin(angle), atol: 1e-10}
+  received: {value: {"1": sin(theta/2)**2}, atol: 1e-10}
+  x: {value: sin(theta), atol: 1e-10}
