@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
@@ -12,6 +13,7 @@ import psutil
 from flowsim.records.units import MIB
 
 _PROCESS = Path("/proc/self")
+_RESIDENT_MARKS = re.compile(r"VmHWM:\s*(?P<most>\d+) kB\s*VmRSS:\s*(?P<now>\d+)")
 
 _UNMAPPED_BYTES = 192 * MIB
 _THREAD_ADDRESS_BYTES = 108 * MIB
@@ -41,18 +43,16 @@ _CGROUP_FILES = {
 
 def resident_bytes() -> tuple[int, int]:
     """This process's resident size now, and the largest that it has been."""
-    if sys.platform == "linux":
-        # getrusage's figure would include the parent's size at the time of the fork.
-        status = (_PROCESS / "status").read_bytes()
-        now, most = (int(status.partition(key)[2].split(None, 1)[0]) << 10 for key in (b"VmRSS:", b"VmHWM:"))
-        return now, most
+    # Where the kernel gives it, this mark is the better one: getrusage's covers the parent before `exec` too.
+    if marks := _RESIDENT_MARKS.search(_read(_PROCESS / "status")):
+        return int(marks["now"]) << 10, int(marks["most"]) << 10
     memory = psutil.Process().memory_info()
     if sys.platform == "win32":
         return memory.rss, memory.peak_wset
     import resource
 
     unit = 1 if sys.platform == "darwin" else 1024
-    return memory.rss, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    return memory.rss, max(memory.rss, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit)
 
 
 def host_memory(resident: int, threads: int) -> tuple[int, Limit]:

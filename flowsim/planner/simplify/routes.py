@@ -8,7 +8,7 @@ from flowsim.circuit.operations import Assign, Circuit, If, Snapshot, Store, Whi
 from flowsim.circuit.requests import Amplitudes, Counts, Entropy, Expectation, Request, SavedState
 from flowsim.planner.flow import flow_of, qubits_of
 from flowsim.planner.route import Direct, Part, Recipe, Route
-from flowsim.planner.simplify.commuting import ChannelShapes
+from flowsim.planner.simplify.commuting import ChannelShapes, X, Y
 from flowsim.planner.simplify.cones import Cone, Probe, TooWideError, find_cones
 from flowsim.planner.simplify.cutting import PHASE_QUBIT, Group, cut_circuits
 from flowsim.planner.simplify.groups import SMALL_WIDTH, WORTHWHILE, Grouping, Qubits, connected
@@ -157,8 +157,11 @@ class _Router:
             cones = dict(zip(probes, self._cones(probes), strict=True))
         except TooWideError:
             return None
+        reached = frozenset().union(*{cone.qubits for cone in cones.values()})
         for probe, cone in cones.items():
-            if probe.letter is not None and probe.wire in never_idle and not cone.qubits:
+            # An X or a Y that nothing disturbs is random, so it may still be correlated with another probe.
+            is_correlated = probe.letter in (X, Y) and probe.wire in reached
+            if not cone.qubits and probe.letter is not None and (is_correlated or probe.wire in never_idle):
                 cones[probe] = Cone(frozenset({probe.wire}), frozenset({probe.wire}))
         return [_gather([cones[probe] for probe in reading]) for reading in readings]
 

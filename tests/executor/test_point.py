@@ -1,0 +1,125 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from threadpoolctl import threadpool_info
+
+from flowsim.config.experiment import load_experiment
+from flowsim.devices.cpu import CpuDevice
+from flowsim.engines import registry
+from flowsim.errors import BudgetError
+from flowsim.executor.point import PointRunner
+from flowsim.planner import plan_experiment
+from flowsim.records.units import MIB
+
+CONFIGS = Path(__file__).parents[2] / "configs"
+ROTATIONS = {"qubits": 3, "gates": [{"ry": "all", "params": "theta"}, {"cx": "chain"}]}
+
+
+def run_all(config, overrides=(), **options):
+    with PointRunner() as runner:
+        return [
+            runner.run(one, **options) for one in plan_experiment(load_experiment(config, overrides).points)
+        ]
+
+
+def test_an_engine_lasts_until_the_settings_change(monkeypatch, device_name):
+    opened, open_engine = [], registry.open_engine
+    monkeypatch.setattr(registry, "open_engine", lambda *both: opened.append(both) or open_engine(*both))
+    sweep = {"precision": ["double", "single"], "theta": [0.1, 0.2, 0.3]}
+    results = run_all({"circuit": ROTATIONS, "sweep": sweep, "device": device_name})
+    assert [settings.precision for settings, _ in opened] == ["double", "single"]
+    for _, device in opened:
+        assert device.ledger.scratch_held == 0
+    assert all(0 < use.peak <= use.planned for result in results for use in result.memory.values())
+
+
+def test_near_seeds_give_unrelated_shots_and_equal_seeds_equal_ones():
+    config = {
+        "circuit": {"qubits": 30, "gates": [{"h": "all"}]},
+        "sweep": {"seed": [1, 2, 1]},
+        "device": "cpu",
+    }
+    first, second, again = (result.outputs["counts"].value for result in run_all(config))
+    assert first == again and not first.keys() & second.keys()
+
+
+def test_the_optimiser_works_over_light_cones():
+    gates = [{"h": "all"}, {"rzz": "edges", "params": "-gamma"}, {"rx": "all", "params": "2*beta"}]
+    config = {
+        "parameters": {"gamma": 0.5, "beta": 0.2},
+        "circuit": {"qubits": 60, "edges": [[k, (k + 1) % 60] for k in range(60)], "gates": gates},
+        "outputs": {"cut": {"expectation": "maxcut"}},
+        "maximize": {"output": "cut", "over": ["gamma", "beta"]},
+        "device": "cpu",
+    }
+    (result,) = run_all(config)
+    assert (result.method, result.optimisation.gradient) == ("statevector", "adjoint")
+    # One layer of QAOA cuts three quarters of a ring's edges.
+    assert result.outputs["cut"].value == pytest.approx(45, abs=1e-7)
+
+
+def test_the_thread_budget_holds_for_blas_and_is_lifted_afterwards():
+    seen = set()
+
+    def tick(_):
+        seen.update(pool["num_threads"] for pool in threadpool_info())
+
+    before = {pool["filepath"]: pool["num_threads"] for pool in threadpool_info()}
+    run_all(
+        {"circuit": {"generator": "ghz", "qubits": 4}, "method": "mps", "budget": {"threads": 1}}, tick=tick
+    )
+    assert seen == {1}
+    assert before.items() <= {pool["filepath"]: pool["num_threads"] for pool in threadpool_info()}.items()
+
+
+def test_memory_that_was_taken_meanwhile_gives_one_clear_error(monkeypatch):
+    def refuse(self, size):
+        raise MemoryError("no room")
+
+    monkeypatch.setattr(CpuDevice, "_bytes", refuse)
+    with pytest.raises(BudgetError, match=r"ran out of memory \(no room\)"):
+        run_all({"circuit": {"generator": "ghz", "qubits": 20}, "device": "cpu"})
+
+
+def test_the_kicked_ising_magnetisation_is_exact(device_name):
+    overrides = ["sweep=null", "expect=null", "parameters.theta=pi/4", f"device={device_name}"]
+    (result,) = run_all(CONFIGS / "kicked_ising.yaml", overrides)
+    output = result.outputs["magnetisation"]
+    assert output.accuracy == "exact" and output.value == pytest.approx(0.45280386917341503, abs=1e-9)
+
+
+def flowsim(folder, config, *options):
+    (folder / "config.yaml").write_text(json.dumps(config))
+    command = [
+        sys.executable,
+        "-c",
+        "from flowsim.cli import main; main()",
+        *options,
+        "config.yaml",
+        "--json",
+    ]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+def test_a_process_stays_within_its_plan_and_close_to_it(tmp_path):
+    config = {"circuit": {"generator": "ghz", "qubits": 24}, "device": "cpu"}
+    (plan,) = json.loads(flowsim(tmp_path, config, "plan").stdout)["points"]
+    (result,) = json.loads(flowsim(tmp_path, config, "run").stdout)["points"]
+    planned, peak = result["memory"]["host"]["planned"], result["memory"]["host"]["peak"]
+    assert planned == plan["memory"]["host"]["planned"]
+    assert 256 * MIB < peak <= planned < peak + 150 * MIB
+
+
+def test_a_cap_that_outgrows_the_budget_ends_with_the_cap_that_fits(tmp_path):
+    config = {
+        "circuit": {"generator": "brickwork", "qubits": 200, "depth": 30},
+        "method": "mps",
+        "mps": {"max_bond": 4096},
+        "device": "cpu",
+        "budget": {"host_memory": "200 MiB"},
+    }
+    ended = flowsim(tmp_path, config, "run")
+    assert ended.returncode == 3 and "mps.max_bond: " in ended.stderr.partition("error[P001]")[2]
