@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from flowsim.archive import layout
 from flowsim.circuit.sources import Sources
 from flowsim.config.document import Document
 from flowsim.config.models import Config
@@ -13,7 +14,7 @@ from flowsim.errors import ConfigError, did_you_mean
 
 _SUFFIXES = (".yaml", ".yml")
 _FOREIGN_FOLDERS = ("node_modules", "site-packages")
-_FOREIGN_MARKS = frozenset(["pyvenv.cfg", "conda-meta", "provenance.json"])
+_FOREIGN_MARKS = frozenset(["pyvenv.cfg", "conda-meta", layout.CRATE, layout.WORK])
 """A folder that holds one of these is an environment or an archive."""
 
 _TOP_KEY = re.compile(r"""^["']?([^\W\d][\w-]*)["']?[ \t]*:""", re.MULTILINE)
@@ -56,7 +57,7 @@ class Candidate:
 
 def _are_config_keys(keys: set[str], has_base: bool) -> bool:
     """A file with no `circuit` may have mistyped it, inherit it, or be a base that leaves it to others."""
-    known = Config.keys()
+    known = Config.known_keys()
     if "circuit" in keys:
         return True
     if len(keys) > len(known) or any(key not in known and not did_you_mean(key, known) for key in keys):
