@@ -22,7 +22,7 @@ from typing import Any
 
 from flowsim.records.units import GIB, MIB
 
-FLOWSIM = [sys.executable, "-c", "from flowsim.cli import main; main()"]
+FLOWSIM = [sys.executable, "-m", "flowsim"]
 KICKED_ISING = Path(__file__).parents[1] / "configs" / "kicked_ising.yaml"
 POLL_SECONDS = 0.002
 

@@ -16,7 +16,7 @@ from flowsim.executor.jobs import RawOutput
 from flowsim.planner.route import Columns, Slot, Sums
 from flowsim.records.results import Accuracy
 
-_CHUNK_BYTES = 8 << 20
+_CHUNK_BYTES = 2 << 20
 
 
 def assemble_sums(recipe: Sums, request: Request, answers: Mapping[int, RawOutput], passes: int) -> RawOutput:
@@ -81,10 +81,7 @@ def assemble_counts(
         varied = [piece for piece in pieces if len(piece.packed) > 1]
         joined = varied[0] if varied else Outcomes(constant, np.array([request.shots]), recipe.width)
         if len(varied) > 1:
-            joined = Outcomes(constant[:0], np.zeros(0, np.int64), recipe.width)
-            for rows in _paired_shots(varied, request.shots, rng):
-                joined = _tallied(joined, rows)
-                tick()
+            joined = _tally(_paired_shots(varied, request.shots, rng), recipe.width, tick)
         values.append(Outcomes(joined.packed | constant, joined.weights, recipe.width))
     return RawOutput(tuple(values), _accuracy(answers) if answers else "sampled")
 
@@ -94,7 +91,7 @@ def _paired_shots(
 ) -> Iterator[NDArray[np.uint8]]:
     row_bytes = pieces[0].packed.shape[1]
     left = [piece.weights.astype(np.int64) for piece in pieces]
-    chunk = max(_CHUNK_BYTES // (row_bytes + 16), 1)
+    chunk = max(_CHUNK_BYTES // (row_bytes + 16), *map(len, left))
     for start in range(0, shots, chunk):
         rows = np.zeros((min(chunk, shots - start), row_bytes), np.uint8)
         for piece, counts in zip(pieces, left, strict=True):
@@ -104,9 +101,21 @@ def _paired_shots(
         yield rows
 
 
-def _tallied(so_far: Outcomes, rows: NDArray[np.uint8]) -> Outcomes:
-    packed = np.concatenate([so_far.packed, rows])
-    weights = np.concatenate([so_far.weights, np.ones(len(rows), np.int64)])
+def _tally(chunks: Iterator[NDArray[np.uint8]], width: int, tick: Callable[[], None]) -> Outcomes:
+    """Rows wait until they are as many as those already counted, so that the sorting stays near linear."""
+    counted = Outcomes(np.zeros((0, (width + 7) // 8), np.uint8), np.zeros(0, np.int64), width)
+    waiting: list[NDArray[np.uint8]] = []
+    for rows in chunks:
+        waiting.append(rows)
+        if sum(map(len, waiting)) >= len(counted.packed):
+            counted, waiting = _merged(counted, waiting), []
+        tick()
+    return _merged(counted, waiting) if waiting else counted
+
+
+def _merged(so_far: Outcomes, chunks: Sequence[NDArray[np.uint8]]) -> Outcomes:
+    packed = np.concatenate([so_far.packed, *chunks])
+    weights = np.concatenate([so_far.weights, np.ones(len(packed) - len(so_far.packed), np.int64)])
     order = np.lexsort(packed.T)
     packed = packed[order]
     starts = np.flatnonzero(np.concatenate([[True], (packed[1:] != packed[:-1]).any(axis=1)]))

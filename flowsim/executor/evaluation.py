@@ -21,6 +21,7 @@ from flowsim.engines.protocol import Engine
 from flowsim.executor import jobs
 from flowsim.executor.assemble import assemble_counts, assemble_distribution, assemble_sums, sensitivities
 from flowsim.executor.jobs import JobContext, RawOutput
+from flowsim.executor.jobs.readers import PROBABILITY_FLOOR
 from flowsim.planner import PlannedPoint
 from flowsim.planner.flow import flow_of
 from flowsim.planner.job import Job
@@ -31,8 +32,6 @@ from flowsim.records.trace import Trace
 
 if TYPE_CHECKING:
     from flowsim.executor.optimise import Optimum
-
-PROBABILITY_FLOOR = {"double": 1e-24, "single": 1e-12}
 
 _NARROWED: WeakKeyDictionary[Job, dict[str, Job]] = WeakKeyDictionary()
 

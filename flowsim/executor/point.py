@@ -14,8 +14,8 @@ from flowsim.executor.evaluation import Evaluator
 from flowsim.executor.jobs import RawOutput, render
 from flowsim.executor.resources import PeakMeter, Resources
 from flowsim.planner import PlannedPoint
-from flowsim.planner.overheads import entry_bytes
-from flowsim.records.results import Output, PointResult, Seconds
+from flowsim.planner.overheads import LARGE_TEXT_BYTES, text_bytes
+from flowsim.records.results import PointResult, Seconds
 from flowsim.records.trace import Trace
 from flowsim.records.units import format_bytes
 
@@ -63,7 +63,9 @@ class PointRunner:
         evaluator = Evaluator(planned, engine, device.host_ledger, folder, tick)
         optimum = evaluator.optimise(point.objective, trace) if point.objective else None
         answers = evaluator.outputs(optimum.values if optimum else point.values)
-        outputs = _rendered(planned, answers, device.host_ledger)
+        compile_seconds = engine.compile_seconds - compiled if engine else 0.0
+        self._make_room_for_text(planned, answers, device.host_ledger)
+        outputs = {name: render(point.outputs[name], raw, point.bit_order) for name, raw in answers.items()}
         return PointResult(
             index=point.index,
             settings=dict(point.settings),
@@ -74,7 +76,7 @@ class PointRunner:
             outputs=outputs,
             memory=meter.read(plan),
             seconds=Seconds(
-                compile=engine.compile_seconds - compiled if engine else 0.0,
+                compile=compile_seconds,
                 evolve=evaluator.evolve_seconds,
                 measure=evaluator.measure_seconds,
                 total=time.perf_counter() - started,
@@ -84,20 +86,21 @@ class PointRunner:
             optimisation=optimum.optimisation if optimum else None,
         )
 
-
-def _rendered(planned: PlannedPoint, answers: Mapping[str, RawOutput], ledger: Ledger) -> dict[str, Output]:
-    """Bitstrings as text take far more room than packed, so they go through the ledger first."""
-    tables = [value for raw in answers.values() for value in raw.values if isinstance(value, Outcomes)]
-    size = sum(len(table.weights) * entry_bytes(table.width) for table in tables)
-    if size > ledger.room():
-        message = (
-            f"the results hold {sum(len(table.weights) for table in tables):,} bitstrings, which need "
-            f"{format_bytes(size)} of host memory, but only {format_bytes(max(ledger.room(), 0))} is left"
-        )
-        advice = "ask for fewer shots or fewer `qubits`, or raise `budget.host_memory`"
-        raise BudgetError.of(Code.MEMORY, message, planned.point.place, advice)
-    point = planned.point
-    return {name: render(point.outputs[name], raw, point.bit_order) for name, raw in answers.items()}
+    def _make_room_for_text(
+        self, planned: PlannedPoint, answers: Mapping[str, RawOutput], ledger: Ledger
+    ) -> None:
+        """Bitstrings take far more memory as text than packed."""
+        tables = [value for raw in answers.values() for value in raw.values if isinstance(value, Outcomes)]
+        size = sum(text_bytes(len(table.weights), table.width) for table in tables)
+        if size > min(LARGE_TEXT_BYTES, ledger.room()):
+            self._resources.close()
+        if size > ledger.room():
+            message = (
+                f"the results hold {sum(len(table.weights) for table in tables):,} bitstrings, which need "
+                f"{format_bytes(size)} of host memory, but only {format_bytes(max(ledger.room(), 0))} is left"
+            )
+            advice = "ask for fewer shots or fewer `qubits`, or raise `budget.host_memory`"
+            raise BudgetError.of(Code.MEMORY, message, planned.point.place, advice)
 
 
 def _out_of_memory(planned: PlannedPoint, fault: MemoryError) -> BudgetError:

@@ -23,6 +23,12 @@ GPU_START_SECONDS = 3.0
 """Loading CuPy, making a context and loading kernels."""
 
 _PAST_ANY_GPU_BYTES = 1024 * GIB
+_CPU_DRIVERS, _GPU_DRIVERS = ("gesdd",), ("gesvdj", "gesvdp")
+
+
+def needs_gpu(point: Point) -> bool:
+    """Whether the point states something that only a GPU offers."""
+    return point.engine != "native" or (point.method == "mps" and point.mps.svd in _GPU_DRIVERS)
 
 
 class LookForGpus(Exception):
@@ -69,9 +75,11 @@ class Chooser:
             raise ConfigError.of(
                 Code.CONFLICT, message, point.place, "set `device: gpu`, or `engine: native`"
             )
-        if device == "cpu":
+        if device == "cpu" or (
+            device == "auto" and settings.svd in _CPU_DRIVERS and point.engine == "native"
+        ):
             return self._size(point, settings, None), ""
-        if device != "auto" or point.engine != "native" or self.machine.prefers_gpu:
+        if device != "auto" or needs_gpu(point) or self.machine.prefers_gpu:
             return self._size(point, settings, self._gpu(point, device)), ""
         on_cpu = self._size(point, settings, None)
         shortfall = _certain_shortfall(on_cpu)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from flowsim.codes import Code
 from flowsim.errors import Diagnostic
 from flowsim.planner.choosing import Choice
-from flowsim.planner.overheads import results_bytes
 from flowsim.planner.refusal import describe
 from flowsim.planner.sizing import ADJOINT_STATES, Sizing
 from flowsim.records.plan import PointPlan, peak_bytes
@@ -34,7 +33,7 @@ def point_plan(choice: Choice, safe_cap: int | None) -> PointPlan:
         peak={space: min(peak_bytes(sizing.allocations, space), limit.bytes) for space, limit in limits},
         limit={space: limit.bytes for space, limit in limits},
         limit_source={space: limit.source for space, limit in limits},
-        workspace_limit=target.workspace,
+        workspace_limit=sizing.workspace_limit,
         threads=target.threads,
         seconds=sizing.seconds,
         max_bond=settings.max_bond,
@@ -85,7 +84,7 @@ def _warnings(sizing: Sizing, safe_cap: int | None) -> Iterator[Diagnostic]:
         yield Diagnostic(
             Code.MAY_NOT_FIT, message, place, f"`mps.max_bond: {safe_cap}` is sure to fit", "warning"
         )
-    elif (most := results_bytes(sizing.point)) > sizing.results_limit:
+    elif (most := sizing.results_need) > sizing.results_limit:
         room = format_bytes(sizing.results_limit)
         message = f"the results may take {format_bytes(most)}, and the run stops if they pass the {room} left"
         advice = "ask for fewer shots or fewer `qubits`, or raise `budget.host_memory`"

@@ -9,7 +9,7 @@ from flowsim.config.point import Point
 from flowsim.devices.machine import this_machine
 from flowsim.devices.presets import ANY_MACHINE
 from flowsim.errors import BudgetError, ConfigError, Diagnostic, FlowsimError
-from flowsim.planner.choosing import Chooser, LookForGpus
+from flowsim.planner.choosing import Chooser, LookForGpus, needs_gpu
 from flowsim.planner.describing import point_plan
 from flowsim.planner.job import Job
 from flowsim.planner.overheads import Bulk
@@ -75,7 +75,7 @@ def plan_findings(points: Sequence[Point], machine: Machine | None = None) -> li
 
 def _on_budgeted_device(point: Point) -> Point:
     """With no machine to go by, `device: auto` means the GPU only where the budget speaks of one."""
-    if point.device != "auto" or point.engine != "native":
+    if point.device != "auto" or needs_gpu(point):
         return point
     return replace(point, device="cpu" if point.budget.device_memory is None else "gpu")
 

@@ -22,31 +22,32 @@ from flowsim.records.units import KIB, MIB
 RUNTIME = "runtime"
 RESULTS = "results"
 
-_PYTHON_BYTES = 72 * MIB
+_PYTHON_BYTES = 56 * MIB
 """The interpreter with NumPy, pydantic and flowsim's modules."""
-_QASM_READER_BYTES = 64 * MIB
-_RUNNING_BYTES = 24 * MIB
+_QASM_READER_BYTES = 40 * MIB
+_RUNNING_BYTES = 16 * MIB
 """The executor's modules, the archive, the printed tables and the allocator's slack."""
 _THREAD_BYTES = 1 * MIB
 _LIBRARY_BYTES = {
-    "llvmlite.binding": 88 * MIB,
+    "llvmlite.binding": 52 * MIB,
     "scipy.linalg": 32 * MIB,
     "scipy.optimize": 56 * MIB,
-    "cupy": 400 * MIB,
+    "cupy": 480 * MIB,
 }
-_GPU_COMPILER_BYTES = 400 * MIB
 _GPU_LINEAR_ALGEBRA_BYTES = 800 * MIB
 
 _LOADED_OPERATION_BYTES = 400
 _LOADING_OPERATION_BYTES = 2 * KIB
-_SCHEDULED_OPERATION_BYTES = 1500
+_RUNNING_OPERATION_BYTES = 700
+_CACHED_OPERATION_BYTES, _MOST_CACHED_OPERATIONS = 3 * KIB, 1 << 15
 _POINT_BYTES = 4 * KIB
 _ROUNDING_BYTES = 8 * MIB
 
-_NUMBER_BYTES = 200
-_ENTRY_BYTES = 300
-_ENTRY_BYTES_PER_BIT = 5
-"""A bitstring is held as an array, a text, and in JSON on its way to the disk and to the terminal."""
+_ENTRY_BYTES, _ENTRY_BYTES_PER_BIT = 200, 4
+_PACKED_COPIES = 3
+
+LARGE_TEXT_BYTES = 16 * MIB
+"""Results past this size are turned into text only once the engine has given its memory back."""
 
 _KEEP_BASIS_STATES = frozenset({"x", "y", "cx", "cy", "ccx", "c3x", "c4x", "swap", "cswap", "iswap", "dcx"})
 
@@ -74,15 +75,21 @@ def runtime_rows(
     held = max(held, machine.process_bytes) if machine.is_here else held + _QASM_READER_BYTES
     size = held + _RUNNING_BYTES + bulk.points * _POINT_BYTES + target.threads * _THREAD_BYTES
     size += _library_bytes(settings, target, bulk)
-    # Schedules stay with their circuits, so those of earlier points are still there.
-    routed = sum(len(part.circuit.operations) for part in route.parts)
-    size += _SCHEDULED_OPERATION_BYTES * routed * bulk.operations // max(len(point.circuit.operations), 1)
+    size += _schedule_bytes(point, route, bulk)
     # Reading a large file may have taken more than the run will.
     size = max(size, min(machine.process_peak_bytes, held + bulk.operations * _LOADING_OPERATION_BYTES))
     rows = [Allocation(RUNTIME, "host", size + -size % _ROUNDING_BYTES, estimate=not machine.is_here)]
     if target.gpu:
         rows.append(Allocation(RUNTIME, "device", CONTEXT_BYTES, estimate=not machine.is_here))
     return rows
+
+
+def _schedule_bytes(point: Point, route: Route, bulk: Bulk) -> int:
+    """An engine counts the schedules of the job in hand; those of other parts and points linger too."""
+    lengths = [len(part.circuit.operations) for part in route.parts]
+    every = sum(lengths) * bulk.operations // max(len(point.circuit.operations), 1)
+    others = min(every - max(lengths, default=0), _MOST_CACHED_OPERATIONS)
+    return every * _RUNNING_OPERATION_BYTES + max(others, 0) * _CACHED_OPERATION_BYTES
 
 
 def _library_bytes(settings: EngineSettings, target: Target, bulk: Bulk) -> int:
@@ -92,36 +99,40 @@ def _library_bytes(settings: EngineSettings, target: Target, bulk: Bulk) -> int:
         names = names - {"scipy.linalg"} | {"scipy.optimize"}
     size = sum(_LIBRARY_BYTES[name] for name in names - target.machine.loaded)
     if target.gpu:
-        size += _GPU_COMPILER_BYTES + _GPU_LINEAR_ALGEBRA_BYTES * (is_mps or settings.engine != "native")
+        size += _GPU_LINEAR_ALGEBRA_BYTES * (is_mps or settings.engine != "native")
     return size
 
 
-def entry_bytes(width: int) -> int:
-    """One bitstring with its number, through every form that it takes."""
-    return _ENTRY_BYTES + _ENTRY_BYTES_PER_BIT * width
+def text_bytes(entries: int, width: int) -> int:
+    """Bitstrings with their numbers as Python objects, and as JSON on its way to the disk."""
+    return entries * (_ENTRY_BYTES + _ENTRY_BYTES_PER_BIT * width)
 
 
-def results_bytes(point: Point) -> int:
-    """The most that a point's outputs can take."""
+def results_bytes(point: Point, freed: int) -> int:
+    """The most that a point's outputs add to the peak, if closing the engine frees this much."""
     snapshots = flow_of(point.circuit).snapshots
-    return sum(
-        _value_bytes(point.circuit, request) * snapshots.get(request.at or "", 1)
-        for request in point.outputs.values()
-    )
+    packed = text = 0
+    for request in point.outputs.values():
+        entries, width = _entries(point.circuit, request)
+        entries *= snapshots.get(request.at or "", 1)
+        packed += entries * _PACKED_COPIES * (width // 8 + 16)
+        text += text_bytes(entries, width)
+    return packed + max(min(text, LARGE_TEXT_BYTES), text - freed)
 
 
-def _value_bytes(circuit: Circuit, request: Request) -> int:
+def _entries(circuit: Circuit, request: Request) -> tuple[int, int]:
+    """The most numbers that a value can hold, and the bits in each one's key."""
     if isinstance(request, Expectation):
-        return _NUMBER_BYTES * len(request.observables)
+        return len(request.observables), 0
     if isinstance(request, Amplitudes):
-        return len(request.bitstrings) * (entry_bytes(circuit.qubits) + _NUMBER_BYTES)
+        return 2 * len(request.bitstrings), circuit.qubits
     if not isinstance(request, Counts | Probabilities):
-        return _NUMBER_BYTES
+        return 1, 0
     width = len(request.bits or request.qubits or ())
     if isinstance(request, Probabilities) and request.bitstrings is not None:
-        return len(request.bitstrings) * entry_bytes(width)
+        return len(request.bitstrings), width
     most = request.shots if isinstance(request, Counts) else MAX_OUTCOMES
-    return min(most, 1 << _random_bits(circuit, min(width, most.bit_length()))) * entry_bytes(width)
+    return min(most, 1 << _random_bits(circuit, min(width, most.bit_length()))), width
 
 
 def _random_bits(circuit: Circuit, enough: int) -> int:

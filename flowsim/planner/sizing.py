@@ -14,7 +14,7 @@ from flowsim.planner.job import Job
 from flowsim.planner.overheads import RESULTS, Bulk, results_bytes, runtime_rows
 from flowsim.planner.route import Part, Route
 from flowsim.planner.target import Shortfall, Target
-from flowsim.records.plan import Allocation, peak_bytes
+from flowsim.records.plan import Allocation, Space, peak_bytes
 from flowsim.records.settings import EngineSettings
 from flowsim.records.units import MIB
 
@@ -39,6 +39,8 @@ class Sizing:
     bulk: Bulk
     held_limit: int = 1
     results_limit: int = _SURE_RESULTS_BYTES
+    workspace: int = 0
+    """The scratch memory that an engine may plan on. It always gets the least that it can run with."""
 
     @cached_property
     def jobs(self) -> tuple[Job, ...]:
@@ -50,10 +52,10 @@ class Sizing:
 
     @cached_property
     def needs(self) -> list[Needs]:
-        machine, gpu, threads = self.target.machine, self.target.gpu, self.target.threads
+        hardware = self.target.machine, self.target.gpu, self.target.threads
         return [
             registry.needs(
-                Workload(job.circuit, job.requests, job.settings, machine, gpu, threads, job.held_states)
+                Workload(job.circuit, job.requests, job.settings, *hardware, job.held_states, self.workspace)
             )
             for job in self.jobs
         ]
@@ -66,8 +68,14 @@ class Sizing:
             listed = (needs.allocations for needs in self.needs)
             largest = max(listed, key=lambda own: peak_bytes(own, space), default=())
             rows += [row for row in largest if row.space == space]
-        rows.append(Allocation(RESULTS, "host", min(results_bytes(self.point), self.results_limit)))
+        rows.append(Allocation(RESULTS, "host", min(self.results_need, self.results_limit)))
         return tuple(sorted(rows, key=lambda row: row.space != self.target.space))
+
+    @cached_property
+    def results_need(self) -> int:
+        rows = (row for needs in self.needs for row in needs.allocations if row.space == "host")
+        freed = max((row.bytes for row in rows if row.name == "state"), default=0)
+        return results_bytes(self.point, freed)
 
     @cached_property
     def shortfall(self) -> Shortfall | None:
@@ -79,8 +87,15 @@ class Sizing:
         pairs = zip(self.jobs, self.needs, strict=True)
         return evaluations(self.point) * sum(needs.seconds * _evolutions(job) for job, needs in pairs)
 
+    @property
+    def workspace_limit(self) -> int | None:
+        return self.workspace or self.target.workspace
+
+    def room(self, space: Space) -> int:
+        return self.target.limits[space].bytes - peak_bytes(self.allocations, space)
+
     def with_cap(self, cap: int) -> "Sizing":
-        return replace(self, settings=replace(self.settings, max_bond=cap))
+        return replace(self, settings=replace(self.settings, max_bond=cap), workspace=0)
 
     def _held(self, part: Part) -> int:
         return min(self.held_limit, self.wanted_states(part))
@@ -116,12 +131,22 @@ def _evolutions(job: Job) -> int:
 
 
 def fit(least: Sizing) -> Sizing:
-    """Give the results and the held states what room there is. `least` has one state, and must fit."""
-    room = least.target.limits["host"].bytes - peak_bytes(least.allocations, "host")
+    """Give the room that `least` leaves to the results, then to held states, then to the workspace."""
     sizing = least
-    if results_bytes(least.point) > least.results_limit:
-        sizing = replace(least, results_limit=least.results_limit + room)
-    return _with_held_states(sizing)
+    if least.results_need > least.results_limit:
+        sizing = replace(least, results_limit=least.results_limit + least.room("host"))
+    return _with_workspace(_with_held_states(sizing))
+
+
+def _with_workspace(sizing: Sizing) -> Sizing:
+    """An MPS works in batches as large as its workspace allows, so it is held to what the plan gives it."""
+    target = sizing.target
+    if sizing.settings.method != "mps":
+        return sizing
+    least = peak_bytes((row for row in sizing.allocations if row.scratch), target.space)
+    most = least + sizing.room(target.space)
+    wider = replace(sizing, workspace=min(most, target.workspace or most))
+    return replace(sizing, workspace=least) if wider.shortfall else wider
 
 
 def _with_held_states(sizing: Sizing) -> Sizing:
@@ -131,10 +156,9 @@ def _with_held_states(sizing: Sizing) -> Sizing:
 
 def fit_bond_cap(least: Sizing) -> Sizing:
     """The largest cap whose worst case fits. `least` has a cap of 1, and must fit."""
-    room = least.target.limits["host"].bytes - peak_bytes(least.allocations, "host")
-    base = _with_held_states(replace(least, results_limit=least.results_limit + room // 2))
+    base = _with_held_states(replace(least, results_limit=least.results_limit + least.room("host") // 2))
     exact = 1 << min(least.route.width // 2, BOND_CAPS[-1].bit_length())
-    return _largest([cap for cap in BOND_CAPS if cap <= exact], base.with_cap) or base
+    return _with_workspace(_largest([cap for cap in BOND_CAPS if cap <= exact], base.with_cap) or base)
 
 
 def _largest(choices: Sequence[int], size: Callable[[int], Sizing]) -> Sizing | None:

@@ -95,8 +95,8 @@ def flowsim(folder, config, *options):
     (folder / "config.yaml").write_text(json.dumps(config))
     command = [
         sys.executable,
-        "-c",
-        "from flowsim.cli import main; main()",
+        "-m",
+        "flowsim",
         *options,
         "config.yaml",
         "--json",
@@ -115,11 +115,13 @@ def test_a_process_stays_within_its_plan_and_close_to_it(tmp_path):
 
 def test_a_cap_that_outgrows_the_budget_ends_with_the_cap_that_fits(tmp_path):
     config = {
-        "circuit": {"generator": "brickwork", "qubits": 200, "depth": 30},
+        "circuit": {"generator": "brickwork", "qubits": 300, "depth": 7},
         "method": "mps",
         "mps": {"max_bond": 4096},
         "device": "cpu",
-        "budget": {"host_memory": "200 MiB"},
+        "budget": {"host_memory": "160 MiB"},
     }
     ended = flowsim(tmp_path, config, "run")
-    assert ended.returncode == 3 and "mps.max_bond: " in ended.stderr.partition("error[P001]")[2]
+    assert ended.returncode == 3
+    cap = int(ended.stderr.rpartition("`mps.max_bond: ")[2].partition("`")[0])
+    assert flowsim(tmp_path, config | {"mps": {"max_bond": cap}}, "run").returncode == 0

@@ -168,7 +168,7 @@ def test_results_count_in_the_plan_but_only_outcomes_that_can_occur():
         return next(row.bytes for row in plan(config).allocations if row.name == "results")
 
     outputs = {"shots": {"counts": 10**6}}
-    assert results(ghz(24, outputs=outputs)) < MIB and results(deep(24, outputs=outputs)) > 200 * MIB
+    assert results(ghz(24, outputs=outputs)) < MIB and results(deep(24, outputs=outputs)) > 50 * MIB
 
 
 def test_points_of_one_structure_are_sized_once(monkeypatch):
