@@ -125,8 +125,8 @@ def aer_counts(qubits, layers, theta, shots):
         return timed(lambda: simulator.run(circuit, shots=shots).result().get_counts())
 
     choices = [{"fusion_enable": False}, *({"fusion_max_qubit": width} for width in (2, 3, 5))]
-    choices += [{"shot_branching_enable": True, "fusion_enable": fuse} for fuse in (False, True)]
-    return run(min(choices, key=lambda options: run(options, shots // 20)[0]), shots)
+    choices += [{**choice, "shot_branching_enable": True, "max_memory_mb": 2048} for choice in choices]
+    return run(min(choices, key=lambda options: run(options, max(shots // 100, 10))[0]), shots)
 
 
 def bit_moments(counts):

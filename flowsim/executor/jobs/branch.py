@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
 
-from numpy.typing import NDArray
-
+from flowsim.executor.jobs.records import Records
 from flowsim.executor.jobs.states import Action, Parked
 
 
@@ -26,21 +24,26 @@ class Branch:
     """For each bit that still awaits its readout error, the qubit that it was measured from."""
     visits: dict[int | str, int] = field(default_factory=dict)
     """How often it has passed each loop, by step, and each snapshot, by name."""
+    records: Records | None = None
+    """Once shots with different results have merged into it. `bits` then holds only for the live bits."""
 
     parked: Parked | None = None
     """While it waits: the state that it will go on from."""
     action: Action | None = None
     """While it waits: what is first done to that state."""
-    entries: NDArray[Any] | None = None
-    """While it waits at a Join: its whole state, for comparison."""
 
     def child(self, load: float, action: Action | None = None) -> Branch:
+        """A branch that takes `load` away from this one."""
+        self.load -= load
         memory = self.variables.copy(), self.sources.copy(), self.visits.copy()
-        return Branch(load, self.step, self.site, self.piece, self.bits, *memory, action=action)
+        records = self.records.take(int(load)) if self.records and load else None
+        return Branch(load, self.step, self.site, self.piece, self.bits, *memory, records, action=action)
 
     def write(self, bit: int, value: int) -> None:
         self.bits ^= ((self.bits >> bit ^ value) & 1) << bit
         self.sources.pop(bit, None)
+        if self.records is not None:
+            self.records.write(bit, value)
 
     def visit(self, key: int | str) -> int:
         """Count a visit, and return how many came before."""

@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from operator import methodcaller
 from typing import NamedTuple
 
 import numpy as np
 
 from flowsim.circuit.gates import Matrix
+from flowsim.circuit.operations import Channel
 from flowsim.executor.jobs.states import Action
 from flowsim.records.settings import Precision
 
@@ -44,6 +46,12 @@ def measurement(density: Matrix, qubit: int, tolerance: Tolerance, reset: bool =
         action = methodcaller("apply_operator", operator, (qubit,)) if changes else None
         outcomes.append(Outcome(weights[bit] / total, bit, action))
     return outcomes
+
+
+@cache
+def dephasing(qubit: int) -> Action:
+    """What a measurement does to a density matrix, if nobody looks at the outcome."""
+    return methodcaller("apply_noisy", (Channel((qubit,), (np.diag([1, 0j]), np.diag([0j, 1]))),), {})
 
 
 def reset(density: Matrix, qubit: int, tolerance: Tolerance) -> list[Outcome]:

@@ -35,6 +35,8 @@ class Shots:
     def add(self, load: float, branch: Branch, state: State) -> None:
         shots = int(load)
         counts = self._columns.table(branch, shots, lambda qubits: state.sample(qubits, shots, self._rng))
+        if branch.records is not None:
+            counts = tally.paired(counts, self._columns.recorded(branch.records), self._rng)
         self._tallies[self._columns.rates(branch)].add(counts)
 
     def answer(self) -> Answer:

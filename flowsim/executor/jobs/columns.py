@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from flowsim.circuit.requests import Counts, Probabilities
 from flowsim.engines.protocol import Outcomes, State
 from flowsim.executor.jobs.branch import Branch
-from flowsim.executor.jobs.tally import Rates, pack, row_chunks
+from flowsim.executor.jobs.records import Records
+from flowsim.executor.jobs.tally import Rates, pack, rearranged
 
 _PERFECT = (0.0, 0.0)
 
@@ -52,13 +53,12 @@ class Columns:
         outcomes = ask(self.qubits)
         if len(self.qubits) == self.width:
             return outcomes
-        stored = self._stored_row(branch)
-        parts = []
-        for chunk in row_chunks(outcomes, self.width):
-            rows = np.tile(stored, (len(chunk.weights), 1))
-            rows[:, self._live_columns] = chunk.bits()[:, self._places]
-            parts.append(pack(rows))
-        return Outcomes(np.concatenate(parts), outcomes.weights, self.width)
+        return rearranged(outcomes, self._places, self._live_columns, self._stored_row(branch))
+
+    def recorded(self, records: Records) -> Outcomes:
+        """The stored bits of merged shots, in their columns."""
+        blank = np.zeros(self.width, np.uint8)
+        return rearranged(records.counts, records.places(self.stored.values()), list(self.stored), blank)
 
     def probabilities(self, rows: NDArray[np.uint8], branch: Branch, state: State) -> NDArray[np.float64]:
         """The probability of each row, with perfect readout."""
@@ -73,6 +73,8 @@ class Columns:
         return chances
 
     def _stored_row(self, branch: Branch) -> NDArray[np.uint8]:
+        """The bits that all of a branch's shots have in memory, unless it keeps records of them."""
         row = np.zeros(self.width, np.uint8)
-        row[list(self.stored)] = [branch.bits >> bit & 1 for bit in self.stored.values()]
+        if branch.records is None:
+            row[list(self.stored)] = [branch.bits >> bit & 1 for bit in self.stored.values()]
         return row

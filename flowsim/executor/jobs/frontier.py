@@ -1,56 +1,83 @@
-"""The branches that wait, the order in which they go on, and the merging of equal ones."""
+"""The branches that wait, the order in which they go on, and the search for equal ones."""
 
-from collections.abc import Callable, Hashable
+import heapq
+from collections.abc import Hashable
 from functools import cache
+from itertools import count
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from flowsim.engines.density.matrices import index_bits
 from flowsim.engines.protocol import State
 from flowsim.executor.jobs.branch import Branch
 
-_MERGE_WIDTH = 32
-"""While no more than this many wait, branches advance side by side so that equal ones meet."""
+MERGE_WIDTH = 256
+"""This many branches advance side by side, so that equal ones meet. Any more run to their end one by one."""
+
+Entries = NDArray[Any]
 
 
 class Frontier:
     """The order never depends on the memory at hand, so neither do the random draws."""
 
     def __init__(self, merges: bool) -> None:
-        self.waiting: list[Branch] = []
-        self._width = _MERGE_WIDTH if merges else 0
+        self._width = MERGE_WIDTH if merges else 0
+        self._abreast: list[tuple[int, int, Branch, Hashable]] = []
+        """A heap by step. Of one step, the newest child comes first, then those at a Join as they came."""
+        self._overflow: list[Branch] = []
+        self._joined: dict[Hashable, tuple[Branch, Entries]] = {}
+        self._serials = count(1)
+
+    def __len__(self) -> int:
+        return len(self._abreast) + len(self._overflow)
+
+    def add_children(self, children: list[Branch]) -> None:
+        """The last of them goes on first."""
+        if self._overflow or len(self._abreast) + len(children) > self._width:
+            self._overflow += children
+            return
+        for child in children:
+            heapq.heappush(self._abreast, (child.step, -next(self._serials), child, None))
 
     def pop(self) -> Branch:
-        """The branch that lags most or, when too many wait for that, the newest."""
-        if len(self.waiting) > self._width:
-            return self.waiting.pop()
-        branch = min(self.waiting, key=lambda one: (one.step, -round(one.load, 12)))
-        self.waiting.remove(branch)
+        if self._overflow:
+            return self._overflow.pop()
+        *_, branch, key = heapq.heappop(self._abreast)
+        self._joined.pop(key, None)
         return branch
 
     def has_company(self, branch: Branch) -> bool:
         """Whether another branch waits at this one's Join, or may yet come to it."""
-        return len(self.waiting) < self._width and any(one.step <= branch.step for one in self.waiting)
+        return (
+            0 < len(self._abreast) < self._width and not self._overflow and self._abreast[0][0] <= branch.step
+        )
 
-    def merge(self, branch: Branch, memory: Callable[[Branch], Hashable], distance: float) -> bool:
-        """Add a branch's load to a waiting one with the same memory and state, if there is one."""
-        assert branch.entries is not None
-        for other in self.waiting:
-            if other.step != branch.step or other.entries is None or memory(other) != memory(branch):
-                continue
-            phase = np.exp(1j * np.angle(np.vdot(other.entries, branch.entries)))
-            if np.linalg.norm(branch.entries - phase * other.entries) <= distance:
-                other.load += branch.load
-                return True
-        return False
+    def join(self, branch: Branch, memory: Hashable, entries: Entries, distance: float) -> Branch | None:
+        """The waiting branch with this memory and, up to a phase, this state. If none, this one now waits."""
+        key = branch.step, memory, round(float(abs(_probe(len(entries)) @ entries)) / (100 * distance))
+        if key in self._joined:
+            other, other_entries = self._joined[key]
+            phase = np.exp(1j * np.angle(np.vdot(other_entries, entries)))
+            if np.linalg.norm(entries - phase * other_entries) <= distance:
+                return other
+        self._joined[key] = branch, entries
+        heapq.heappush(self._abreast, (branch.step, next(self._serials), branch, key))
+        return None
 
 
-def entries_of(state: State, qubits: int, mixed: bool) -> NDArray[Any]:
+def entries_of(state: State, qubits: int, mixed: bool) -> Entries:
     """All the numbers of a small state."""
     return state.density_matrix(range(qubits)).ravel() if mixed else state.amplitudes(_all_bits(qubits))
 
 
 @cache
 def _all_bits(width: int) -> NDArray[np.uint8]:
-    return (np.arange(1 << width)[:, None] >> np.arange(width) & 1).astype(np.uint8)
+    return index_bits(np.arange(1 << width), width)
+
+
+@cache
+def _probe(size: int) -> Entries:
+    """A vector with no pattern, whose overlap with a state serves as that state's hash."""
+    return np.random.default_rng(0).normal(size=2 * size).view(np.complex128)

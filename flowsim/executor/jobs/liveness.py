@@ -10,6 +10,7 @@ from flowsim.circuit.expression import Bits, Expression, leaves
 from flowsim.circuit.operations import Assign, Gate, Measure, Snapshot, Store
 from flowsim.executor.jobs.branch import Branch
 from flowsim.executor.jobs.program import Jump, Noisy, Program, Step
+from flowsim.executor.jobs.stretch import Stretch
 
 _MOST_BITS = 4096
 """Later bits always count as live, so that the tables stay linear in the program's length."""
@@ -17,15 +18,24 @@ _LATER_BITS = -1 << _MOST_BITS
 
 
 class Liveness:
-    """`observed` holds the bits that outputs read at each snapshot and, under None, at the end."""
+    """`observed` holds the bits that outputs read at each snapshot and, under None, at the end.
 
-    def __init__(self, program: Program, observed: Mapping[str | None, frozenset[int]]) -> None:
+    `recorded` bits are kept shot by shot: they must be written rightly, but do not keep branches apart.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        observed: Mapping[str | None, frozenset[int]],
+        recorded: frozenset[int] = frozenset(),
+    ) -> None:
         self._steps = program.steps
         names = sorted({step.name for step in program.steps if isinstance(step, Assign)})
         # In a mask, the variables come first and the bits after them.
         self._variables = {name: 1 << place for place, name in enumerate(names)}
         self._observed = {at: self._bit_mask(bits) for at, bits in observed.items()}
-        key = frozenset(observed.items())
+        self._recorded = recorded
+        key = frozenset(observed.items()), recorded
         if key not in program.derived:
             program.derived[key] = self._solve()
         self._live = program.derived[key]
@@ -39,7 +49,9 @@ class Liveness:
         return (
             branch.bits & bits,
             frozenset(item for item in branch.variables.items() if live & self._variables[item[0]]),
-            frozenset(item for item in branch.sources.items() if bits >> item[0] & 1),
+            frozenset(
+                item for item in branch.sources.items() if bits >> item[0] & 1 or item[0] in self._recorded
+            ),
             frozenset(item for item in branch.visits.items() if isinstance(item[0], str)),
         )
 
@@ -64,13 +76,13 @@ class Liveness:
             return after & ~written | self._reads([step.value]) if after & written else after
         if isinstance(step, Store):
             written = self._bit_mask(step.bits)
-            needed = after & written or max(step.bits, default=0) >= _MOST_BITS
+            needed = after & written or any(bit in self._recorded or bit >= _MOST_BITS for bit in step.bits)
             return after & ~written | self._reads([step.value]) if needed else after
         if isinstance(step, Jump):
             return after | self._reads([step.condition])
         if isinstance(step, Snapshot):
             return after | self._observed.get(step.name, 0)
-        if self._variables and isinstance(step, Block | Noisy):
+        if self._variables and isinstance(step, Block | Noisy | Stretch):
             gates = step.gates if isinstance(step, Block) else step.operations
             return after | self._reads(
                 angle for one in gates if isinstance(one, Gate) for angle in one.params

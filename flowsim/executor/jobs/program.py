@@ -116,7 +116,7 @@ class _Compiler:
         classical = walk(self.flow.body if self.flow.has_conditions else ())
         self.variables = {Symbol(one.name) for one in classical if isinstance(one, Assign)}
         small = 1 << circuit.qubits * (1 + self.mixed) <= MERGE_ENTRIES
-        self.merges = small and self.flow.collapses > 0 and (self.mixed or not self.flow.channels)
+        self.merges = small and self.flow.collapses > 0
         self.steps: list[Step] = []
         self.runs: dict[Hashable, Block | Noisy | Stretch] = {}
 

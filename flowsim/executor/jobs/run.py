@@ -5,19 +5,18 @@ asked. But until branches part, every walk sees the same state: the outputs of l
 the first, and need no walk if it never parts.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
 from flowsim.circuit.requests import Counts, Expectation, Probabilities
 from flowsim.codes import Code
-from flowsim.engines.protocol import Engine, State
+from flowsim.engines.protocol import Engine
 from flowsim.errors import ConfigError
-from flowsim.executor.jobs.accounts import Clock, TruncationMean, worst_truncation
-from flowsim.executor.jobs.branch import Branch
-from flowsim.executor.jobs.program import Program, program_of
+from flowsim.executor.jobs.accounts import Clock, worst_truncation
+from flowsim.executor.jobs.audience import Audience
+from flowsim.executor.jobs.program import program_of
 from flowsim.executor.jobs.readers import Reader
 from flowsim.executor.jobs.results import TRAJECTORIES, JobContext, JobResult, RawOutput
 from flowsim.executor.jobs.stretch import Stretch
@@ -30,44 +29,6 @@ from flowsim.records.results import Truncation
 def run_job(job: Job, engine: Engine, context: JobContext) -> JobResult:
     """Answer all of a job's requests. Given the same answers from the engine, it makes the same calls."""
     return _JobRun(job, engine, context).run()
-
-
-class _Audience:
-    """The readers of one walk: its own, and the riders, who leave when it parts."""
-
-    def __init__(self, program: Program, own: list[Reader], riders: list[Reader], clock: Clock) -> None:
-        self._program, self._clock = program, clock
-        self.own, self.riders = own, riders
-        self.stop = self._last_step()
-        self.truncation = TruncationMean()
-
-    def _last_step(self) -> int:
-        return max(self._program.ends[reader.request.at] for reader in self.own + self.riders)
-
-    @cached_property
-    def observed(self) -> Mapping[str | None, frozenset[int]]:
-        observed: dict[str | None, frozenset[int]] = {}
-        for reader in self.own:
-            observed[reader.request.at] = observed.get(reader.request.at, frozenset()) | reader.stored_bits
-        return observed
-
-    def read(self, at: str | None, turn: int, branch: Branch, state: State) -> None:
-        self._clock.evolved()
-        for reader in self.own:
-            if reader.request.at == at:
-                reader.read(turn, branch.load, branch, state)
-        for reader in self.riders:
-            if reader.request.at == at:
-                load = reader.request.shots if isinstance(reader.request, Counts) else 1.0
-                reader.read(turn, load, branch, state)
-        if at is None:
-            self.truncation.add(state.truncation, branch.load)
-        self._clock.measured()
-
-    def part(self) -> None:
-        if self.riders:
-            self.riders = []
-            self.stop = self._last_step()
 
 
 class _JobRun:
@@ -135,7 +96,7 @@ class _JobRun:
         taken = {*self._outputs, *(reader.name for reader in own)}
         riding = [name for name in self._job.requests if name not in taken and not self._is_noisy(name)]
         riders = [Reader(name, self._job, self._context) for name in riding]
-        audience = _Audience(self._program, own, riders, self._clock)
+        audience = Audience(self._program, own, riders, self._clock)
         context = replace(self._context, tick=self._progress(len(own)))
         try:
             Walk(self._job, self._program, self._engine, context, audience, load, rng).run()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from flowsim.circuit.operations import Circuit
-from flowsim.engines.protocol import Engine, OrderedState, State
+from flowsim.engines.protocol import Engine, State
 from flowsim.errors import BudgetError
 
 Action: TypeAlias = Callable[[State], None]
@@ -16,7 +16,8 @@ Action: TypeAlias = Callable[[State], None]
 def first_state(engine: Engine, circuit: Circuit) -> State:
     """The state that a circuit starts from, laid out for it if the engine has a choice."""
     state = engine.start(circuit.qubits, circuit.initial_state)
-    if isinstance(state, OrderedState):
+    # An OrderedState. Asking `isinstance` of a protocol would take longer than a small circuit does.
+    if hasattr(state, "arrange"):
         state.arrange(circuit)
     return state
 

@@ -2,14 +2,20 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import accumulate, chain
+from operator import methodcaller
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flowsim.circuit.block import Block
+from flowsim.circuit.gates import PAULI, Matrix
 from flowsim.circuit.operations import UNITARY, Channel, Gate
+from flowsim.engines.protocol import State
+from flowsim.executor.jobs.states import Action
 from flowsim.executor.jobs.unravelling import KrausErrors, UnitaryErrors, Unravelling, hazard, unravel
 
 
@@ -30,18 +36,18 @@ class Stretch:
     """
 
     def __init__(self, operations: Sequence[Gate | Channel], may_shrink: bool) -> None:
+        self.operations = operations
         self.pieces: list[Sequence[Gate]] = []
         self.sites: list[Site] = []
         self._blocks: dict[tuple[int, int], Block] = {}
-        self._error_blocks: dict[tuple[UnitaryErrors, int, tuple[int, ...]], Block] = {}
+        self._unitary_errors: dict[tuple[UnitaryErrors, tuple[int, ...], int], Action] = {}
         distinct = {id(one.kraus): one.kraus for one in operations if isinstance(one, Channel)}
         unravelled = {key: unravel(kraus, may_shrink) for key, kraus in distinct.items()}
         for gates, channels in _layers(operations):
             self.pieces.append(gates)
             for channel in channels:
                 self._add_site(channel.qubits, unravelled[id(channel.kraus)])
-        self.shrunk_qubit = next((site.qubits[0] for site in self.sites if site.stop > site.start), None)
-        """A qubit on which a gate of the error-free path is not unitary, if there is one."""
+        self._shrunk_qubit = next((site.qubits[:1] for site in self.sites if site.stop > site.start), ())
         self._hazards = [0.0, *accumulate(hazard(site.errors.rate) for site in self.sites)]
 
     def _add_site(self, qubits: tuple[int, ...], errors: Unravelling) -> None:
@@ -83,11 +89,29 @@ class Stretch:
             yield self._blocks[span]
             start += size
 
-    def error_block(self, errors: UnitaryErrors, error: int, qubits: tuple[int, ...]) -> Block:
-        key = errors, error, qubits
-        if key not in self._error_blocks:
-            self._error_blocks[key] = Block(errors.gates(error, qubits))
-        return self._error_blocks[key]
+    def errors_at(self, site: Site, state: State) -> tuple[NDArray[np.float64], Callable[[int], Action]]:
+        """The odds of each error where a site is struck, and a function to the action of each."""
+        errors, qubits = site.errors, site.qubits
+        if isinstance(errors, UnitaryErrors):
+            return errors.odds, partial(self._unitary_error, errors, qubits)
+        weights = errors.weights(state.density_matrix(qubits))
+        return errors.odds(weights), lambda error: _scaled(errors.kraus[error], weights[error], qubits)
+
+    def _unitary_error(self, errors: UnitaryErrors, qubits: tuple[int, ...], error: int) -> Action:
+        key = errors, qubits, error
+        if key not in self._unitary_errors:
+            self._unitary_errors[key] = methodcaller("apply", Block(errors.gates(error, qubits)), {})
+        return self._unitary_errors[key]
+
+    def normalising(self, state: State) -> Action | None:
+        """What restores the norm at the end, if gates of the error-free path shrink it."""
+        if not self._shrunk_qubit:
+            return None
+        return _scaled(PAULI["I"], state.density_matrix(self._shrunk_qubit).trace().real, self._shrunk_qubit)
+
+
+def _scaled(operator: Matrix, squared_norm: float, qubits: tuple[int, ...]) -> Action:
+    return methodcaller("apply_operator", operator / math.sqrt(squared_norm), qubits)
 
 
 def _layers(operations: Sequence[Gate | Channel]) -> Iterator[tuple[list[Gate], list[Channel]]]:

@@ -73,6 +73,54 @@ def row_chunks(outcomes: Outcomes, bytes_a_row: int) -> list[Outcomes]:
     ]
 
 
+def deal(counts: Outcomes, shots: int, rng: np.random.Generator) -> tuple[Outcomes, Outcomes]:
+    """This many of the shots, drawn without replacement, and the rest."""
+    weights = counts.weights.astype(np.int64)
+    if shots < len(weights) // 8:
+        ends = weights.cumsum()
+        rows = ends.searchsorted(rng.choice(ends[-1], shots, replace=False), side="right")
+        drawn = np.bincount(rows, minlength=len(weights))
+    else:
+        drawn = rng.multivariate_hypergeometric(weights, shots)
+    return _without_zeros(counts, drawn), _without_zeros(counts, weights - drawn)
+
+
+def _without_zeros(outcomes: Outcomes, weights: NDArray[np.int64]) -> Outcomes:
+    kept = np.flatnonzero(weights)
+    return Outcomes(outcomes.packed.take(kept, axis=0), weights[kept], outcomes.width)
+
+
+def paired(first: Outcomes, second: Outcomes, rng: np.random.Generator) -> Outcomes:
+    """Pair the shots of two tables at random. Both are equally wide, and 0 where the other has its bits."""
+    few, many = sorted((first, second), key=lambda counts: len(counts.weights))
+    shots, total = int(few.weights.sum()), Tally()
+    if len(few.weights) * len(many.weights) <= shots:
+        for row, count in zip(few.packed, few.weights.tolist(), strict=True):
+            part, many = deal(many, count, rng)
+            total.add(Outcomes(part.packed | row, part.weights, part.width))
+        return total.total()
+    step = max(_CHUNK_BYTES // (few.packed.shape[1] + 8), 1)
+    for start in range(0, shots, step):
+        size = min(step, shots - start)
+        (left, few), (right, many) = deal(few, size, rng), deal(many, size, rng)
+        rows = left.packed.repeat(left.weights.astype(np.int64), axis=0)
+        rows |= right.packed.repeat(right.weights.astype(np.int64), axis=0)[rng.permutation(size)]
+        total.add(merge([Outcomes(rows, np.ones(size, np.int64), first.width)]))
+    return total.total()
+
+
+def rearranged(
+    outcomes: Outcomes, places: Sequence[int], columns: Sequence[int], blank: NDArray[np.uint8]
+) -> Outcomes:
+    """Rows that are `blank`, but for the bits from these places in these columns."""
+    parts = []
+    for chunk in row_chunks(outcomes, len(blank) + outcomes.width):
+        rows = np.tile(blank, (len(chunk.weights), 1))
+        rows[:, columns] = chunk.bits()[:, places]
+        parts.append(pack(rows))
+    return Outcomes(np.concatenate(parts), outcomes.weights, len(blank))
+
+
 def misread_counts(counts: Outcomes, rates: Rates, rng: np.random.Generator) -> Outcomes:
     """Flip each bit of each shot with its probability."""
     counts = merge([counts])

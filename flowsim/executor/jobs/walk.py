@@ -1,29 +1,31 @@
 """One pass over all the branches of a program. Shots, or probability, are split where branches part."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from functools import cache, cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from operator import methodcaller
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from flowsim.circuit.block import Block
 from flowsim.circuit.expression import Expression, Values, evaluate
 from flowsim.circuit.limits import MAX_LOOP_TURNS, past_limit
-from flowsim.circuit.operations import Assign, Channel, Measure, Reset, Snapshot, Store
+from flowsim.circuit.operations import Assign, Measure, Reset, Snapshot, Store
 from flowsim.codes import Code
-from flowsim.engines.protocol import Engine, State
+from flowsim.engines.protocol import Engine
 from flowsim.errors import RunError
 from flowsim.executor.jobs import collapse
+from flowsim.executor.jobs.audience import Audience
 from flowsim.executor.jobs.branch import Branch
 from flowsim.executor.jobs.frontier import Frontier, entries_of
 from flowsim.executor.jobs.liveness import Liveness
+from flowsim.executor.jobs.merging import Merger
 from flowsim.executor.jobs.program import Join, Jump, Misread, Noisy, Program, Turn
+from flowsim.executor.jobs.records import MOST_SHOTS
 from flowsim.executor.jobs.results import JobContext
-from flowsim.executor.jobs.states import Action, States, first_state
-from flowsim.executor.jobs.stretch import Site, Stretch
-from flowsim.executor.jobs.unravelling import UnitaryErrors
+from flowsim.executor.jobs.states import States, first_state
+from flowsim.executor.jobs.stretch import Stretch
 from flowsim.planner.job import Job
 
 MAX_BRANCHES = 4096
@@ -32,29 +34,10 @@ _NEGLIGIBLE = 1e-15
 """An exact walk drops a branch of less weight. That is what ends a repeat-until-success loop."""
 _DIGITS = 12
 """Odds are rounded to this before a draw, so that rounding in the engine does not change the shots."""
-_DEPHASING = (np.diag([1, 0j]), np.diag([0j, 1]))
 
 
 class TooManyBranches(Exception):
     """An exact walk cannot follow them all."""
-
-
-class Observer(Protocol):
-    """Who a walk is for."""
-
-    @property
-    def observed(self) -> Mapping[str | None, frozenset[int]]:
-        """The classical bits that are read at each snapshot and, under None, at the end."""
-
-    @property
-    def stop(self) -> int:
-        """The step from which there is nothing more to read."""
-
-    def read(self, at: str | None, turn: int, branch: Branch, state: State) -> None:
-        """A branch passes a snapshot or, for None, has ended."""
-
-    def part(self) -> None:
-        """The state has stopped being the one that every shot has."""
 
 
 class Walk:
@@ -66,12 +49,12 @@ class Walk:
         program: Program,
         engine: Engine,
         context: JobContext,
-        observer: Observer,
+        audience: Audience,
         load: float,
         rng: np.random.Generator | None,
     ) -> None:
         self._circuit, self._program, self._context = job.circuit, program, context
-        self._observer, self._load, self._rng = observer, load, rng
+        self._audience, self._load, self._rng = audience, load, rng
         self._mixed = job.settings.method == "density_matrix"
         self._tolerance = collapse.TOLERANCES[job.settings.precision]
         self._states = States(lambda: first_state(engine, job.circuit), job.held_states)
@@ -82,11 +65,11 @@ class Walk:
     def run(self) -> None:
         try:
             self._follow(Branch(self._load))
-            while self._frontier.waiting:
+            while self._frontier:
                 branch = self._frontier.pop()
                 assert branch.parked is not None
                 self._states.resume(branch.parked)
-                branch.parked = branch.entries = None
+                branch.parked = None
                 self._follow(branch)
         finally:
             self._states.close()
@@ -101,8 +84,8 @@ class Walk:
             self._context.tick(
                 (self._ended_load + branch.load * branch.step / (len(steps) or 1)) / self._load
             )
-            if branch.step >= self._observer.stop:
-                self._observer.read(None, 0, branch, self._states.live)
+            if branch.step >= self._audience.stop:
+                self._audience.read(None, 0, branch, self._states.live)
                 self._end(branch)
                 return
             step = steps[branch.step]
@@ -112,12 +95,17 @@ class Walk:
     def _end(self, branch: Branch) -> None:
         self._ended += 1
         self._ended_load += branch.load
-        if self._rng is None and self._ended + len(self._frontier.waiting) > MAX_BRANCHES:
+        if self._rng is None and self._ended + len(self._frontier) > MAX_BRANCHES:
             raise TooManyBranches
 
     @cached_property
     def _liveness(self) -> Liveness:
-        return Liveness(self._program, self._observer.observed)
+        return Liveness(self._program, self._audience.observed)
+
+    @cached_property
+    def _merger(self) -> Merger:
+        keeps_records = self._audience.counts_shots and self._load <= MOST_SHOTS
+        return Merger(self._program, self._audience.observed, self._rng if keeps_records else None)
 
     def _values(self, branch: Branch) -> Values:
         return {**self._context.values, **branch.variables} if branch.variables else self._context.values
@@ -149,16 +137,16 @@ class Walk:
         if len(kept) <= 1:
             return kept[0] if kept else None
         parked = self._states.park(len(kept))
-        for child in sorted(kept, key=lambda one: -round(one.load, _DIGITS)):
+        for child in kept:
             child.parked = parked
-            self._frontier.waiting.append(child)
+        self._frontier.add_children(sorted(kept, key=lambda one: -round(one.load, _DIGITS)))
         return None
 
     def _children(self, branch: Branch, outcomes: Sequence[collapse.Outcome]) -> list[Branch]:
         if len(outcomes) == 1:
             branch.action = outcomes[0].action
             return [branch]
-        self._observer.part()
+        self._audience.part()
         loads = self._split(branch.load, [outcome.probability for outcome in outcomes])
         return [branch.child(load, outcome.action) for load, outcome in zip(loads, outcomes, strict=True)]
 
@@ -174,8 +162,9 @@ class Walk:
         density = self._states.live.density_matrix((step.qubit,))
         outcomes = collapse.measurement(density, step.qubit, self._tolerance)
         if self._mixed and len(outcomes) > 1 and not self._liveness.is_live(step.bit, branch.step):
-            self._observer.part()
-            return self._noisy(_dephasing(step.qubit), branch)
+            self._audience.part()
+            branch.action = collapse.dephasing(step.qubit)
+            return branch
         children = self._children(branch, outcomes)
         for child, outcome in zip(children, outcomes, strict=True):
             child.write(step.bit, outcome.bit)
@@ -199,39 +188,23 @@ class Walk:
     def _stretch(self, stretch: Stretch, branch: Branch) -> Branch | None:
         """Run up to the next site where some of the branch's trajectories are struck, and part there."""
         assert self._rng is not None
-        self._observer.part()
+        self._audience.part()
         strike = stretch.next_strike(branch.site, int(branch.load), self._rng)
         stop = len(stretch.pieces) if strike is None else stretch.sites[strike[0]].start
         for block in stretch.blocks(branch.piece, stop):
             self._gates(block, branch)
         if strike is None:
             branch.site = branch.piece = 0
-            if stretch.shrunk_qubit is not None:
-                norm = self._states.live.density_matrix((stretch.shrunk_qubit,)).trace().real
-                branch.action = _scaled(np.eye(2, dtype=np.complex128), norm, (stretch.shrunk_qubit,))
+            branch.action = stretch.normalising(self._states.live)
             return branch
         index, struck = strike
         site = stretch.sites[index]
         branch.step, branch.site, branch.piece = branch.step - 1, index + 1, site.stop
-        children = [branch.child(*error) for error in self._errors(stretch, site, struck)]
-        branch.load, branch.piece = branch.load - struck, site.start
+        odds, action_of = stretch.errors_at(site, self._states.live)
+        loads = enumerate(self._split(struck, odds))
+        children = [branch.child(load, action_of(error)) for error, load in loads if load]
+        branch.piece = site.start
         return self._fork([branch, *children])
-
-    def _errors(self, stretch: Stretch, site: Site, struck: int) -> list[tuple[float, Action]]:
-        """Each error that strikes at a site, with its number of trajectories."""
-        errors, qubits = site.errors, site.qubits
-        if isinstance(errors, UnitaryErrors):
-            return [
-                (load, methodcaller("apply", stretch.error_block(errors, error, qubits), {}))
-                for error, load in enumerate(self._split(struck, errors.odds))
-                if load
-            ]
-        weights = errors.weights(self._states.live.density_matrix(qubits))
-        return [
-            (load, _scaled(errors.kraus[error], weights[error], qubits))
-            for error, load in enumerate(self._split(struck, errors.odds(weights)))
-            if load
-        ]
 
     def _store(self, step: Store, branch: Branch) -> Branch:
         value = int(self._evaluate(step.value, branch))
@@ -244,7 +217,7 @@ class Walk:
         return branch
 
     def _snapshot(self, step: Snapshot, branch: Branch) -> Branch:
-        self._observer.read(step.name, branch.visit(step.name), branch, self._states.live)
+        self._audience.read(step.name, branch.visit(step.name), branch, self._states.live)
         return branch
 
     def _jump(self, step: Jump, branch: Branch) -> Branch:
@@ -263,10 +236,12 @@ class Walk:
     def _join(self, _: Join, branch: Branch) -> Branch | None:
         if not self._frontier.has_company(branch):
             return branch
-        branch.entries = entries_of(self._states.live, self._circuit.qubits, self._mixed)
-        if not self._frontier.merge(branch, self._liveness.memory, self._tolerance.distance):
+        entries = entries_of(self._states.live, self._circuit.qubits, self._mixed)
+        equal = self._frontier.join(branch, self._merger.memory(branch), entries, self._tolerance.distance)
+        if equal is None:
             branch.parked = self._states.park(1)
-            self._frontier.waiting.append(branch)
+        else:
+            self._merger.merge(branch, into=equal)
         return None
 
 
@@ -284,13 +259,3 @@ _HANDLERS: dict[type, Callable[[Walk, Any, Branch], Branch | None]] = {
     Turn: Walk._turn,
     Join: Walk._join,
 }
-
-
-def _scaled(operator: Any, squared_norm: float, qubits: tuple[int, ...]) -> Action:
-    return methodcaller("apply_operator", operator / math.sqrt(squared_norm), qubits)
-
-
-@cache
-def _dephasing(qubit: int) -> Noisy:
-    """A measurement whose outcome nobody looks at."""
-    return Noisy((Channel((qubit,), _DEPHASING),))

@@ -27,7 +27,7 @@ def context(values=None, seed=0, **more):
     )
 
 
-def run_raw(circuit, requests, settings=None, device=None, held=64, trajectories=1000, wrap=None, **more):
+def run_raw(circuit, requests, settings=None, device=None, held=300, trajectories=1000, wrap=None, **more):
     settings = settings if isinstance(settings, EngineSettings) else EngineSettings(settings or "statevector")
     with closing(open_engine(settings, device or CpuDevice())) as engine:
         job = Job(circuit, requests, settings, held, trajectories)

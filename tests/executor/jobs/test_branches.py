@@ -66,11 +66,11 @@ def test_single_precision_follows_the_same_branches(seed, device):
 def test_results_do_not_depend_on_the_room_for_states(qubits):
     circuit = Circuit(qubits, random_circuit(1, count=22).operations, 3)
     requests = {"counts": Counts(300, bits=(0, 1, 2)), "mean": observable("Z1")}
-    spies = {held: Spy() for held in (1, 2, 3, 64)}
+    spies = {held: Spy() for held in (1, 2, 3, 300)}
     results = [run(circuit, requests, held=held, wrap=spy) for held, spy in spies.items()]
     assert all(result == results[0] for result in results)
     assert all(spy.most_alive <= held and spy.alive == 0 for held, spy in spies.items())
-    assert spies[1].starts > spies[64].starts == 2
+    assert spies[1].starts > spies[300].starts == 2
 
 
 def test_a_ledger_with_room_for_one_state_only_costs_time():
@@ -95,6 +95,22 @@ def test_shots_are_split_and_not_run_again():
     counts = run(coin_flips(3), {"counts": Counts(10**9, bits=(0, 1, 2))}, wrap=spy)["counts"].value
     support.assert_counts(counts, {f"{k:03b}": 1 / 8 for k in range(8)}, 10**9)
     assert len(spy.blocks) == 1 + 2 + 4 + 8
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("shots", [60, 200_000])
+def test_shots_that_read_differently_merge_and_keep_their_correlations(method, shots):
+    """The qubit is a Markov chain: it keeps its value with probability 0.9, from one reading to the next."""
+    steps = [step for index in range(24) for step in (ry(0, 2 * np.arcsin(0.1**0.5)), Measure(0, index))]
+    parity = Store((24,), Apply("!=", (bit(3), bit(4))))
+    circuit, spy = Circuit(3, (*steps, parity, h(1), h(2), Measure(1, 25), Measure(2, 26)), 27), Spy()
+    counts = run(circuit, {"counts": Counts(shots, bits=tuple(range(27)))}, method, wrap=spy)["counts"].value
+    rows = np.array([list(map(int, text)) for text in counts])
+    assert np.array_equal(rows[:, 24], rows[:, 3] ^ rows[:, 4])
+    for first, last, truth in ((0, 1, 0.1), (11, 13, 0.18), (20, 23, 0.244), (7, 25, 0.5), (25, 26, 0.5)):
+        differing = np.bincount(rows[:, first] ^ rows[:, last], list(counts.values()), 2)
+        support.assert_counts(dict(enumerate(differing)), {0: 1 - truth, 1: truth}, shots)
+    assert len(spy.blocks) < 400
 
 
 def test_certain_outcomes_do_not_branch_and_leave_a_pure_state():

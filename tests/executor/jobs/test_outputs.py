@@ -134,6 +134,20 @@ def test_tables_add_up_at_any_width(width):
     assert list(found.items()) == list(zip(texts, np.bincount(picks.ravel()), strict=True))
 
 
+@pytest.mark.parametrize("shots", [300, 3000])
+def test_pairing_keeps_both_tables_and_makes_them_independent(shots):
+    rng, blank = np.random.default_rng(shots), np.zeros(10, np.uint8)
+    sides = [table(oracle.all_bits(5), rng.multinomial(shots, np.ones(32) / 32)) for _ in range(2)]
+    low, high = (
+        tally.rearranged(one, range(5), range(k, k + 5), blank) for one, k in zip(sides, (0, 5), strict=True)
+    )
+    pairs = tally.paired(low, high, rng)
+    for side, bits in zip(sides, np.hsplit(pairs.bits(), 2), strict=True):
+        assert np.array_equal(np.bincount(bits @ 2 ** np.arange(5), pairs.weights, 32), side.weights)
+    agreeing = pairs.weights @ (pairs.bits()[:, 4] == pairs.bits()[:, 9])
+    assert agreeing == pytest.approx(shots / 2, abs=2.5 * shots**0.5)
+
+
 def test_bit_order_turns_every_bitstring_and_no_list():
     def turned(request, value, stderr=None):
         return render(request, RawOutput((value,), "sampled", stderr and (np.array(stderr),)), "zero_right")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from flowsim.circuit import channels
-from flowsim.circuit.operations import Assign, Channel, Circuit, Gate, Measure, Snapshot
+from flowsim.circuit.operations import Assign, Channel, Circuit, Gate, Measure, Reset, Snapshot
 from flowsim.circuit.pauli import PauliSum
 from flowsim.circuit.requests import Amplitudes, Counts, Expectation, Probabilities
 from flowsim.errors import ConfigError
@@ -96,6 +96,16 @@ def test_trajectories_that_drew_the_same_errors_share_their_work():
     spy = Spy()
     run(noisy_ghz(5, 1e-4), {"counts": Counts(10**6, qubits=(0, 4))}, wrap=spy)
     assert spy.starts == 1 and len(spy.blocks) < 250
+
+
+def test_noisy_rounds_of_a_code_merge_between_measurements():
+    flip = channels.named("bit_flip", 0.05)
+    check = (Channel((0,), flip), Channel((1,), flip), cx(0, 2), cx(1, 2), Channel((2,), flip))
+    rounds = [step for k in range(5) for step in (*check, Measure(2, k), Reset(2))]
+    circuit, spy = Circuit(3, (*rounds, Measure(0, 5)), 6), Spy()
+    counts = run(circuit, {"counts": Counts(10**6, bits=tuple(range(6)))}, wrap=spy)["counts"].value
+    support.assert_counts(counts, support.true_distribution(circuit), 10**6)
+    assert len(spy.blocks) < 1000
 
 
 def test_noisy_shots_do_not_depend_on_the_room_for_states():
