@@ -96,7 +96,10 @@ def run(
     if failure := outcome.interruption or next(iter(errors), None):
         failure.add_note(f"The results so far are in {outcome.folder}.")
         raise failure
-    return open_archive(outcome.folder)
+    archive = open_archive(outcome.folder)
+    # The results are read now, so that they outlive a temporary folder.
+    _ = archive.results
+    return archive
 
 
 def open_archive(path: AnyPath) -> Archive:

@@ -20,7 +20,7 @@ from flowsim.codes import Code
 from flowsim.config.document import Document
 from flowsim.errors import ConfigError, Place, did_you_mean
 from flowsim.records.documents import FORMAT, from_json
-from flowsim.records.results import Entry, Output, PointResult, Results, Status
+from flowsim.records.results import Output, PointResult, Results, Status
 from flowsim.records.settings import Method
 from flowsim.records.trace import Evaluation
 from flowsim.records.verdict import Verdict, Verdicts
@@ -163,13 +163,14 @@ def recorded_plans(files: Files) -> dict[int, RecordedPlan]:
 
 
 def _is_well_formed(output: Output) -> bool:
+    """Each step is one path, or all real numbers, or all amplitudes."""
     try:
-        return all(map(_is_number_or_path, output.entries()))
+        return all(isinstance(step.value, str) or _holds_numbers(step) for step in output.steps())
     except (TypeError, ValueError, LookupError, AttributeError):
         return False
 
 
-def _is_number_or_path(entry: Entry) -> bool:
-    if isinstance(entry.value, str):
-        return entry.key is None
-    return isinstance(entry.value, (int, float, complex)) and isinstance(entry.stderr or 0, (int, float))
+def _holds_numbers(step: Output) -> bool:
+    kinds = {(type(entry.value), type(entry.stderr or 0.0)) for entry in step.entries()}
+    values, errors = {value for value, _ in kinds}, {error for _, error in kinds}
+    return (values <= {int, float} or values == {complex}) and errors <= {int, float}

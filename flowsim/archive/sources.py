@@ -59,7 +59,7 @@ def _content(file: InputFile) -> Iterator[bytes]:
 def _original_names(experiment: Experiment) -> dict[str, InputFile]:
     names: dict[str, InputFile] = {}
     for number, file in enumerate(experiment.written):
-        stem = re.sub(r"[\\:]", "-", file.path.name)
+        stem = re.sub(r"[\\:\ud800-\udfff]", "-", file.path.name)
         names[f"{ORIGINALS}base-{number}/{stem}" if number else f"{ORIGINALS}{stem}"] = file
     return names
 

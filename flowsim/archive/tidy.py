@@ -3,45 +3,37 @@
 import csv
 import io
 import json
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 from flowsim.records.results import PointResult
 
 _COLUMNS = ("output", "step", "key", "value", "imaginary", "stderr", "accuracy")
-_FORMULA_STARTS = ("=", "+", "-", "@")
-_CHUNK_CHARACTERS = 1 << 16
+_FORMULA = re.compile(r"[\t\r]|\s*[=+@-]")
+_CHUNK_ROWS = 256
 
 
-def setting_names(settings: Iterable[Iterable[str]]) -> list[str]:
-    """Every key that some point sweeps, in order of appearance."""
-    return list(dict.fromkeys(name for names in settings for name in names))
+def csv_chunks(points: Iterable[PointResult], settings: Iterable[Iterable[str]]) -> Iterator[bytes]:
+    """The table in UTF-8. `settings` holds each point's swept keys. A failed point has no rows."""
+    rows = _rows(points, list(dict.fromkeys(name for names in settings for name in names)))
+    while batch := list(islice(rows, _CHUNK_ROWS)):
+        buffer = io.StringIO()
+        csv.writer(buffer).writerows(batch)
+        yield buffer.getvalue().encode()
 
 
-def csv_chunks(points: Sequence[PointResult]) -> Iterator[bytes]:
-    """The table in UTF-8. A failed point has no rows."""
-    buffer = io.StringIO()
-    writer = csv.writer(buffer)
-    for row in _rows(points):
-        writer.writerow(row)
-        if buffer.tell() >= _CHUNK_CHARACTERS:
-            yield buffer.getvalue().encode()
-            buffer.seek(0)
-            buffer.truncate()
-    yield buffer.getvalue().encode()
-
-
-def _rows(points: Sequence[PointResult]) -> Iterator[list[Any]]:
-    names = setting_names(point.settings for point in points)
+def _rows(points: Iterable[PointResult], names: list[str]) -> Iterator[tuple[Any, ...]]:
     headings = [f"settings.{name}" if name in ("point", *_COLUMNS) else name for name in names]
-    yield ["point", *map(_cell, headings), *_COLUMNS]
+    yield "point", *map(_cell, headings), *_COLUMNS
     for point in points:
         settings = [_cell(point.settings.get(name)) for name in names]
         for name, output in point.outputs.items():
-            start = [point.index, *settings, _cell(name)]
+            start = (point.index, *settings, _cell(name))
             for step, key, value, stderr in output.entries():
-                parts = (value.real, value.imag) if isinstance(value, complex) else (_cell(value), None)
-                yield [*start, step, _cell(key), *parts, stderr, output.accuracy]
+                real, imaginary = (value.real, value.imag) if isinstance(value, complex) else (value, None)
+                yield *start, step, _cell(key), _cell(real), imaginary, stderr, output.accuracy
 
 
 def _cell(value: Any) -> Any:
@@ -51,6 +43,5 @@ def _cell(value: Any) -> Any:
     (-1.5, "'=1+1", '[1, 2]')
     """
     if isinstance(value, str):
-        is_risky = value.startswith(("\t", "\r")) or value.lstrip().startswith(_FORMULA_STARTS)
-        return f"'{value}" if is_risky else value
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else value
+        return f"'{value}" if _FORMULA.match(value) else value
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, (list, dict)) else value

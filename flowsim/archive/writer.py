@@ -16,6 +16,7 @@ from flowsim.archive.reader import Archive, read_document
 from flowsim.archive.sources import without_folders, write_sources
 from flowsim.archive.tidy import csv_chunks
 from flowsim.archive.verify import verify
+from flowsim.circuit.requests import SavedState
 from flowsim.config.experiment import Experiment
 from flowsim.records.documents import document_lines, to_json
 from flowsim.records.plan import PointPlan, plan_document, point_document
@@ -162,7 +163,8 @@ class ArchiveWriter(ExitStack):
         self._stage_results(stage, status)
         if status == "incomplete":
             return
-        durable.write_file(stage / layout.TABLE, csv_chunks(self.points))
+        settings = (point.settings for point in self._experiment.points)
+        durable.write_file(stage / layout.TABLE, csv_chunks(self.points, settings))
         durable.write_file(stage / layout.CHECKS, [to_json(Verdicts(list(verdicts))), b"\n"])
         staged = FolderFiles(stage)
         listings = {}
@@ -179,7 +181,9 @@ class ArchiveWriter(ExitStack):
         fixed = [layout.CONFIG, layout.PLAN, layout.RESULTS, layout.TABLE, layout.CHECKS, layout.PROVENANCE]
         optimised = [point.index for point in self._experiment.points if point.objective]
         traces = [name for name in map(layout.trace_name, optimised) if name in self.files]
-        arrays = [name for point in self.points for name in point.files()]
+        requests = (request for point in self._experiment.points for request in point.outputs.values())
+        saves_states = any(isinstance(request, SavedState) for request in requests)
+        arrays = [name for point in self.points for name in point.files()] if saves_states else []
         return [*fixed, *self.provenance.sources, *traces, *arrays]
 
 

@@ -31,7 +31,7 @@ def show(
         raise ConfigError.of(Code.USAGE, "`--csv` and `--json` cannot be used together", help="choose one")
     opened = _open(archive)
     if as_csv:
-        terminal.show_bytes(csv_chunks(opened.points))
+        terminal.show_bytes(csv_chunks(opened.points, (point.settings for point in opened.points)))
     elif as_json:
         terminal.show_bytes([opened.results.to_json().encode()])
     else:

@@ -48,7 +48,7 @@ class TerminalObserver(Observer):
 
     def advance(self, done: float) -> None:
         elapsed = time.monotonic() - self._began
-        if elapsed < self._due or done <= self._finished:
+        if elapsed < self._due or not self._finished < done < self._total:
             return
         line = progress_line(done, self._finished, self._total, elapsed)
         if self._bar:
@@ -72,7 +72,7 @@ def progress_line(done: float, earlier: int, total: int, elapsed: float) -> str:
     left = format_duration(max(1, round(elapsed * (total - done) / (done - earlier))))
     share = f"{int(100 * done / total)}%"
     amount = f"{int(done)}/{total} points ({share})" if total > 1 else f"{share} done"
-    return f"{amount}, about {left} left" if done < total else amount
+    return f"{amount}, about {left} left"
 
 
 def _open_bar(finished: int, total: int) -> "Progress":

@@ -1,13 +1,18 @@
 """What ends a run early: a signal, or the time budget."""
 
+import _thread
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-_ALARM_REPEAT_SECONDS = 0.5
+from flowsim.errors import FlowsimError
+
+_ECHO_SECONDS = 0.5
+_RESEND_SECONDS = 0.01
 
 
 class Stop(BaseException):
@@ -29,12 +34,22 @@ class OutOfTime(Stop):
 @contextmanager
 def signals_interrupt() -> Iterator[None]:
     """Within the block, Ctrl-C and SIGTERM raise Interrupted."""
+    received: list[tuple[int, float]] = []
 
-    def interrupt(number: int, _: FrameType | None) -> None:
-        raise Interrupted(number)
+    def interrupt(number: int) -> None:
+        # `timeout` and batch systems signal the process and then its group: that is one request.
+        if not received or time.monotonic() - received[-1][1] > _ECHO_SECONDS:
+            received.append((number, time.monotonic()))
+            raise Interrupted(number)
 
-    with _handling(signal.SIGINT, interrupt), _handling(signal.SIGTERM, interrupt):
-        yield
+    try:
+        with _handling([signal.SIGINT, signal.SIGTERM], interrupt):
+            yield
+    except Exception as fault:
+        # A library that is interrupted while it loads raises an error of its own.
+        if received and not isinstance(fault, FlowsimError):
+            raise Interrupted(received[-1][0]) from None
+        raise
 
 
 class Deadline:
@@ -55,10 +70,9 @@ class Deadline:
         if self.seconds is None or not hasattr(signal, "setitimer") or not _in_main_thread():
             yield
             return
-        left = min(max(self._start + self.seconds - time.monotonic(), 1e-3), 1e8)
-        with _handling(signal.SIGALRM, self._ring):
-            # The alarm repeats, since Python drops an exception that is raised inside a finaliser.
-            earlier = signal.setitimer(signal.ITIMER_REAL, left, _ALARM_REPEAT_SECONDS)
+        left = min(max(self._start + self.seconds - time.monotonic(), 0.0) + 1e-3, 1e8)
+        with _handling([signal.SIGALRM], self._ring):
+            earlier = signal.setitimer(signal.ITIMER_REAL, left)
             try:
                 yield
             finally:
@@ -73,21 +87,47 @@ class Deadline:
         finally:
             self._is_deferred = False
 
-    def _ring(self, *_: object) -> None:
+    def _ring(self, _: int) -> None:
         if not self._is_deferred:
             self.check()
 
 
 @contextmanager
-def _handling(number: int, handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
+def _handling(numbers: list[int], handler: Callable[[int], None]) -> Iterator[None]:
+    """Python drops an exception that is raised inside a finaliser, so such a Stop is sent again."""
     if not _in_main_thread():
         yield
         return
-    earlier = signal.signal(number, handler)
+    raised: list[Stop] = []
+    dropped: list[Stop] = []
+    earlier_hook = sys.unraisablehook
+
+    def handle(number: int, _: FrameType | None) -> None:
+        if dropped:
+            raise dropped.pop()
+        try:
+            handler(number)
+        except Stop as stop:
+            raised[:] = [stop]
+            raise
+
+    def send_again(event: "sys.UnraisableHookArgs") -> None:
+        if event.exc_value not in raised:
+            earlier_hook(event)
+            return
+        dropped[:] = raised
+        threading.Timer(_RESEND_SECONDS, _thread.interrupt_main, numbers[-1:]).start()
+
+    earlier = [signal.signal(number, handle) for number in numbers]
+    sys.unraisablehook = send_again
     try:
         yield
     finally:
-        signal.signal(number, earlier or signal.SIG_DFL)
+        sys.unraisablehook = earlier_hook
+        for number, action in zip(numbers, earlier, strict=True):
+            signal.signal(number, action or signal.SIG_DFL)
+        # A traceback would keep the stopped point's states alive.
+        raised.clear()
 
 
 def _in_main_thread() -> bool:

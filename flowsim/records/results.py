@@ -55,9 +55,9 @@ class Output:
             value, errors = output.value, output.stderr
             if isinstance(value, dict):
                 for key, item in value.items():
-                    number = complex(*item) if isinstance(item, list | tuple) else item
+                    number = complex(*item) if isinstance(item, list) else item
                     yield Entry(step, key, number, errors.get(key) if errors else None)
-            elif isinstance(value, list | tuple):
+            elif isinstance(value, list):
                 for index, item in enumerate(value):
                     yield Entry(step, index, item, errors[index] if errors else None)
             else:

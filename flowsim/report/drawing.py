@@ -66,10 +66,12 @@ def _curves(axes: Axes, chart: Curves) -> None:
     x = _places(axes.xaxis, chart.x)
     order = np.argsort(x, kind="stable")
     is_sparse = len(x) <= _MOST_MARKERS
+    is_named = any(isinstance(value, str) for value in chart.x.values)
+    style = "o" if is_named else "o-" if is_sparse else "-"
     handles = []
     for series, colour in zip(chart.series, _COLOURS, strict=False):
         y = np.array(series.values)[order]
-        handles += axes.plot(x[order], y, "o-" if is_sparse else "-", color=colour, markersize=3.5, lw=1.5)
+        handles += axes.plot(x[order], y, style, color=colour, markersize=3.5, lw=1.5)
         if series.errors:
             errors = np.abs(series.errors)[order]
             axes.errorbar(x[order], y, errors, fmt="none", ecolor=colour, elinewidth=1, capsize=2 * is_sparse)
@@ -80,6 +82,8 @@ def _curves(axes: Axes, chart: Curves) -> None:
         axes.set_xscale("log")
         axes.set_xticks(x, [f"{place:g}" for place in x])
         axes.xaxis.set_minor_locator(NullLocator())
+    if is_named:
+        axes.margins(x=0.15)
     if chart.from_zero:
         axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
     axes.set_ylabel(_text(chart.y_label))
@@ -97,10 +101,10 @@ def _bars(axes: Axes, chart: Bars) -> None:
         errors = None if series.errors is None else np.abs(series.errors)
         bars = axes.bar(centres, series.values, width, yerr=errors, color=_COLOURS[position], ecolor=_INK)
         entries.append((bars, series.label))
-        if len(x) * len(chart.series) <= 8 and not series.expected:
-            axes.bar_label(bars, fmt=_bar_number, color=_INK, padding=2)
+        if len(x) * len(chart.series) <= 8:
+            axes.bar_label(bars, fmt=_bar_number, color=_INK, padding=4)
         if series.expected:
-            entries += _named([_expected(axes, centres, series)], "expected")
+            entries += _named([_expected(axes, centres, series, fill="white")], "expected")
     margin = max(0.6, (5 - len(x)) / 2)
     axes.set_xlim(-margin, len(x) - 1 + margin)
     axes.margins(y=0.1)
@@ -122,9 +126,9 @@ def _heat_map(figure: Figure, axes: Axes, chart: HeatMap) -> None:
     axes.set_ylabel(_text(chart.y.label))
 
 
-def _expected(axes: Axes, x: Numbers, series: Series) -> Any:
+def _expected(axes: Axes, x: Numbers, series: Series, fill: str = "none") -> Any:
     size = 7 if len(x) <= _MOST_MARKERS else 3.5
-    return axes.plot(x, series.expected or (), "o", ms=size, mfc="none", mec=_INK, mew=0.8, zorder=3)[0]
+    return axes.plot(x, series.expected or (), "o", ms=size, mfc=fill, mec=_INK, mew=0.8, zorder=3)[0]
 
 
 def _places(side: Any, axis: Axis, merge: bool = True) -> Numbers:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from flowsim.executor.checks import point_label
@@ -56,10 +56,11 @@ def output_charts(name: str, points: Sequence[PointResult], verdicts: Sequence[V
 
 
 def sweep_axis(points: Sequence[PointResult]) -> Axis:
-    """The one setting that varies, or else the points' numbers."""
-    names = _varying(points)
-    if len(names) == 1:
-        return _axis(names[0], [point.settings.get(names[0]) for point in points])
+    """The first setting that tells all the points apart, or else their numbers."""
+    for name in _varying(points):
+        axis = _axis(name, [point.settings.get(name) for point in points])
+        if len(set(axis.values)) == len(points):
+            return axis
     return Axis("point", [point.index for point in points])
 
 
@@ -154,20 +155,19 @@ def _grid_charts(name: str, points: Sequence[PointResult], samples: list[_Sample
         for row in y.values
     ]
     yield HeatMap(name, x, y, name, [row.values for row in rows])
-    shown = rows if len(rows) <= MOST_CURVES else [rows[position] for position in spread(len(rows), 4)]
-    yield Curves(f"{name}: cuts along {x.label}", x, name, shown)
+    shown = rows if len(rows) <= MOST_CURVES else [rows[position] for position in spread(len(rows), 7)[1:-1]]
+    yield Curves(f"{name}, along {x.label}", x, name, shown)
 
 
 def _bars(title: str, name: str, sample: _Sample) -> Bars:
-    output, numbers = sample.output, sample.numbers()
+    output = sample.output
+    axis = Axis("qubit", range(len(output.value)))
     if isinstance(output.value, dict):
-        keys = [entry.key for entry in largest(output, _MOST_BARS)]
-        axis = Axis("bitstring", [_key_label(key) for key in keys])
-        title += f": the {len(keys)} largest of {len(numbers):,}" * (len(numbers) > len(keys))
-    else:
-        keys = list(numbers)
-        axis = Axis("qubit", range(len(keys)))
-    return Bars(title, axis, _quantity(name, output), [_series("", [numbers[key] for key in keys])])
+        shown = {entry.key: output.value[entry.key] for entry in largest(output, _MOST_BARS)}
+        sample = replace(sample, output=replace(output, value=shown))
+        axis = Axis("bitstring", [_key_label(key) for key in shown])
+        title += f": the {len(shown)} largest of {len(output.value):,}" * (len(output.value) > len(shown))
+    return Bars(title, axis, _quantity(name, output), [_series("", list(sample.numbers().values()))])
 
 
 def _series(label: str, numbers: Sequence[Sequence[float]], length: int = 0) -> Series:

@@ -14,6 +14,7 @@ from flowsim.archive.verify import verify
 from flowsim.errors import CheckError
 from flowsim.executor.checks import point_label, result_warnings
 from flowsim.records.results import PointResult
+from flowsim.records.verdict import Verdict
 from flowsim.report.charts import Chart
 from flowsim.report.drawing import svg
 from flowsim.report.output_charts import output_charts
@@ -59,7 +60,7 @@ def report_html(archive: Archive) -> str:
         passed=sum(verdict.passed for verdict in archive.checks),
         notices=notices[:_MOST_NOTICES],
         more_notices=max(0, len(notices) - _MOST_NOTICES),
-        figures=list(_headline_figures(points[0])) if len(points) == 1 else [],
+        figures=list(_headline_figures(points[0], archive.checks)) if len(points) == 1 else [],
         charts=_pictures(charts),
         run_charts=_pictures(run_charts(archive)),
         table=grid([point_cells(point) for point in points[:_MOST_ROWS]]),
@@ -95,11 +96,16 @@ def _notices(archive: Archive) -> Iterator[str]:
         yield from (warning.message for warning in result_warnings(point, labels[point.index]))
 
 
-def _headline_figures(point: PointResult) -> Iterator[tuple[str, str, str]]:
+def _headline_figures(point: PointResult, verdicts: Sequence[Verdict]) -> Iterator[tuple[str, str, str]]:
     """A lone point's single numbers: name, value and a remark."""
+    expected = {
+        verdict.output: f"; expected {format_value(verdict.expected, 13)}"
+        for verdict in verdicts
+        if verdict.expected is not None
+    }
     for name, output in point.outputs.items():
         if isinstance(output.value, int | float):
-            yield name, summary(output, 12), output.accuracy
+            yield name, summary(output, 13), output.accuracy + expected.get(name, "")
     for name, value in (point.optimum or {}).items():
         if not isinstance(value, list):
             yield name, f"{value:.8g}", "at the optimum"
@@ -119,7 +125,7 @@ def _provenance(archive: Archive) -> Iterator[tuple[str, Any]]:
     if licence := archive.config.get("license"):
         yield "Licence", format_value(licence)
     reasons = dict.fromkeys(plan.reason for plan in recorded_plans(archive.files).values())
-    yield "Method", "; ".join(list(reasons)[:3])
+    yield from (("Method", reason) for reason in list(reasons)[:3])
     for attempt in provenance.attempts:
         yield "Run", f"{attempt.started} to {attempt.ended or 'a time unknown: it was killed'}"
     for used in {repr(attempt.environment): attempt.environment for attempt in provenance.attempts}.values():

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from flowsim.archive.reader import Archive
 from flowsim.records.results import PointResult
@@ -27,7 +28,8 @@ def _bonds(points: Sequence[PointResult]) -> Iterator[Chart]:
     points = [point for point in points if point.index in losses]
     profiles = [list(losses[point.index].bonds or ()) for point in _some(points)]
     if any(profiles):
-        yield _ragged("Bond dimensions of the final state", "bond", "dimension", _some(points), profiles)
+        chart = _ragged("Bond dimensions of the final state", "bond", "dimension", _some(points), profiles)
+        yield replace(chart, from_zero=True)
     if len(points) > 1:
         axis = sweep_axis(points)
         reached = Series("", [loss.max_bond for loss in losses.values()])
@@ -35,7 +37,7 @@ def _bonds(points: Sequence[PointResult]) -> Iterator[Chart]:
         bound = Series("lower bound", [loss.fidelity_bound for loss in losses.values()])
         yield Curves("Fidelity after truncation", axis, "fidelity", [estimate, bound])
         if axis.label != "mps.max_bond":
-            yield Curves("The largest bond reached", axis, "dimension", [reached])
+            yield Curves("The largest bond reached", axis, "dimension", [reached], from_zero=True)
 
 
 def _memory(points: Sequence[PointResult]) -> Iterator[Chart]:

@@ -3,9 +3,11 @@
 import heapq
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
+from flowsim.executor.checks import point_label
 from flowsim.records.results import Entry, Output, PointResult, Results
 from flowsim.records.units import format_bytes
 from flowsim.records.verdict import Verdict
@@ -13,6 +15,8 @@ from flowsim.report.text import columns, format_duration, format_value, plural, 
 
 _MOST_BARS = 16
 _MOST_ROWS = 40
+_MOST_POINTS = 64
+_END_POINTS = 10
 _MOST_ITEMS = 3
 _BAR_CELLS = 24
 _EIGHTHS = " ▏▎▍▌▋▊▉"
@@ -66,7 +70,12 @@ def summary(output: Output, digits: int = 10) -> str:
 
 def largest(output: Output, count: int) -> list[Entry]:
     """The heaviest bitstrings of one step, in the order of their bitstrings."""
-    return sorted(heapq.nlargest(count, output.entries(), key=lambda entry: abs(entry.value)))
+    values = output.value
+    is_amplitude = isinstance(next(iter(values.values()), None), list)
+    keys = heapq.nlargest(
+        count, values, key=(lambda key: math.hypot(*values[key])) if is_amplitude else values.get
+    )
+    return list(replace(output, value={key: values[key] for key in sorted(keys)}).entries())
 
 
 def how_it_ran(point: PointResult) -> str:
@@ -166,7 +175,7 @@ def point_cells(point: PointResult) -> dict[tuple[str, str], str]:
     if loss := point.truncation:
         cells["truncation", "bond"] = str(loss.max_bond)
         cells["truncation", "fidelity estimate"] = f"{loss.fidelity_estimate:.6g}"
-        cells["truncation", "bound"] = f"{loss.fidelity_bound:.4g}"
+        cells["truncation", "fidelity bound"] = f"{loss.fidelity_bound:.6g}"
     if point.error:
         cells["error", "failed"] = shorten(point.error, 67)
     return cells
@@ -179,17 +188,33 @@ def grid(rows: Sequence[dict[tuple[str, str], str]]) -> list[list[str]]:
 
 
 def _sweep_lines(points: Sequence[PointResult]) -> Iterator[str]:
+    """A long sweep shows its two ends, and where each single number is lowest and highest."""
     ways: dict[str, None] = {}
     seconds, rows = 0.0, []
-    half = _MOST_ROWS // 2
+    extremes: dict[str, list[tuple[float, str]]] = {}
+    is_long = len(points) > _MOST_POINTS
     for position, point in enumerate(points):
         ways[how_it_ran(point)] = None
         seconds += point.seconds.total
-        if position < half or position >= len(points) - half:
+        if not is_long or position < _END_POINTS or position >= len(points) - _END_POINTS:
             rows.append(point_cells(point))
-    yield f"{'; '.join(ways)}, {format_duration(seconds)}"
-    yield ""
+        for name, output in point.outputs.items():
+            if is_long and isinstance(output.value, float):
+                _widen(extremes, name, output.value, point)
+    yield from (f"{'; '.join(ways)}, {format_duration(seconds)}", "")
     lines = columns(grid(rows))
-    yield from lines[: half + 1]
+    yield from lines[: _END_POINTS + 1]
     yield from _rest(len(points), len(rows), "point")
-    yield from lines[half + 1 :]
+    yield from lines[_END_POINTS + 1 :]
+    for name, ends in extremes.items():
+        yield ""
+        for word, (value, label) in zip(("lowest", "highest"), ends, strict=True):
+            yield f"{word} {name}: {format_number(value)} at {label}"
+
+
+def _widen(extremes: dict[str, list[tuple[float, str]]], name: str, value: float, point: PointResult) -> None:
+    ends = extremes.setdefault(name, [(math.inf, ""), (-math.inf, "")])
+    if value < ends[0][0]:
+        ends[0] = value, point_label(point)
+    if value > ends[1][0]:
+        ends[1] = value, point_label(point)

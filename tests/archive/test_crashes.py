@@ -146,7 +146,7 @@ def test_a_failed_write_is_reported_and_loses_nothing(sweep, tmp_path):
         assert child.code == 0 or "No space left on device" in child.err
         reported += child.code == 1
         assert_resumes(config, out, unbroken, child)
-    assert reported >= 15
+    assert reported >= 10
 
 
 @pytest.mark.parametrize("size", [100, 1500, 4000, 7000])

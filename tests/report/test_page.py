@@ -1,5 +1,6 @@
 import base64
 import math
+import shutil
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -11,7 +12,7 @@ from flowsim.report.output_charts import output_charts
 from flowsim.report.run_charts import run_charts
 from tests.commands import SEARCH, SWEEP, archive_of, flowsim
 
-HOSTILE = "<script>alert(1)</script> $\\frac{$ {{ 7*7 }} \x1b"
+HOSTILE = "<script>1</script> $\\frac{$ {{ 7*7 }} \x1b"
 
 LANDSCAPE = """\
 device: cpu
@@ -127,3 +128,19 @@ def test_the_report_says_when_the_archive_is_not_to_be_trusted(tmp_path):
     flowsim("report", archive, "-o", tmp_path / "out" / "r.html", expect=0)
     text = Page((tmp_path / "out" / "r.html").read_text()).text
     assert "`results.csv` was changed" in text and "below the minimum" in text
+
+
+def test_the_report_opens_in_chromium_with_no_error_and_no_request(series_report):
+    driver = pytest.importorskip("playwright.sync_api", reason="needs `pip install playwright`")
+    if not shutil.which("chromium"):
+        pytest.skip("needs chromium")
+    requests, complaints = [], []
+    with driver.sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", complaints.append)
+        page.on("pageerror", complaints.append)
+        page.goto(series_report.as_uri())
+        widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+    assert [url for url in requests if not url.startswith("data:")] == [series_report.as_uri()]
+    assert not complaints and len(widths) >= 5 and all(widths)
