@@ -22,7 +22,7 @@ def render(request: Request, raw: RawOutput, bit_order: BitOrder = "zero_left") 
         pairs = zip(raw.values, raw.stderrs, strict=True)
         stderrs = [_plain(request, _shaped_like(value, stderr), bit_order) for value, stderr in pairs]
     if request.at is not None:
-        return Output(values, raw.accuracy, stderrs)
+        return Output(values, raw.accuracy, stderrs, at=request.at)
     return Output(values[0], raw.accuracy, stderrs[0] if stderrs else None)
 
 

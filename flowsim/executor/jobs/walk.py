@@ -81,9 +81,7 @@ class Walk:
             if branch.action is not None:
                 self._states.do(branch.action)
                 branch.action = None
-            self._context.tick(
-                (self._ended_load + branch.load * branch.step / (len(steps) or 1)) / self._load
-            )
+            self._context.tick(self._progress(branch))
             if branch.step >= self._audience.stop:
                 self._audience.read(None, 0, branch, self._states.live)
                 self._end(branch)
@@ -91,6 +89,10 @@ class Walk:
             step = steps[branch.step]
             branch.step += 1
             branch = _HANDLERS[type(step)](self, step, branch)
+
+    def _progress(self, branch: Branch) -> float:
+        done = (self._ended_load + branch.load * branch.step / max(self._audience.stop, 1)) / self._load
+        return done if self._rng else max(done, self._ended / MAX_BRANCHES)
 
     def _end(self, branch: Branch) -> None:
         self._ended += 1
