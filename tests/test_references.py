@@ -32,7 +32,8 @@ def tolerance(path, method):
 
 
 def requests(reference):
-    outputs = {string: {"expectation": string} for string in reference.get("expectations", ())}
+    strings = reference.get("expectations", ())
+    outputs = {f"string_{index}": {"expectation": string} for index, string in enumerate(strings)}
     if "probabilities" in reference:
         outputs["probabilities"] = {"probabilities": list(reference["probabilities"])}
         outputs["counts"] = {"counts": SHOTS}
@@ -40,7 +41,7 @@ def requests(reference):
         outputs["distribution"] = {"probabilities": "all"}
     if "bit_means" in reference:
         outputs["counts"] = {"counts": SHOTS}
-    return {name.replace(" ", "_"): request for name, request in outputs.items()}
+    return outputs
 
 
 def run(tmp_path, path, **keys):
@@ -72,8 +73,8 @@ def test_a_circuit_gives_its_reference(tmp_path, capsys, device_name, path, meth
     (point,) = json.loads(capsys.readouterr().out)["points"]
     values = {name: output["value"] for name, output in point["outputs"].items()}
     assert (point["method"], values.keys()) == (method, requests(reference).keys())
-    for string, expected in reference.get("expectations", {}).items():
-        assert values[string.replace(" ", "_")] == pytest.approx(expected, abs=atol, rel=0), string
+    for index, (string, expected) in enumerate(reference.get("expectations", {}).items()):
+        assert values[f"string_{index}"] == pytest.approx(expected, abs=atol, rel=0), string
     if "probabilities" in reference:
         assert values["probabilities"] == pytest.approx(reference["probabilities"], abs=atol, rel=0)
         assert values["counts"].keys() <= reference["probabilities"].keys()

@@ -21,7 +21,7 @@ MAX_INTEGER_BITS = 4_096
 """The width of an integer that an OpenQASM 3 program computes."""
 MAX_ARRAY_ITEMS = 100_000
 MAX_IDLE_STEPS = 150_000
-"""Statements that expanding an OpenQASM 3 program may run, beyond ten for each operation that it makes."""
+"""Statements that expanding an OpenQASM 3 program may run, beyond 20 for each operation that it makes."""
 MAX_PARSED_CHARACTERS = 2_000_000
 """The text of an OpenQASM 3 program, leaving out its runs of plain gates and measurements."""
 

@@ -77,6 +77,7 @@ PAST_A_LIMIT = {
     "wide register": "qreg w[1000000000];",
     "wider register": f"creg w[{10**30}];",
     "broadcasts": "qreg w[90000]; gate g a {" + "x a;" * 100 + "} g w;",
+    "many broadcasts": "qreg w[90000];" + "h w;" * 60,
     "statements": ";" * (MAX_OPERATIONS + 1),
 }
 

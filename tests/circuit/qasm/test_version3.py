@@ -241,6 +241,7 @@ def test_a_fault_is_refused_with_its_line(refusal, line, code, words, padding):
         "for int i in [0:99999] for int j in [0:i] rx(j) q[0];",
         "int i; while (i >= 0) i += 1;",
         "def f(qubit r) { f(r); } f(q[0]);",
+        "def f(int n) { if (n > 0) { f(n - 1); f(n - 1); } } f(30);",
         "qubit[9] w; gate g a, b, c, d { x a; } pow(10**9) @ g w[0], w[1], w[2], w[3];",
         "array[int, 1000, 1000] a;",
         f"rx({'(' * 500}1{')' * 500}) q;",

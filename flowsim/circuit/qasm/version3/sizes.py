@@ -1,5 +1,6 @@
 """How large statements will grow, judged before they are run so that a refusal comes at once."""
 
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -10,10 +11,13 @@ from flowsim.circuit.jumps import variable
 from flowsim.circuit.limits import MAX_OPERATIONS, too_many_operations
 from flowsim.circuit.qasm.version3.evaluator import Evaluator, has_call
 from flowsim.circuit.qasm.version3.names import Scope
-from flowsim.circuit.qasm.version3.syntax import Node, Syntax
+from flowsim.circuit.qasm.version3.storage import as_qubits
+from flowsim.circuit.qasm.version3.syntax import Node, Run, Syntax
 from flowsim.circuit.qasm.version3.values import INT, Value
 from flowsim.errors import ConfigError
 
+_LONG_RUN = 1000
+"""A longer run is read twice only if it could pass the limit."""
 _UNKNOWN = Value(INT, Symbol(variable("unknown", 0)))
 
 
@@ -28,6 +32,16 @@ class Sizes:
     def define(self, name: str, arguments: Iterable[str], body: list[Node]) -> None:
         """Note the size of a gate or subroutine."""
         self._defined[name] = max(self._inside(dict.fromkeys(arguments), body), 1)
+
+    def first_too_large(self, statements: list[Node]) -> Node | None:
+        """The statement with which these pass the limit."""
+        size = self._evaluator.builder.size
+        with self._evaluator.within(Scope(self._evaluator.scope)):
+            for statement in statements:
+                size += self._statement(statement)
+                if size > MAX_OPERATIONS:
+                    return statement
+        return None
 
     def check_call(self, name: str, repeats: int = 1) -> None:
         self._check(self._defined.get(name, 1) * repeats)
@@ -58,10 +72,11 @@ class Sizes:
     def _statement(self, node: Node) -> int:
         if isinstance(node, ast.QuantumGate):
             if run := self._syntax.run_of(node):
-                if not self._defined:
-                    return run.length
-                return sum(self._defined.get(one["name"], 1) for one in self._syntax.plain_statements(run))
-            return self._defined.get(node.name.name, 1) * self._width(node.qubits)
+                return self._run(run)
+            names = [one.name for one in node.qubits if isinstance(one, ast.Identifier)]
+            return self._defined.get(node.name.name, 1) * self._width(names)
+        if isinstance(node, ast.QuantumReset) and isinstance(node.qubits, ast.Identifier):
+            return self._width([node.qubits.name])
         if isinstance(node, ast.ForInLoop):
             return self._loop(node)
         if isinstance(node, ast.BranchingStatement):
@@ -76,12 +91,25 @@ class Sizes:
             self._bind(node.lvalue.name, None)
         return 1
 
-    def _width(self, operands: list[Node]) -> int:
+    def _run(self, run: Run) -> int:
+        largest = max(self._defined.values(), default=1) * self._evaluator.builder.qubits
+        if run.length > _LONG_RUN and run.length * largest < MAX_OPERATIONS:
+            return run.length
+        calls = Counter(one.group("name", "operands") for one in self._syntax.plain_statements(run))
+        return sum(
+            count * self._defined.get(name, 1) * self._width(map(str.strip, operands.split(",")))
+            for (name, operands), count in calls.items()
+            if name != "barrier"
+        )
+
+    def _width(self, operands: Iterable[str]) -> int:
+        """How often a statement is broadcast."""
+        width = 1
         for operand in operands:
-            if isinstance(operand, ast.Identifier) and operand.name[0] != "$":
+            if operand.isidentifier():
                 with suppress(ConfigError):
-                    return len(self._evaluator.qubits(operand).indices)
-        return 1
+                    width = max(width, len(as_qubits(self._evaluator.find(operand)).indices))
+        return width
 
     def _loop(self, loop: Node) -> int:
         if isinstance(loop.set_declaration, ast.RangeDefinition) and not has_call(loop.set_declaration):

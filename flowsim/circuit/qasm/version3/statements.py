@@ -8,7 +8,7 @@ from typing import NoReturn
 from openqasm3 import ast
 
 from flowsim.circuit.expression import Expression, any_of, folded
-from flowsim.circuit.limits import MAX_IDLE_STEPS, MAX_NESTING, past_limit, too_deep
+from flowsim.circuit.limits import MAX_IDLE_STEPS, MAX_NESTING, past_limit, too_deep, too_many_operations
 from flowsim.circuit.operations import Reset
 from flowsim.circuit.qasm.version3 import storage, values
 from flowsim.circuit.qasm.version3.builder import Builder
@@ -25,9 +25,11 @@ from flowsim.circuit.qasm.version3.values import Value
 from flowsim.codes import Code
 from flowsim.errors import ConfigError, Place
 
-_STEPS_PER_OPERATION = 10
+_STEPS_PER_OPERATION = 20
+_STEPS_PER_CALL = 8
 _KEEP_THEIR_STORAGE = (ast.ClassicalDeclaration, ast.IODeclaration)
 _DECLARATIONS = (ast.QubitDeclaration, ast.ConstantDeclaration, *_KEEP_THEIR_STORAGE)
+_SET_SIZES = (ast.QubitDeclaration, ast.QuantumGateDefinition, ast.SubroutineDefinition)
 _REFUSALS: dict[type, Callable[[], ConfigError]] = {
     ast.DelayInstruction: lambda: timing("`delay`"),
     ast.CalibrationGrammarDeclaration: lambda: pulses("`defcalgrammar`"),
@@ -43,12 +45,12 @@ class Interpreter:
         self._depth = self._steps = 0
         self._end = builder.open_exit()
         self._evaluator = evaluator = Evaluator(builder, self._call, self._physical_qubit)
-        sizes = Sizes(syntax, evaluator)
+        self._sizes = sizes = Sizes(syntax, evaluator)
         self._gates = Gates(evaluator, sizes, self._block)
         self._declarations = declarations = Declarations(
             evaluator, lambda node, target: self._subroutines.call_into(node, target)
         )
-        self._subroutines: Subroutines = Subroutines(evaluator, declarations, sizes, self._gates, self._block)
+        self._subroutines: Subroutines = Subroutines(evaluator, declarations, sizes, self._gates, self._body)
         loops = Loops(syntax, evaluator, sizes, self._block)
         self._handlers: dict[type, Callable[[Node], object]] = {
             ast.QubitDeclaration: declarations.qubits,
@@ -80,10 +82,14 @@ class Interpreter:
         }
 
     def run_program(self) -> None:
-        for node in self._syntax.statements:
+        statements = self._syntax.statements
+        last = next((node for node in reversed(statements) if isinstance(node, _SET_SIZES)), None)
+        for index, node in enumerate(statements):
             # Registers that are declared after an `end` still belong to the results.
             if self._builder.facts.reachable or isinstance(node, _DECLARATIONS):
                 self._statement(node)
+            if node is last and (culprit := self._sizes.first_too_large(statements[index + 1 :])):
+                raise too_many_operations(self._syntax.place(culprit))
         self._builder.close_exit(self._end)
 
     def _block(self, statements: list[Node], scope: Scope | None = None) -> None:
@@ -100,6 +106,11 @@ class Interpreter:
         self._depth -= 1
         evaluator.scope = outer
         builder.release(mark)
+
+    def _body(self, statements: list[Node], scope: Scope) -> None:
+        """A subroutine's. A call takes as long as several statements."""
+        self._steps += _STEPS_PER_CALL
+        self._block(statements, scope)
 
     def _statement(self, node: Node) -> None:
         mark = self._builder.mark()

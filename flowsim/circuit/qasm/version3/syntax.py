@@ -68,6 +68,8 @@ class Syntax:
         self.statements = self._parse()
 
     def place(self, node: Node) -> Place:
+        if isinstance(node, ast.QuantumGate) and (run := self.run_of(node)):
+            return self.source.place(next(self.plain_statements(run)).start("name"))
         return self.source.place(self._offset(node.span.start_line, node.span.start_column))
 
     def run_of(self, call: Node) -> Run | None:
