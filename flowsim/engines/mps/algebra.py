@@ -6,6 +6,7 @@ Weights, indices and scale factors live on the host.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -89,6 +90,10 @@ class Algebra(ABC):
         """Square matrices with the same Gram matrices as these tall ones."""
         with self.workspace.borrowed(4 * stack.nbytes):
             return self.copied(self.device.xp.linalg.qr(stack, mode="r"))
+
+    def at_work(self) -> AbstractContextManager[None]:
+        """Wraps each operation on a state."""
+        return nullcontext()
 
     def tidy(self) -> None:
         """Give cached memory back to the system, where there is any."""

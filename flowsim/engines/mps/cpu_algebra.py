@@ -1,21 +1,32 @@
 """The MPS's array operations through NumPy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cached_property
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
 from flowsim.circuit.gates import Matrix
-from flowsim.devices.device import Array
+from flowsim.devices.device import Array, Device
 from flowsim.engines.mps import sizes
 from flowsim.engines.mps.algebra import Adjoint, Algebra, Indices, Reals
+
+_SHARED_SIDE, _SHARED_PRODUCT = 512, 1 << 25
+"""From this side of a factorisation, and this many multiplications in a product, BLAS's threads pay."""
+_UNCHANGED = nullcontext()
 
 
 class CpuAlgebra(Algebra):
     svd_drivers = ("gesdd", "gesvd")
+
+    def __init__(self, device: Device) -> None:
+        super().__init__(device)
+        self._blas: list[Any] = ThreadpoolController().select(user_api="blas").lib_controllers
+        self._threads: ThreadPoolExecutor | None = None
+        self._is_in_lanes = False
 
     def zeros(self, shape: tuple[int, ...]) -> Array:
         array = self.empty(shape)
@@ -47,55 +58,74 @@ class CpuAlgebra(Algebra):
         parts *= scales[:, None]
         return chosen
 
+    def at_work(self) -> AbstractContextManager[None]:
+        """BLAS is held to one thread: on small matrices more gain nothing, and on a busy host they stall."""
+        return self._blas_threads(1)
+
     def in_lanes(self, work: Callable[[int], None], lanes: int) -> None:
         """A matrix to each thread: LAPACK gains little from sharing one between them."""
         if lanes == 1:
             work(0)
             return
-        with self._blas.limit(limits=1):
-            others = [self._threads.submit(work, lane) for lane in range(1, lanes)]
-            try:
-                work(0)
-            finally:
-                wait(others)
+        self._threads = self._threads or ThreadPoolExecutor(self.device.threads)
+        self._is_in_lanes = True
+        others = [self._threads.submit(work, lane) for lane in range(1, lanes)]
+        try:
+            work(0)
+        finally:
+            wait(others)
+            self._is_in_lanes = False
         for other in others:
             other.result()
 
+    def lq(self, matrix: Array) -> tuple[Array, Array]:
+        with self._shared_if(min(matrix.shape) >= _SHARED_SIDE):
+            return super().lq(matrix)
+
     def close(self) -> None:
         super().close()
-        if "_threads" in vars(self):
-            vars(self).pop("_threads").shutdown()
+        if self._threads:
+            self._threads.shutdown()
+            self._threads = None
 
-    @cached_property
-    def _threads(self) -> ThreadPoolExecutor:
-        return ThreadPoolExecutor(self.device.threads)
+    def _shared_if(self, is_large: bool) -> AbstractContextManager[None]:
+        """All threads for one large call, unless they are at work in lanes."""
+        return self._blas_threads(self.device.threads) if is_large and not self._is_in_lanes else _UNCHANGED
 
-    @cached_property
-    def _blas(self) -> Any:
-        from threadpoolctl import ThreadpoolController
-
-        return ThreadpoolController().select(user_api="blas")
+    @contextmanager
+    def _blas_threads(self, count: int) -> Iterator[None]:
+        before = [library.num_threads for library in self._blas]
+        for library in self._blas:
+            library.set_num_threads(count)
+        try:
+            yield
+        finally:
+            for library, threads in zip(self._blas, before, strict=True):
+                library.set_num_threads(threads)
 
     def _matmul(self, left: Array, right: Array, adjoint: Adjoint, out: Array) -> None:
-        if adjoint is None:
-            np.matmul(left, right, out=out)
-            return
-        with self.workspace.scope():
-            if adjoint == "left":
-                np.matmul(np.conjugate(left, out=self.empty(left.shape)).mT, right, out=out)
-            else:
-                np.matmul(left, np.conjugate(right, out=self.empty(right.shape)).mT, out=out)
+        with self._shared_if(out.shape[-1] * left.shape[-1] * left.shape[-2] >= _SHARED_PRODUCT):
+            if adjoint is None:
+                np.matmul(left, right, out=out)
+                return
+            with self.workspace.scope():
+                if adjoint == "left":
+                    np.matmul(np.conjugate(left, out=self.empty(left.shape)).mT, right, out=out)
+                else:
+                    np.matmul(left, np.conjugate(right, out=self.empty(right.shape)).mT, out=out)
 
     def _eigh(self, stack: Array, rows: Array, buffer: Array, host_bytes: int) -> Reals:
         with self.workspace.borrowed(sizes.library_bytes(*stack.shape, on_gpu=False)):
             # The transpose is the conjugate, so its eigenvectors are the conjugates that are wanted.
-            values, vectors = np.linalg.eigh(stack.mT)
+            with self._shared_if(stack.shape[1] >= _SHARED_SIDE):
+                values, vectors = np.linalg.eigh(stack.mT)
             rows[...] = vectors.mT[:, ::-1]
         return np.asarray(values[:, ::-1], np.float64)
 
     def _svd(self, stack: Array, rows: Array, driver: str) -> Reals:
         if driver == "gesdd":
-            _, values, rows[...] = np.linalg.svd(stack, full_matrices=False)
+            with self._shared_if(rows.shape[1] >= _SHARED_SIDE):
+                _, values, rows[...] = np.linalg.svd(stack, full_matrices=False)
             return np.asarray(values, np.float64)
         values = np.empty(rows.shape[:2])
         for index, matrix in enumerate(stack):

@@ -27,10 +27,11 @@ class MpsEngine:
         zero = self._algebra.upload(np.array([1, 0], np.complex128).reshape(1, 2, 1))
         chain = Chain(self.splitter, self._rule, [self._algebra.kept(zero, self.splitter.dtype)] * qubits)
         order = tuple(range(qubits))
-        if initial_state and files.is_chain(initial_state):
-            order = self._load_chain(chain, initial_state)
-        elif initial_state:
-            self._load_vector(chain, initial_state)
+        with self._algebra.at_work():
+            if initial_state and files.is_chain(initial_state):
+                order = self._load_chain(chain, initial_state)
+            elif initial_state:
+                self._load_vector(chain, initial_state)
         return MpsState(Router(chain, order), self._exact_below, is_blank=initial_state is None)
 
     def wait(self) -> None:

@@ -47,7 +47,7 @@ class MpsState:
         if self._is_blank:
             first = block.derived.setdefault("mps circuit", Circuit(len(self.chain.tensors), block.gates))
             self._router, self._is_blank = Router(self.chain, ordering_of(first).qubits), False
-        with self._naming_a_cap():
+        with self._at_work():
             self._router.apply(block, values)
 
     def apply_operator(self, matrix: Matrix, qubits: Sequence[int]) -> None:
@@ -56,7 +56,7 @@ class MpsState:
             self.apply(Block([Gate(UNITARY, tuple(qubits), matrix=matrix)]), {})
             return
         self._is_blank = False
-        with self._naming_a_cap():
+        with self._at_work():
             self._router.apply_operator(matrix, tuple(qubits)[::-1])
 
     def copy(self) -> Self:
@@ -72,36 +72,37 @@ class MpsState:
     def density_matrix(self, qubits: Sequence[int]) -> Matrix:
         if not qubits:
             return np.ones((1, 1), np.complex128)
-        with self._naming_a_cap():
+        with self._at_work():
             return environments.density_matrix(self.chain, self._sites(qubits))
 
     def expectations(self, strings: Sequence[PauliString]) -> NDArray[np.float64]:
-        with self._naming_a_cap():
+        with self._at_work():
             return environments.expectations(self.chain, self._router.qubit_at, strings)
 
     def probabilities(self, qubits: Sequence[int], bits: NDArray[np.uint8]) -> NDArray[np.float64]:
         if not qubits:
             return np.ones(len(bits))
-        with self._naming_a_cap():
+        with self._at_work():
             return outcomes.probabilities(self.chain, self._sites(qubits), bits)
 
     def distribution(self, qubits: Sequence[int], floor: float) -> Outcomes:
         if not qubits:
             return Outcomes(np.zeros((1, 0), np.uint8), np.ones(1), 0)
-        return outcomes.distribution(self.chain, self._sites(qubits), floor)
+        with self.chain.algebra.at_work():
+            return outcomes.distribution(self.chain, self._sites(qubits), floor)
 
     def sample(self, qubits: Sequence[int], shots: int, rng: np.random.Generator) -> Outcomes:
         if not qubits:
             return Outcomes(np.zeros((1, 0), np.uint8), np.array([shots]), 0)
-        with self._naming_a_cap():
+        with self._at_work():
             return outcomes.sample(self.chain, self._sites(qubits), shots, rng)
 
     def amplitudes(self, bits: NDArray[np.uint8]) -> NDArray[np.complex128]:
-        with self._naming_a_cap():
+        with self._at_work():
             return outcomes.amplitudes(self.chain, self._router.site_of, bits) * self._router.phase
 
     def entropy(self, qubits: Sequence[int]) -> float:
-        with self._naming_a_cap():
+        with self._at_work():
             return entropy(self.chain, self._sites(qubits))
 
     def save(self, stem: Path) -> Path:
@@ -109,10 +110,14 @@ class MpsState:
         files.write_chain(path, self._router.qubit_at, self.host_tensors())
         return path
 
+    def normalise(self) -> None:
+        """Make the tensors right-isometric and the norm 1, as the first output would."""
+        with self._at_work():
+            self.chain.restore(0, 1)
+
     def host_tensors(self) -> Iterator[NDArray[Any]]:
         """The tensors, site by site: right-isometric, and with the global phase in the first."""
-        with self._naming_a_cap():
-            self.chain.restore(0, 1)
+        self.normalise()
         for site, tensor in enumerate(self.chain.tensors):
             on_host = self.chain.algebra.device.to_host(tensor)
             yield on_host * self._router.phase if site == 0 else on_host
@@ -132,10 +137,11 @@ class MpsState:
         return sum(tensor.nbytes for tensor in self.chain.tensors)
 
     @contextmanager
-    def _naming_a_cap(self) -> Iterator[None]:
-        """Turn the ledger's refusal into one that says which cap would have fitted."""
+    def _at_work(self) -> Iterator[None]:
+        """Turns the ledger's refusal into one that says which cap would have fitted."""
         try:
-            yield
+            with self.chain.algebra.at_work():
+                yield
         except BudgetError as error:
             # The frames hold the failed step's temporaries, which the ledger would still count.
             cause = error.with_traceback(None).diagnostics[0]

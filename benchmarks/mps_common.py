@@ -1,0 +1,75 @@
+"""What the MPS benchmarks share: random brickwork, flowsim's run of it, and overlaps between chains."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from flowsim.circuit.block import Block
+from flowsim.circuit.generators import GENERATORS
+from flowsim.circuit.operations import Circuit
+from flowsim.devices.device import Device
+from flowsim.engines.mps.engine import MpsEngine
+from flowsim.engines.mps.state import MpsState
+from flowsim.engines.registry import open_engine
+from flowsim.records.settings import EngineSettings
+
+Result = TypeVar("Result")
+
+
+def brickwork(qubits: int, depth: int) -> Circuit:
+    return GENERATORS["brickwork"].circuit(qubits, depth, seed=0)
+
+
+def textbook_gates(circuit: Circuit) -> list[tuple[np.ndarray, int]]:
+    """Each gate with the indices (out, out, in, in), left qubit first, and that qubit."""
+    return [
+        (np.ascontiguousarray(gate.matrix.reshape(2, 2, 2, 2).transpose(1, 0, 3, 2)), gate.qubits[0])
+        for gate in circuit.operations
+    ]
+
+
+def mps_engine(device: Device, cap: int, **settings: Any) -> MpsEngine:
+    return open_engine(EngineSettings("mps", max_bond=cap, **settings), device)
+
+
+def evolve(engine: MpsEngine, circuit: Circuit) -> MpsState:
+    """From gates never seen to a normalised state that is ready to be sampled."""
+    state = engine.start(circuit.qubits)
+    state.arrange(Circuit(circuit.qubits, circuit.operations))
+    state.apply(Block(circuit.operations), {})
+    state.normalise()
+    engine.wait()
+    return state
+
+
+def best_of(repeats: int, run: Callable[[], Result]) -> tuple[float, Result]:
+    times = []
+    for _ in range(repeats):
+        started = time.perf_counter()
+        result = run()
+        times.append(time.perf_counter() - started)
+    return min(times), result
+
+
+def overlap(first: Sequence[Any], second: Sequence[Any]) -> float:
+    """The fidelity between two chains of (left, bit, right) tensors, in NumPy or CuPy, of any norm."""
+
+    def product(bras: Sequence[Any], kets: Sequence[Any]) -> float:
+        environment = bras[0][0].conj().T @ kets[0][0]
+        for bra, ket in zip(bras[1:], kets[1:], strict=True):
+            carried = (environment @ ket.reshape(len(ket), -1)).reshape(-1, ket.shape[2])
+            environment = bra.reshape(-1, bra.shape[2]).conj().T @ carried
+        return abs(complex(environment[0, 0]))
+
+    return product(first, second) ** 2 / (product(first, first) * product(second, second))
+
+
+def print_header(*titles: str) -> None:
+    print_row(*titles)
+    print("|---" + "|--:" * (len(titles) - 1) + "|")
+
+
+def print_row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
