@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from flowsim.circuit.expression import Values
 from flowsim.devices.device import Array, Device
 from flowsim.devices.gpu import GpuDevice
 from flowsim.engines.statevector import files
@@ -10,6 +11,7 @@ from flowsim.engines.statevector.gpu.backend import GpuBackend
 from flowsim.engines.statevector.programs import Programs
 from flowsim.engines.statevector.state import VectorState
 from flowsim.engines.statevector.store import Store
+from flowsim.engines.statevector.structure import Structure
 from flowsim.engines.statevector.tuning import gpu_tuning
 from flowsim.records.settings import EngineSettings, Precision
 
@@ -26,10 +28,17 @@ class VectorEngine:
         self._spare = [buffer for buffer in self._spare if buffer.size == reals]
         if self._spare:
             return Store(backend, self._spare.pop(), qubits, slots, factor)
-        name = f"a state vector of {qubits} qubits"
-        return Store(
-            backend, backend.device.allocate(name, reals, REAL_TYPE[backend.precision]), qubits, slots, factor
-        )
+        buffer = self._allocate(f"a state vector of {qubits} qubits", reals)
+        return Store(backend, buffer, qubits, slots, factor)
+
+    def _allocate(self, name: str, reals: int) -> Array:
+        return self.backend.device.allocate(name, reals, REAL_TYPE[self.backend.precision])
+
+    def state_on(self, store: Store, squared_norm: float | None = 1.0) -> VectorState:
+        return VectorState(self, store, squared_norm)
+
+    def evolve(self, structure: Structure, store: Store, values: Values) -> None:
+        self.programs.run(structure, store, values)
 
     def recycle(self, store: Store) -> None:
         if store.buffer is not None:
@@ -43,7 +52,7 @@ class VectorEngine:
         store.buffer[:1].fill(1)
         if not tuning.grow:
             store.give_slots(range(qubits))
-        state = VectorState(self, store)
+        state = self.state_on(store)
         if initial_state is not None:
             files.load(store, initial_state)
             store.factor = state.squared_norm() ** -0.5

@@ -61,7 +61,7 @@ def _reading(workload: Workload, tuning: Tuning, space: Space, slots: int) -> It
         yield Allocation("windows", "host", 3 * 16 << min(tuning.window, slots), "measure")
 
 
-def _allocations(workload: Workload, specialised: bool) -> Iterator[Allocation]:
+def allocations(workload: Workload, specialised: bool) -> Iterator[Allocation]:
     gpu, precision, circuit = workload.gpu, workload.settings.precision, workload.circuit
     operations, _, widest = _census(circuit)
     tuning = gpu_tuning(precision, gpu) if gpu else cpu_tuning(precision, vector_bytes=64)
@@ -110,4 +110,4 @@ def needs(workload: Workload) -> Needs:
         note = (
             "kernels: generic, as compiling would take longer than it saves; cached specialised ones are used"
         )
-    return Needs(tuple(_allocations(workload, specialised)), seconds, (note,))
+    return Needs(tuple(allocations(workload, specialised)), seconds, (note,))

@@ -1,6 +1,7 @@
 """Draws shots without copying the state: weigh its leaves, then search only those that were hit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -55,14 +56,21 @@ def _from_distribution(store: Store, qubits: Sequence[int], shots: int, rng: np.
     return Outcomes(outcomes.packed[order[counts > 0]], counts[counts > 0], len(qubits))
 
 
-def sample(store: Store, qubits: Sequence[int], shots: int, rng: np.random.Generator) -> Outcomes:
+def sample(
+    store: Store,
+    qubits: Sequence[int],
+    shots: int,
+    rng: np.random.Generator,
+    draw: Callable[[int, np.random.Generator], Indices] | None = None,
+) -> Outcomes:
+    """`draw` is a library's sampler, to use in place of `_draw`."""
     live = len(store.slot_of)
     if not shots or live <= _FEW_BITS or (shots >> live and len(qubits) <= 20):
         return _from_distribution(store, qubits, shots, rng)
-    weights, leaf_bits = leaf_weights(store)
+    draw = draw or partial(_draw, store, *leaf_weights(store))
     keys = counts = np.empty(0, np.int64)
     for done in range(0, shots, BATCH_SHOTS):
-        indices, new_counts = _tally(_draw(store, weights, leaf_bits, min(shots - done, BATCH_SHOTS), rng))
+        indices, new_counts = _tally(draw(min(shots - done, BATCH_SHOTS), rng))
         new_keys = marginals.keys_of(store, qubits, indices)
         if done or not store.slot_of.keys() <= set(qubits):
             keys, counts = np.append(keys, new_keys), np.append(counts, new_counts)

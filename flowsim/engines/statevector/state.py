@@ -60,7 +60,7 @@ class VectorState:
         )
         if restore and self._squared_norm is None:
             self._squared_norm = self.squared_norm()
-        self._engine.programs.run(structure, self.store, values)
+        self._engine.evolve(structure, self.store, values)
         if restore and self._squared_norm:
             self.store.factor *= (self._squared_norm / self.squared_norm()) ** 0.5
             self._drifted_gates = 0
@@ -75,8 +75,8 @@ class VectorState:
     def _sibling(self, squared_norm: float | None) -> VectorState:
         """With this state's slots and factor, and no amplitudes yet."""
         store = self.store
-        return VectorState(
-            self._engine, self._engine.new_store(store.qubits, store.slots, store.factor), squared_norm
+        return self._engine.state_on(
+            self._engine.new_store(store.qubits, store.slots, store.factor), squared_norm
         )
 
     def copy(self) -> VectorState:
