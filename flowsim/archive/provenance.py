@@ -47,6 +47,8 @@ class Attempt:
     started: str
     ended: str | None = None
     """None if it was killed."""
+    other_environments: list[Environment] | None = None
+    """Those of a cluster's workers that differ from `environment`."""
 
 
 @dataclass(frozen=True)

@@ -68,6 +68,14 @@ class ArchiveWriter(ExitStack):
         durable.remove_tree(self.scratch)
         self.scratch.mkdir()
 
+    def also_in(self, environment: Environment) -> None:
+        """Add to this attempt's environments."""
+        *earlier, last = self.provenance.attempts
+        others = last.other_environments or []
+        if environment not in [last.environment, *others]:
+            last = replace(last, other_environments=[*others, environment])
+            self.provenance = replace(self.provenance, attempts=[*earlier, last])
+
     @contextmanager
     def trace(self, index: int) -> Iterator[Trace]:
         """A point's evaluations so far, and a durable record of further ones."""

@@ -70,7 +70,11 @@ def _input_hashes(archive: Archive) -> dict[str, str]:
 
 def _environment(archive: Archive) -> dict[str, Any]:
     """Each fact's value, or its values where the attempts or the points had several."""
-    facts = [asdict(attempt.environment) for attempt in archive.provenance.attempts]
+    facts = [
+        asdict(environment)
+        for attempt in archive.provenance.attempts
+        for environment in (attempt.environment, *(attempt.other_environments or ()))
+    ]
     facts += [
         {"method": point.method, "engine": point.engine, "device": point.device, "precision": point.precision}
         for point in archive.points

@@ -22,8 +22,7 @@ from flowsim.executor.checks import Judgement, judge, point_label
 from flowsim.executor.observer import Observer
 from flowsim.executor.source import Ended, PointSource, ThisProcess, Workplace
 from flowsim.executor.stopping import Deadline, OutOfTime, Stop
-from flowsim.planner import PlannedPoint
-from flowsim.records.plan import Choices
+from flowsim.records.plan import Choices, PointPlan
 from flowsim.records.results import Results, Status
 from flowsim.records.verdict import Verdict
 
@@ -115,16 +114,16 @@ class _Run:
         results = replace(outcome.results, points=StoredPoints(self.folder / layout.RESULTS))
         return replace(outcome, folder=self.folder, results=results)
 
-    def _compute(self, root: Path, planned: list[PlannedPoint] | None = None) -> Outcome:
+    def _compute(self, root: Path, planned: list[PointPlan] | None = None) -> Outcome:
         source, experiment = self.options.source, self.experiment
         with ArchiveWriter(root, experiment) as writer:
             is_new = writer.is_new
             planned = planned or (
                 source.plan(experiment, self.options.keep) if is_new else self._plan_again(root)
             )
-            self._warn(warning for point in planned for warning in point.plan.warnings)
+            self._warn(warning for plan in planned for warning in plan.warnings)
             git = commit_of(experiment.path) if experiment.path else None
-            writer.begin([point.plan for point in planned], source.environment(planned), git)
+            writer.begin(planned, source.environment(), git)
             if not is_new:
                 finished = f"{len(writer.points.finished)} of {len(planned)} points are finished"
                 self.observer.say(f"resuming the run in {self.folder}: {finished}")
@@ -134,7 +133,7 @@ class _Run:
                 raise refusal
             return self._finish(writer, planned, stop)
 
-    def _plan_again(self, root: Path) -> list[PlannedPoint]:
+    def _plan_again(self, root: Path) -> list[PointPlan]:
         recorded = recorded_plans(FolderFiles(root))
         keep = {index: Choices(plan.method, plan.device, plan.max_bond) for index, plan in recorded.items()}
         try:
@@ -147,16 +146,16 @@ class _Run:
             )
             raise BudgetError(*error.diagnostics, note) from None
 
-    def _run_points(self, writer: ArchiveWriter, planned: Sequence[PlannedPoint]) -> BaseException | None:
+    def _run_points(self, writer: ArchiveWriter, planned: Sequence[PointPlan]) -> BaseException | None:
         """Returns what stopped the run early, if anything did."""
-        pending = [point for point in planned if point.point.index not in writer.points.finished]
+        pending = [plan.index for plan in planned if plan.index not in writer.points.finished]
         done = len(planned) - len(pending)
 
         def tick(fraction: float) -> None:
             self.deadline.check()
             self.observer.advance(done + fraction)
 
-        workplace = Workplace(writer.scratch, writer.trace, tick)
+        workplace = Workplace(writer.scratch, writer.trace, tick, writer.also_in)
         self.observer.start(done, len(planned))
         try:
             with closing(self.options.source.run(pending, workplace)) as points, self.deadline.enforced():
@@ -179,13 +178,13 @@ class _Run:
         return next((ended.error for ended in self.failures if isinstance(ended.error, ConfigError)), None)
 
     def _finish(
-        self, writer: ArchiveWriter, planned: Sequence[PlannedPoint], stop: BaseException | None
+        self, writer: ArchiveWriter, planned: Sequence[PointPlan], stop: BaseException | None
     ) -> Outcome:
         finished = len(writer.points.finished)
         status: Status = "failed" if self.failures else "complete"
         if finished + len(self.failures) < len(planned):
             status = "incomplete"
-        floors = {point.plan.index: point.plan.min_fidelity for point in planned}
+        floors = {plan.index: plan.min_fidelity for plan in planned}
         judgement = judge(self.experiment.points, writer.points, floors)
         writer.finish(status, judgement.verdicts)
         outcome = self._outcome(writer, status, judgement)

@@ -14,7 +14,7 @@ from flowsim.errors import FlowsimError
 from flowsim.executor.faults import DEBUG_VARIABLE, as_flowsim_error
 from flowsim.executor.point import PointRunner
 from flowsim.planner import PlannedPoint, plan_experiment
-from flowsim.records.plan import Choices
+from flowsim.records.plan import Choices, PointPlan
 from flowsim.records.results import PointResult
 from flowsim.records.trace import Trace
 
@@ -37,32 +37,38 @@ class Workplace:
     """The durable trace of an optimised point, by its index."""
     tick: Callable[[float], None]
     """Call it often, with the share of a point that is done. It raises to stop the run."""
+    also_in: Callable[[Environment], None]
+    """Records that some points were computed in another environment than the source's own."""
 
 
 class PointSource(Protocol):
-    def plan(self, experiment: Experiment, keep: Mapping[int, Choices] | None) -> list[PlannedPoint]:
-        """Plan every point for the hardware that will run it."""
+    def plan(self, experiment: Experiment, keep: Mapping[int, Choices] | None) -> list[PointPlan]:
+        """Plan every point for the hardware that will run it. The other methods serve the last plan."""
 
-    def environment(self, planned: Sequence[PlannedPoint]) -> Environment:
+    def environment(self) -> Environment:
         """That hardware and its software."""
 
-    def run(self, pending: Sequence[PlannedPoint], workplace: Workplace) -> Generator[Ended, None, None]:
-        """Each point once, in any order. The generator is closed when the run ends or is stopped."""
+    def run(self, pending: Sequence[int], workplace: Workplace) -> Generator[Ended, None, None]:
+        """Each of these points once, in any order. The generator is closed when the run ends or stops."""
 
 
 class ThisProcess:
     """Runs the points here, one after another."""
 
-    def plan(self, experiment: Experiment, keep: Mapping[int, Choices] | None) -> list[PlannedPoint]:
-        return plan_experiment(experiment.points, keep=keep)
+    planned: list[PlannedPoint]
 
-    def environment(self, planned: Sequence[PlannedPoint]) -> Environment:
-        return describe_environment(planned)
+    def plan(self, experiment: Experiment, keep: Mapping[int, Choices] | None) -> list[PointPlan]:
+        self.planned = plan_experiment(experiment.points, keep=keep)
+        return [planned.plan for planned in self.planned]
 
-    def run(self, pending: Sequence[PlannedPoint], workplace: Workplace) -> Generator[Ended, None, None]:
+    def environment(self) -> Environment:
+        return describe_environment(self.planned)
+
+    def run(self, pending: Sequence[int], workplace: Workplace) -> Generator[Ended, None, None]:
         with PointRunner() as runner:
-            for planned in pending:
+            for index in pending:
                 workplace.tick(0.0)
+                planned = self.planned[index]
                 point = planned.point
                 with workplace.trace(point.index) if point.objective else nullcontext(Trace()) as trace:
                     ended = attempt(runner, planned, workplace.folder, workplace.tick, trace)
@@ -83,16 +89,15 @@ def attempt(
             raise
         error = as_flowsim_error(fault)
         # A copy has no traceback, whose frames would keep the failed point's states alive.
-        return failure(planned, type(error)(*error.diagnostics))
+        return failure(planned.plan, type(error)(*error.diagnostics))
 
 
-def failure(planned: PlannedPoint, error: FlowsimError) -> Ended:
-    plan = planned.plan
+def failure(plan: PointPlan, error: FlowsimError) -> Ended:
     causes = "; ".join(finding.message for finding in error.diagnostics)
     result = PointResult(
         index=plan.index,
         status="failed",
-        settings=dict(planned.point.settings),
+        settings=plan.settings,
         method=plan.method,
         engine=plan.engine,
         device=plan.device,

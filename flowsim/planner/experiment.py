@@ -1,7 +1,7 @@
 """Plans every point of an experiment, once for each kind of point."""
 
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from flowsim.codes import Code
@@ -42,9 +42,11 @@ def plan_experiment(
     ranks: int = 1,
     keep: Mapping[int, Choices] | None = None,
     simplify: bool = True,
+    survey: Callable[[bool], Machine] = this_machine,
 ) -> list[PlannedPoint]:
     """Plan for `machine`, or for this one. `keep` holds an earlier run's choices, by point index.
 
+    `survey` stands in for `this_machine`, for a process that has only a share of its host.
     Raises ConfigError for outputs that cannot be given, and BudgetError for what does not fit.
     """
     if ranks < 1 or ranks & (ranks - 1):
@@ -52,11 +54,11 @@ def plan_experiment(
         raise ConfigError.of(
             Code.RANKS, f"the number of ranks must be a power of two, not {ranks}", help=advice
         )
-    chooser = Chooser(machine or this_machine(), Bulk.of(points), ranks, simplify, {})
+    chooser = Chooser(machine or survey(False), Bulk.of(points), ranks, simplify, {})
     try:
         planned, errors = _plan_all(points, chooser, keep or {})
     except LookForGpus:
-        planned, errors = _plan_all(points, replace(chooser, machine=this_machine(need_gpu=True)), keep or {})
+        planned, errors = _plan_all(points, replace(chooser, machine=survey(True)), keep or {})
     if errors:
         kind = ConfigError if any(isinstance(error, ConfigError) for error in errors) else BudgetError
         raise kind(*_findings(errors))
