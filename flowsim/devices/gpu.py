@@ -1,60 +1,71 @@
 """A CUDA or ROCm GPU, through CuPy."""
 
+import os
+import shutil
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flowsim.codes import Code
+from flowsim.devices import faults
 from flowsim.devices.compiler import Compiler
 from flowsim.devices.device import Array, Device
 from flowsim.devices.kernels import GpuCompiler, Module
 from flowsim.devices.ledger import Ledger
 from flowsim.errors import BudgetError
 from flowsim.records.machine import Gpu
-from flowsim.records.units import MIB
+from flowsim.records.units import KIB, MIB
 
 CONTEXT_BYTES = 640 * MIB
 """An upper figure for the driver's context and loaded kernels, before any linear-algebra library."""
 
+AMD_LIMITS_VARIABLE = "FLOWSIM_AMD_LIMITS"
+"""Set this environment variable to hold every GPU to the least that an AMD card offers a block."""
+AMD_SHARED_BYTES, AMD_BLOCK_THREADS = 64 * KIB, 256
+
 _UNPOOLED_BYTES = 32 * MIB
 
 
-def find_gpus() -> tuple[Gpu, ...]:
-    """The visible GPUs. Raises BudgetError, with the cause, if there is none."""
+def find_gpus(wanted: Collection[int] | None = None) -> tuple[Gpu, ...]:
+    """The visible GPUs. Raises BudgetError, with the cause, if none can be used.
+
+    Asking for a GPU's free memory makes a context on it, which lasts as long as the process. So a GPU whose
+    index is not `wanted` is left alone, and counts as empty.
+    """
     try:
         import cupy
     except ImportError as error:
-        raise BudgetError.of(
-            Code.LIBRARY,
-            f"a GPU needs CuPy, which did not load: {str(error).strip().splitlines()[0]}",
-            help='in the flowsim checkout, run `pip install ".[cuda13]"` (or `cuda12`, `rocm`); '
-            "or set `device: cpu`",
-        ) from error
+        raise faults.missing_library("a GPU needs CuPy", error) from error
+    runtime = cupy.cuda.runtime
+    build = "rocm" if runtime.is_hip else f"cuda{cupy.cuda.driver.get_build_version() // 1000}"
     try:
-        return tuple(_describe(cupy, index) for index in range(max(cupy.cuda.runtime.getDeviceCount(), 1)))
+        gpus = [_describe(cupy, index) for index in range(max(runtime.getDeviceCount(), 1))]
+        used = [gpu for gpu in gpus if wanted is None or gpu.index in wanted]
+        _check_compiler(build, used)
+        measured = {gpu.index: replace(gpu, free_bytes=_free_bytes(runtime, gpu)) for gpu in used}
     except (RuntimeError, OSError) as error:
-        raise BudgetError.of(
-            Code.DEVICE,
-            f"no GPU can be used: {error}",
-            help="check that the driver is installed and as new as CuPy's build needs, or set `device: cpu`",
-        ) from error
+        raise faults.no_gpu(build, error) from error
+    return tuple(measured.get(gpu.index, gpu) for gpu in gpus)
 
 
 def _describe(cupy: Any, index: int) -> Gpu:
     runtime = cupy.cuda.runtime
-    properties = runtime.getDeviceProperties(index)
-    with cupy.cuda.Device(index) as device:
-        free, total = device.mem_info
-        attributes = device.attributes
+    properties, attributes = runtime.getDeviceProperties(index), cupy.cuda.Device(index).attributes
     if runtime.is_hip:
         architecture = properties["gcnArchName"].decode().split(":")[0]
         shared, single_lanes = properties["sharedMemPerBlock"], 64
         double_lanes = 64 if architecture.startswith("gfx9") else 4
     else:
-        architecture = f"sm_{properties['major']}{properties['minor']}"
-        shared, single_lanes = properties["sharedMemPerBlockOptin"], 64 if architecture <= "sm_80" else 128
+        capability = 10 * properties["major"] + properties["minor"]
+        architecture = f"sm_{capability}"
+        shared, single_lanes = properties["sharedMemPerBlockOptin"], 64 if capability <= 80 else 128
         double_lanes = single_lanes // attributes.get("SingleToDoublePrecisionPerfRatio", 2)
+    threads = properties["maxThreadsPerBlock"]
+    if os.environ.get(AMD_LIMITS_VARIABLE):
+        shared, threads = min(shared, AMD_SHARED_BYTES), min(threads, AMD_BLOCK_THREADS)
     cycles = properties["multiProcessorCount"] * attributes.get("ClockRate", 1_500_000) * 1e3
     bus_bytes = attributes.get("GlobalMemoryBusWidth", 4096) / 8
     return Gpu(
@@ -62,16 +73,53 @@ def _describe(cupy: Any, index: int) -> Gpu:
         name=properties["name"].decode(),
         platform="rocm" if runtime.is_hip else "cuda",
         architecture=architecture,
-        total_bytes=total,
-        # Asking made the context, which a plan counts as its own.
-        free_bytes=min(total, free + CONTEXT_BYTES),
+        total_bytes=properties["totalGlobalMem"],
+        free_bytes=properties["totalGlobalMem"],
         shared_bytes=shared,
-        block_threads=properties["maxThreadsPerBlock"],
+        block_threads=threads,
         multiprocessors=properties["multiProcessorCount"],
         bytes_per_second=0.9 * 2 * bus_bytes * attributes.get("MemoryClockRate", 1_000_000) * 1e3,
         double_fma_per_second=cycles * max(double_lanes, 1),
         single_fma_per_second=cycles * single_lanes,
     )
+
+
+def _check_compiler(build: str, gpus: list[Gpu]) -> None:
+    """A GPU is of no use without its compiler, and `device: auto` must learn that before it chooses."""
+    from cupy_backends.cuda.libs import nvrtc
+
+    try:
+        major, minor = nvrtc.getVersion()
+    except (RuntimeError, OSError) as error:
+        raise faults.missing_library("a GPU needs its run-time compiler", error) from error
+    if build == "rocm":
+        if not shutil.which("hipcc"):
+            message = "CuPy needs `hipcc` to compile for an AMD GPU, but it is not on PATH"
+            raise BudgetError.of(Code.LIBRARY, message, help="add ROCm's `bin` to PATH; or set `device: cpu`")
+        return
+    known = nvrtc.getSupportedArchs()
+    for gpu in gpus:
+        capability = int(gpu.architecture.removeprefix("sm_"))
+        if capability not in known:
+            cause = (
+                f"CUDA {major}.{minor} cannot compile for gpu:{gpu.index}, {gpu.name} ({gpu.architecture})"
+            )
+            is_older = capability < known[0]
+            raise faults.unusable(
+                cause, faults.change_cupy(build, "cuda12") if is_older else "update the toolkit"
+            )
+
+
+def _free_bytes(runtime: Any, gpu: Gpu) -> int:
+    try:
+        runtime.setDevice(gpu.index)
+        free, _ = runtime.memGetInfo()
+    except RuntimeError as error:
+        if faults.is_out_of_memory(error):
+            return 0
+        raise
+    # Asking made the context, which a plan counts as its own.
+    return int(min(gpu.total_bytes, free + CONTEXT_BYTES))
 
 
 class GpuDevice(Device):

@@ -1,0 +1,1 @@
+"""What this machine has for flowsim, what it lacks, and whether each engine gives known answers."""
