@@ -72,12 +72,16 @@ def run(
     out: AnyPath | None = None,
     fresh: bool = False,
     check: bool = True,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    slurm: AnyPath | None = None,
 ) -> Archive:
     """Run or resume an experiment, and return its archive.
 
     Raises what `flowsim run` would exit with; finished points stay in the archive. With `check=False`, a miss
-    of `expect` or `min_fidelity` is a FlowsimWarning instead.
+    of `expect` or `min_fidelity` is a FlowsimWarning instead. The last three spread the points over Dask.
     """
+    from flowsim.executor.cluster import point_source
     from flowsim.executor.observer import Observer
     from flowsim.executor.run import RunOptions, run_experiment
 
@@ -87,8 +91,9 @@ def run(
         def warn(self, finding: Diagnostic) -> None:
             findings.append(finding)
 
-    options = RunOptions(None if out is None else Path(out), fresh, observer=Collector())
-    outcome = run_experiment(load(source, overrides), options)
+    with point_source(workers, scheduler, None if slurm is None else Path(slurm), Collector()) as points:
+        options = RunOptions(None if out is None else Path(out), fresh, points, Collector())
+        outcome = run_experiment(load(source, overrides), options)
     errors = [error for error in outcome.errors if check or not isinstance(error, CheckError)]
     findings += [finding for error in outcome.errors if error not in errors for finding in error.diagnostics]
     for finding in findings:

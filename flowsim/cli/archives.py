@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from flowsim.cli import terminal
-from flowsim.cli.options import ArchiveArgument, JsonOption, SetOption
+from flowsim.cli.options import (
+    ArchiveArgument,
+    JsonOption,
+    SchedulerOption,
+    SetOption,
+    SlurmOption,
+    WorkersOption,
+)
 from flowsim.codes import Code
 from flowsim.errors import CheckError, ConfigError
 from flowsim.report.text import plural
@@ -94,16 +101,21 @@ def reproduce(
     out: Annotated[
         Path | None, typer.Option("--out", metavar="DIR", help="Keep the new run's archive in this folder.")
     ] = None,
+    workers: WorkersOption = None,
+    scheduler: SchedulerOption = None,
+    slurm: SlurmOption = None,
     as_json: JsonOption = False,
 ) -> int:
     """Run an archive again from its own contents, and compare."""
     from flowsim.cli.progress import TerminalObserver
+    from flowsim.executor.cluster import point_source
     from flowsim.executor.reproduce import reproduce as reproduce_archive
     from flowsim.executor.run import RunOptions
     from flowsim.report.differences import reproduction_text
 
-    with redirect_stdout(sys.stderr):
-        found = reproduce_archive(archive, overrides or (), RunOptions(out, observer=TerminalObserver()))
+    observer = TerminalObserver()
+    with redirect_stdout(sys.stderr), point_source(workers, scheduler, slurm, observer) as source:
+        found = reproduce_archive(archive, overrides or (), RunOptions(out, source=source, observer=observer))
     _print(found, reproduction_text(found), as_json)
     return 0 if found.reproduced else CheckError.exit_code
 

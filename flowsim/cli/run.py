@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from flowsim.cli.options import ConfigArgument, JsonOption, SetOption
+from flowsim.cli.options import (
+    ConfigArgument,
+    JsonOption,
+    SchedulerOption,
+    SetOption,
+    SlurmOption,
+    WorkersOption,
+)
 from flowsim.cli.terminal import show, show_bytes, tell, tell_findings
 from flowsim.executor.stopping import Interrupted
 
@@ -25,17 +32,22 @@ def run(
     fresh: Annotated[
         bool, typer.Option("--fresh", help="Compute anew. The old results stay until the new are whole.")
     ] = False,
+    workers: WorkersOption = None,
+    scheduler: SchedulerOption = None,
+    slurm: SlurmOption = None,
     as_json: JsonOption = False,
 ) -> int:
     """Plan, run and archive an experiment, or resume it."""
     from flowsim.cli.progress import TerminalObserver
     from flowsim.config.experiment import load_experiment
+    from flowsim.executor.cluster import point_source
     from flowsim.executor.run import RunOptions, run_experiment
 
+    observer = TerminalObserver()
     # Whatever a library prints must not end up among the results.
-    with redirect_stdout(sys.stderr):
+    with redirect_stdout(sys.stderr), point_source(workers, scheduler, slurm, observer) as source:
         experiment = load_experiment(config, overrides or ())
-        outcome = run_experiment(experiment, RunOptions(out, fresh, observer=TerminalObserver()))
+        outcome = run_experiment(experiment, RunOptions(out, fresh, source, observer))
     _print_results(outcome, as_json)
     tell_findings(finding for error in outcome.errors for finding in error.diagnostics)
     tell(f"archive: {outcome.folder}")

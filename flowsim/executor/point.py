@@ -30,6 +30,10 @@ class PointRunner:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Give all memory back. The next point opens its engine anew."""
         self._resources.close()
 
     def run(

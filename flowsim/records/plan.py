@@ -76,6 +76,10 @@ class PointPlan:
     settings: dict[str, Any] = field(default_factory=dict)
     """The point's sweep values."""
 
+    @property
+    def choices(self) -> Choices:
+        return Choices(self.method, self.device, self.max_bond)
+
 
 def plan_document(name: str, plans: Iterable[PointPlan]) -> dict[str, Any]:
     """The plans as plain data, in the layout of `flowsim plan --json`."""

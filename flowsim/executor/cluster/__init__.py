@@ -1,0 +1,39 @@
+"""A sweep's points on a Dask cluster. Importing this package does not import Dask."""
+
+from contextlib import AbstractContextManager, nullcontext
+from importlib.util import find_spec
+from pathlib import Path
+
+from flowsim.codes import Code
+from flowsim.errors import BudgetError, ConfigError
+from flowsim.executor.observer import Observer
+from flowsim.executor.source import PointSource, ThisProcess
+
+
+def point_source(
+    workers: int | None, scheduler: str | None, slurm: Path | None, observer: Observer
+) -> AbstractContextManager[PointSource]:
+    """Where the options say that points run. A cluster starts only once there is something to plan."""
+    options = {"--workers": workers, "--scheduler": scheduler, "--slurm": slurm}
+    given = [f"`{name}`" for name, value in options.items() if value is not None]
+    if not given:
+        return nullcontext(ThisProcess())
+    if given[1:]:
+        raise ConfigError.of(Code.USAGE, f"{' and '.join(given)} cannot be used together", help="choose one")
+    for module in ["distributed", "dask_jobqueue"] if slurm else ["distributed"]:
+        if not find_spec(module):
+            advice = 'in the flowsim checkout, run `pip install ".[dask]"`'
+            raise BudgetError.of(Code.LIBRARY, f"{given[0]} needs the package `{module}`", help=advice)
+
+    from flowsim.executor.cluster.dispatch import Dispatcher
+    from flowsim.executor.cluster.sites import LocalSite, RunningSite
+
+    if workers is not None:
+        return Dispatcher(LocalSite(workers, observer), observer)
+    if scheduler is not None:
+        return Dispatcher(RunningSite(scheduler), observer)
+
+    from flowsim.executor.cluster.slurm import SlurmSite
+
+    assert slurm is not None
+    return Dispatcher(SlurmSite(slurm, observer), observer)
