@@ -1,4 +1,3 @@
-import dataclasses
 import functools
 import os
 from pathlib import Path
@@ -6,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from flowsim.devices.cpu import CpuDevice
-from flowsim.devices.gpu import GpuDevice, find_gpus
+from flowsim.devices.gpu import AMD_BLOCK_THREADS, AMD_LIMITS_VARIABLE, AMD_SHARED_BYTES, GpuDevice, find_gpus
+from flowsim.devices.kernels import Module
 from flowsim.errors import BudgetError
 from tests.emulated_gpu import EmulatedGpu
 
@@ -18,6 +18,19 @@ def pytest_addoption(parser):
     parser.addoption(
         "--amd-limits", action="store_true", help="hold the GPU to 64 KiB and 256 threads a block"
     )
+
+
+def pytest_configure(config):
+    """The variable reaches every GPU that is found, in child processes too. A launch past it then fails."""
+    if config.getoption("--amd-limits"):
+        os.environ[AMD_LIMITS_VARIABLE] = "1"
+        unchecked = Module.launch
+
+        def checked(module, name, launch, arguments):
+            assert launch.threads <= AMD_BLOCK_THREADS and launch.shared_bytes <= AMD_SHARED_BYTES, name
+            unchecked(module, name, launch, arguments)
+
+        Module.launch = checked
 
 
 @functools.cache
@@ -45,12 +58,9 @@ def device_name(request):
 
 
 @pytest.fixture
-def device(device_name, pytestconfig):
+def device(device_name):
     if device_name == "cpu":
         return CpuDevice(threads=2)
     if device_name == "emulated":
         return EmulatedGpu()
-    gpu = gpu_or_reason()
-    if pytestconfig.getoption("--amd-limits"):
-        gpu = dataclasses.replace(gpu, shared_bytes=64 << 10, block_threads=256)
-    return GpuDevice(gpu, threads=os.cpu_count())
+    return GpuDevice(gpu_or_reason(), threads=os.cpu_count())

@@ -28,6 +28,7 @@ COMMANDS = {
     "reproduce": "archives",
     "init": "init",
     "schema": "schema",
+    "doctor": "doctor",
 }
 """Each command is the function of its name in this module of `flowsim.cli`, and returns its exit code."""
 

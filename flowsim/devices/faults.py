@@ -69,7 +69,7 @@ def is_out_of_memory(fault: BaseException) -> bool:
 
 
 def machine_fault(fault: Exception) -> BudgetError | None:
-    """For a GPU that ran out of memory inside a library, or a library that CuPy loads only when it is used."""
+    """For a GPU that ran out of memory inside a library, or a missing library that CuPy loads late."""
     if is_out_of_memory(fault):
         return BudgetError.of(
             Code.MEMORY,

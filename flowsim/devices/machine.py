@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Collection
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,12 +19,15 @@ _DRIVER_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 _LARGE_LIBRARIES = ("cupy", "llvmlite.binding", "scipy.linalg", "scipy.optimize")
 
 
-def this_machine(need_gpu: bool = False) -> Machine:
-    """The host and this process as they are now. Only `need_gpu` loads CuPy, which takes seconds."""
+def this_machine(need_gpu: bool = False, wanted: Collection[int] | None = None) -> Machine:
+    """The host and this process as they are now. Only `need_gpu` loads CuPy, which takes seconds.
+
+    `wanted` is as `find_gpus` takes it.
+    """
     if not need_gpu:
         return replace(_this_host(), no_gpu_reason=_evident_lack_of_gpu())
     try:
-        gpus = find_gpus()
+        gpus = find_gpus(wanted)
     except BudgetError as error:
         finding = error.diagnostics[0]
         return replace(_this_host(), no_gpu_reason=finding.message, no_gpu_help=finding.help)

@@ -1,6 +1,7 @@
 """Messages for exceptions that flowsim did not raise itself."""
 
 from flowsim.codes import Code
+from flowsim.devices.faults import machine_fault
 from flowsim.errors import BudgetError, FlowsimError, Place, RunError
 
 DEBUG_VARIABLE = "FLOWSIM_DEBUG"
@@ -10,6 +11,8 @@ DEBUG_VARIABLE = "FLOWSIM_DEBUG"
 def as_flowsim_error(fault: Exception) -> FlowsimError:
     if isinstance(fault, FlowsimError):
         return fault
+    if error := machine_fault(fault):
+        return error
     if isinstance(fault, MemoryError):
         return BudgetError.of(
             Code.MEMORY,
