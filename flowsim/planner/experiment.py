@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from flowsim.codes import Code
 from flowsim.config.point import Point
@@ -42,7 +43,7 @@ def plan_experiment(
     ranks: int = 1,
     keep: Mapping[int, Choices] | None = None,
     simplify: bool = True,
-    survey: Callable[[bool], Machine] = this_machine,
+    survey: Callable[[bool], Machine] | None = None,
 ) -> list[PlannedPoint]:
     """Plan for `machine`, or for this one. `keep` holds an earlier run's choices, by point index.
 
@@ -54,6 +55,7 @@ def plan_experiment(
         raise ConfigError.of(
             Code.RANKS, f"the number of ranks must be a power of two, not {ranks}", help=advice
         )
+    survey = survey or partial(this_machine, wanted=_gpu_indices(points, keep or {}) if ranks == 1 else None)
     chooser = Chooser(machine or survey(False), Bulk.of(points), ranks, simplify, {})
     try:
         planned, errors = _plan_all(points, chooser, keep or {})
@@ -63,6 +65,11 @@ def plan_experiment(
         kind = ConfigError if any(isinstance(error, ConfigError) for error in errors) else BudgetError
         raise kind(*_findings(errors))
     return planned
+
+
+def _gpu_indices(points: Sequence[Point], keep: Mapping[int, Choices]) -> set[int]:
+    devices = {point.device for point in points} | {kept.device or "cpu" for kept in keep.values()}
+    return {int(device.partition(":")[2] or 0) for device in devices - {"cpu"}}
 
 
 def plan_findings(points: Sequence[Point], machine: Machine | None = None) -> list[Diagnostic]:
