@@ -5,7 +5,6 @@ Weights, indices and scale factors live on the host.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, TypeAlias
 
@@ -15,27 +14,35 @@ from numpy.typing import DTypeLike, NDArray
 from flowsim.circuit.gates import Matrix
 from flowsim.devices.device import Array, Device
 from flowsim.engines.mps import sizes
+from flowsim.engines.mps.lanes import Lanes
 from flowsim.engines.mps.workspace import Request, Workspace
 
 Reals: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.int64]
 Adjoint: TypeAlias = Literal["left", "right", None]
 
+SVD_DRIVERS = {"cpu": ("gesdd", "gesvd"), "cuda": ("gesvd", "gesvdj", "gesvdp"), "rocm": ("gesvd",)}
+"""For each platform, in the order in which they are tried."""
+
 
 class Algebra(ABC):
     """Linear algebra on one device. A failure to converge raises `numpy.linalg.LinAlgError`."""
 
     svd_drivers: tuple[str, ...]
-    """In the order in which they are tried."""
     solves_in_buffer = False
     """Whether `eigh` takes nothing but the workspace that it asks for."""
     compile_seconds = 0.0
 
-    def __init__(self, device: Device) -> None:
-        self.device = device
+    def __init__(self, device: Device, lanes: Lanes) -> None:
+        self.device, self.lanes = device, lanes
         self.on_gpu = device.gpu is not None
         self.workspace = Workspace(device)
         self.empty = self.workspace.empty
+
+    def zeros(self, shape: tuple[int, ...]) -> Array:
+        array = self.empty(shape)
+        self.device.clear(array)
+        return array
 
     def copied(self, source: Array, scale: Reals | float = 1.0) -> Array:
         """A contiguous temporary."""
@@ -100,13 +107,11 @@ class Algebra(ABC):
         return
 
     def close(self) -> None:
+        self.lanes.close()
         self.workspace.release()
 
     def _query_eigh(self, count: int, side: int) -> Request:
         return Request()
-
-    @abstractmethod
-    def zeros(self, shape: tuple[int, ...]) -> Array: ...
 
     @abstractmethod
     def upload(self, array: NDArray[Any]) -> Array:
@@ -127,10 +132,6 @@ class Algebra(ABC):
     @abstractmethod
     def take(self, rows: Array, indices: Indices, scales: Reals) -> Array:
         """Some items of a contiguous array, each times its scale."""
-
-    @abstractmethod
-    def in_lanes(self, work: Callable[[int], None], lanes: int) -> None:
-        """Call `work` with each lane's number, side by side."""
 
     @abstractmethod
     def _matmul(self, left: Array, right: Array, adjoint: Adjoint, out: Array) -> None: ...

@@ -1,7 +1,6 @@
 """The MPS's array operations through NumPy."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -12,7 +11,8 @@ from threadpoolctl import ThreadpoolController
 from flowsim.circuit.gates import Matrix
 from flowsim.devices.device import Array, Device
 from flowsim.engines.mps import sizes
-from flowsim.engines.mps.algebra import Adjoint, Algebra, Indices, Reals
+from flowsim.engines.mps.algebra import SVD_DRIVERS, Adjoint, Algebra, Indices, Reals
+from flowsim.engines.mps.lanes import Lanes
 
 _SHARED_SIDE, _SHARED_PRODUCT = 512, 1 << 25
 """From this side of a factorisation, and this many multiplications in a product, BLAS's threads pay."""
@@ -20,18 +20,11 @@ _UNCHANGED = nullcontext()
 
 
 class CpuAlgebra(Algebra):
-    svd_drivers = ("gesdd", "gesvd")
+    svd_drivers = SVD_DRIVERS["cpu"]
 
     def __init__(self, device: Device) -> None:
-        super().__init__(device)
+        super().__init__(device, Lanes(device, device.threads))
         self._blas: list[Any] = ThreadpoolController().select(user_api="blas").lib_controllers
-        self._threads: ThreadPoolExecutor | None = None
-        self._is_in_lanes = False
-
-    def zeros(self, shape: tuple[int, ...]) -> Array:
-        array = self.empty(shape)
-        array.fill(0)
-        return array
 
     def upload(self, array: NDArray[Any]) -> Array:
         return array
@@ -62,35 +55,13 @@ class CpuAlgebra(Algebra):
         """BLAS is held to one thread: on small matrices more gain nothing, and on a busy host they stall."""
         return self._blas_threads(1)
 
-    def in_lanes(self, work: Callable[[int], None], lanes: int) -> None:
-        """A matrix to each thread: LAPACK gains little from sharing one between them."""
-        if lanes == 1:
-            work(0)
-            return
-        self._threads = self._threads or ThreadPoolExecutor(self.device.threads)
-        self._is_in_lanes = True
-        others = [self._threads.submit(work, lane) for lane in range(1, lanes)]
-        try:
-            work(0)
-        finally:
-            wait(others)
-            self._is_in_lanes = False
-        for other in others:
-            other.result()
-
     def lq(self, matrix: Array) -> tuple[Array, Array]:
         with self._shared_if(min(matrix.shape) >= _SHARED_SIDE):
             return super().lq(matrix)
 
-    def close(self) -> None:
-        super().close()
-        if self._threads:
-            self._threads.shutdown()
-            self._threads = None
-
     def _shared_if(self, is_large: bool) -> AbstractContextManager[None]:
         """All threads for one large call, unless they are at work in lanes."""
-        return self._blas_threads(self.device.threads) if is_large and not self._is_in_lanes else _UNCHANGED
+        return self._blas_threads(self.device.threads) if is_large and not self.lanes.are_busy else _UNCHANGED
 
     @contextmanager
     def _blas_threads(self, count: int) -> Iterator[None]:

@@ -10,8 +10,9 @@ from flowsim.engines.mps import files, wide
 from flowsim.engines.mps.algebra import Algebra
 from flowsim.engines.mps.chain import Chain
 from flowsim.engines.mps.cpu_algebra import CpuAlgebra
+from flowsim.engines.mps.cuda_algebra import CudaAlgebra
+from flowsim.engines.mps.gpu_algebra import GpuAlgebra
 from flowsim.engines.mps.layer import Splitter
-from flowsim.engines.mps.needs import check_driver
 from flowsim.engines.mps.routing import Router
 from flowsim.engines.mps.state import MpsState
 from flowsim.engines.mps.truncation import Rule
@@ -75,13 +76,8 @@ class MpsEngine:
 def open_algebra(device: Device) -> Algebra:
     if device.gpu is None:
         return CpuAlgebra(device)
-    from flowsim.engines.mps.gpu_algebra import GpuAlgebra
-
-    return GpuAlgebra(device)
+    return CudaAlgebra(device) if device.gpu.platform == "cuda" else GpuAlgebra(device)
 
 
 def open_engine(settings: EngineSettings, device: Device) -> MpsEngine:
-    algebra = open_algebra(device)
-    available = [driver for driver in ("gram", *algebra.svd_drivers) if driver != "host"]
-    check_driver(settings.svd, available, f"on {device.name} with the libraries that are installed")
-    return MpsEngine(settings, Splitter(algebra, settings.svd, COMPLEX_TYPE[settings.precision]))
+    return MpsEngine(settings, Splitter(open_algebra(device), settings.svd, COMPLEX_TYPE[settings.precision]))

@@ -98,6 +98,10 @@ def _resolve_tails(algebra: Algebra, stack: Array, bases: Bases, rule: Rule) -> 
     squares = bases.weights * bases.totals[:, None]
     starts = (bases.weights > _SECOND_STAGE_BELOW).sum(axis=1)
     first, side = int(starts.min()), squares.shape[1]
+    wanted, planned = (algebra.eigh_request(len(starts), size) for size in (side - first, side))
+    if wanted.device > planned.device or wanted.host > planned.host:
+        # The smaller problem asks for more workspace than the whole one, for which there was room.
+        first = 0
     is_faint = np.arange(first, side) >= starts[:, None]
     faint = algebra.copied(bases.rows[:, first:], is_faint[:, :, None].astype(np.float64))
     residue = algebra.matmul(faint, stack, "right")

@@ -1,29 +1,28 @@
-"""The MPS's array operations on a CUDA or ROCm GPU."""
+"""The MPS's array operations on a GPU, with only the linear algebra that CuPy has on ROCm too."""
 
-import contextlib
-import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
 from importlib.resources import files
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flowsim.circuit.gates import Matrix
-from flowsim.codes import Code
+from flowsim.devices.compiler import Source
 from flowsim.devices.device import Array, Device
+from flowsim.devices.faults import missing_library
+from flowsim.devices.gpu import GpuDevice
+from flowsim.devices.kernels import Launch
 from flowsim.engines.mps import sizes
-from flowsim.engines.mps.algebra import Adjoint, Algebra, Indices, Reals
+from flowsim.engines.mps.algebra import SVD_DRIVERS, Adjoint, Algebra, Indices, Reals
 from flowsim.engines.mps.cpu_algebra import lapack_gesvd
-from flowsim.engines.mps.cusolver import Cusolver
-from flowsim.engines.mps.workspace import Request
-from flowsim.errors import BudgetError
+from flowsim.engines.mps.lanes import Lanes
 
-BLOCK_THREADS, MOST_BLOCKS = 256, 1 << 15
+BLOCK_THREADS = 256
+ON_HOST = "host"
+"""The last driver to be tried: LAPACK, on a copy of the matrix."""
 
-_KERNELS = ("assign", "mix", "row_weights", "take")
 _ONE, _ZERO = np.ones(1, np.complex128), np.zeros(1, np.complex128)
+_ORTHONORMAL_TO = 1e-13
 
 
 def kernel_source() -> str:
@@ -31,40 +30,21 @@ def kernel_source() -> str:
 
 
 class GpuAlgebra(Algebra):
-    """With nvmath-python a stack is one call of cuSOLVER. Without it, as on ROCm, CuPy's solvers serve."""
+    svd_drivers = (*SVD_DRIVERS["rocm"], ON_HOST)
 
     def __init__(self, device: Device) -> None:
-        super().__init__(device)
-        self._cupy = device.xp
-        started = time.perf_counter()
+        super().__init__(device, Lanes(device, sizes.GPU_LANES, self._take_own_stream))
         try:
             from cupy_backends.cuda.libs import cublas, cusolver
         except ImportError as error:
-            raise BudgetError.of(
-                Code.LIBRARY,
-                f"an MPS on a GPU needs its BLAS and solver libraries: {str(error).splitlines()[0]}",
-                help='in the flowsim checkout, run `pip install ".[cuda13]"` (or `cuda12`, `rocm`)',
-            ) from error
+            raise missing_library("an MPS on a GPU needs BLAS and a solver library", error) from error
+        self._cupy, self._blas, self._lapack = device.xp, cublas, cusolver
+        # Kept, so that each outlives the libraries' handles that are set to it.
+        self._streams: list[Any] = []
+        compiler = cast(GpuDevice, device).open_compiler()
+        (self._kernels,) = compiler.build([Source(kernel_source(), kernel_source)])
+        self.compile_seconds = compiler.seconds
         self._libraries = device.ledger.claim("the linear algebra libraries", sizes.GPU_LIBRARY_BYTES)
-        self._blas, self._lapack = cublas, cusolver
-        module = self._cupy.RawModule(code=kernel_source())
-        self._kernels = {name: module.get_function(name) for name in _KERNELS}
-        self.cusolver: Cusolver | None = None
-        self.svd_drivers = ("gesvd", "host")
-        if not self._cupy.cuda.runtime.is_hip:
-            self.svd_drivers = ("gesvd", "gesvdj", "host")
-            with contextlib.suppress(ImportError, RuntimeError):
-                self.cusolver = Cusolver(self.workspace)
-                self.svd_drivers = ("gesvd", "gesvdj", "gesvdp", "host")
-                self.solves_in_buffer = True
-        # A thread for each lane, so that a lane keeps its libraries' handles.
-        self._lanes: list[tuple[ThreadPoolExecutor, Any]] = []
-        self.compile_seconds = time.perf_counter() - started
-
-    def zeros(self, shape: tuple[int, ...]) -> Array:
-        array = self.empty(shape)
-        array.data.memset_async(0, array.nbytes)
-        return array
 
     def upload(self, array: NDArray[Any]) -> Array:
         target = self.empty(array.shape, array.dtype)
@@ -83,7 +63,8 @@ class GpuAlgebra(Algebra):
 
     def mix(self, gates: Matrix, stack: Array, out: Array) -> None:
         with self.workspace.scope():
-            self._launch("mix", out, self.upload(gates), stack, *stack.shape[1:], stack.size)
+            entries = self.upload(np.asarray(gates, np.complex128))
+            self._launch("mix", out, entries, stack, *stack.shape[1:], stack.size)
 
     def row_weights(self, rows: Array) -> Reals:
         length = rows.shape[-1]
@@ -99,26 +80,16 @@ class GpuAlgebra(Algebra):
         return chosen
 
     def lq(self, matrix: Array) -> tuple[Array, Array]:
-        """Through the Cholesky factor where that proves accurate, as for a nearly isometric matrix."""
-        if matrix.shape[0] <= matrix.shape[1]:
-            rows = self._cholesky_rows(matrix)
-            if np.abs(self.row_weights(rows) - 1).max() < 1e-13:
+        """Through the Cholesky factor, twice if once leaves an error, which is far faster than by QR."""
+        rows = matrix
+        for _ in range(2 * (matrix.shape[0] <= matrix.shape[1])):
+            rows, error = self._cholesky_rows(rows)
+            if error < _ORTHONORMAL_TO:
                 return self.matmul(matrix, rows, "right"), rows
-            del rows
+            if not error < _ORTHONORMAL_TO**0.5:
+                break
+        del rows
         return super().lq(matrix)
-
-    def in_lanes(self, work: Callable[[int], None], lanes: int) -> None:
-        """A stream and a thread to each lane: a solver call waits on the host and fills little of a GPU."""
-        if lanes == 1:
-            work(0)
-            return
-        while len(self._lanes) < lanes:
-            self._lanes.append((ThreadPoolExecutor(1), self._cupy.cuda.Stream(non_blocking=True)))
-        self.device.wait()
-        running = [self._lanes[lane][0].submit(self._on_stream, work, lane) for lane in range(lanes)]
-        wait(running)
-        for future in running:
-            future.result()
 
     def tidy(self) -> None:
         pool = self._cupy.get_default_memory_pool()
@@ -127,26 +98,19 @@ class GpuAlgebra(Algebra):
 
     def close(self) -> None:
         super().close()
-        while self._lanes:
-            self._lanes.pop()[0].shutdown()
-        if self.cusolver:
-            self.cusolver.close()
         self._libraries.release()
         self._cupy.get_default_memory_pool().free_all_blocks()
 
-    def _on_stream(self, work: Callable[[int], None], lane: int) -> None:
+    def _take_own_stream(self) -> None:
         assert self.device.gpu is not None
-        stream = self._lanes[lane][1]
-        with self._cupy.cuda.Device(self.device.gpu.index), stream:
-            try:
-                work(lane)
-            finally:
-                stream.synchronize()
+        self._cupy.cuda.Device(self.device.gpu.index).use()
+        stream = self._cupy.cuda.Stream(non_blocking=True)
+        stream.use()
+        self._streams.append(stream)
 
     def _launch(self, name: str, *arguments: Any) -> None:
         """The last argument is the number of items."""
-        blocks = min(-(-arguments[-1] // BLOCK_THREADS), MOST_BLOCKS)
-        self._kernels[name]((blocks,), (BLOCK_THREADS,), arguments)
+        self._kernels.launch(name, Launch.over(-(-arguments[-1] // BLOCK_THREADS), BLOCK_THREADS), arguments)
 
     def _matmul(self, left: Array, right: Array, adjoint: Adjoint, out: Array) -> None:
         # BLAS reads by columns, so it is given the transposed product: the right factor first.
@@ -160,7 +124,8 @@ class GpuAlgebra(Algebra):
             len(out) if out.ndim == 3 else 1,
         )
 
-    def _cholesky_rows(self, matrix: Array) -> Array:
+    def _cholesky_rows(self, matrix: Array) -> tuple[Array, float]:
+        """Orthonormal rows with the same span, and how far their norms are from 1."""
         blas, (height, width) = self._blas, matrix.shape
         gram, rows = self.matmul(matrix, matrix, "right"), self.copied(matrix)
         upper, factor = blas.CUBLAS_FILL_MODE_UPPER, (gram.data.ptr, height)
@@ -171,19 +136,14 @@ class GpuAlgebra(Algebra):
         form = (blas.CUBLAS_SIDE_RIGHT, upper, blas.CUBLAS_OP_N, blas.CUBLAS_DIAG_NON_UNIT)
         handle = self._cupy.cuda.get_cublas_handle()
         blas.ztrsm(handle, *form, width, height, _ONE.ctypes.data, *factor, rows.data.ptr, width)
-        return rows
-
-    def _query_eigh(self, count: int, side: int) -> Request:
-        return self.cusolver.eigh_request(count, side) if self.cusolver else Request()
+        error = float(np.abs(self.row_weights(rows) - 1).max())
+        return rows, np.inf if status.get().any() else error
 
     def _eigh(self, stack: Array, rows: Array, buffer: Array, host_bytes: int) -> Reals:
-        if self.cusolver:
-            values = self.cusolver.eigh(stack, buffer, host_bytes)
-            self.assign(rows, stack[:, ::-1])
-            return values[:, ::-1]
         values = np.empty(stack.shape[:2])
         with self.workspace.borrowed(sizes.library_bytes(*stack.shape, on_gpu=True)), _strict():
             for index, matrix in enumerate(stack):
+                # The transpose is the conjugate, so its eigenvectors are the conjugates that are wanted.
                 rising, vectors = self._cupy.linalg.eigh(matrix.T)
                 values[index] = rising.get()[::-1]
                 self.assign(rows[index], vectors.T[::-1])
@@ -194,24 +154,14 @@ class GpuAlgebra(Algebra):
             return np.stack([self._one_svd(stack[index], rows[index], driver) for index in range(len(stack))])
 
     def _one_svd(self, matrix: Array, rows: Array, driver: str) -> Reals:
-        if driver == "gesvdp" and self.cusolver:
-            return self.cusolver.gesvdp(matrix, rows)
-        if driver == "host":
-            with self.workspace.borrowed(
-                sizes.library_bytes(1, *matrix.shape, False), self.device.host_ledger
-            ):
+        if driver == ON_HOST:
+            size = sizes.library_bytes(1, *matrix.shape, on_gpu=False)
+            with self.workspace.borrowed(size, self.device.host_ledger):
                 host_values, host_rows = lapack_gesvd(matrix.get())
                 rows.set(np.ascontiguousarray(host_rows))
             return host_values
-        if driver == "gesvdj":
-            from cupyx.cusolver import gesvdj
-
-            # The transpose's left vectors are the wanted rows.
-            vectors, values, _ = gesvdj(matrix.T, full_matrices=False)
-            self.assign(rows, vectors.T)
-        else:
-            _, values, vectors = self._cupy.linalg.svd(matrix, full_matrices=False)
-            self.assign(rows, vectors)
+        _, values, vectors = self._cupy.linalg.svd(matrix, full_matrices=False)
+        self.assign(rows, vectors)
         return np.asarray(values.get(), np.float64)
 
 

@@ -1,8 +1,7 @@
 """Gates on disjoint pairs of neighbouring sites, applied and split as batches."""
 
-import contextlib
-from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -63,24 +62,14 @@ class Splitter:
         workspace, dropped = self.algebra.workspace, {}
         batches, lanes = self._plan(pairs, rule)
         lane_bytes = max(batch.buffer_bytes for batch in batches)
-        queue = deque(sorted(batches, key=lambda batch: batch.buffer_bytes))
 
-        def work(lane: int) -> None:
-            try:
-                for batch in _drained(queue.pop):
-                    with workspace.lane(lane, lane_bytes):
-                        dropped.update(self._split_batch(tensors, values, batch, rule))
-                    self.algebra.tidy()
-            finally:
-                # After a failure or an interrupt, the other lanes stop too.
-                queue.clear()
+        def split(lane: int, batch: Batch) -> None:
+            with workspace.lane(lane, lane_bytes):
+                dropped.update(self._split_batch(tensors, values, batch, rule))
+            self.algebra.tidy()
 
-        self.algebra.in_lanes(work, lanes)
+        self.algebra.lanes.share(sorted(batches, key=lambda batch: -batch.buffer_bytes), split, lanes)
         return dropped
-
-    def least_bytes(self, bond: int) -> int:
-        """The workspace of one split between bonds of this size, as the plan reckons it."""
-        return sizes.split_bytes(bond, self.algebra.on_gpu)
 
     def close(self) -> None:
         self.algebra.close()
@@ -116,9 +105,8 @@ class Splitter:
         ) * self.dtype.itemsize
 
     def _most_lanes(self, side: int) -> int:
-        if self.algebra.on_gpu:
-            return sizes.GPU_LANES if side > sizes.LARGE_SIDE else 1
-        return self.algebra.device.threads if side >= _THREADED_SIDE else 1
+        is_worth_lanes = side > sizes.LARGE_SIDE if self.algebra.on_gpu else side >= _THREADED_SIDE
+        return self.algebra.lanes.most if is_worth_lanes else 1
 
     def _group(self, pair: Pair) -> Hashable:
         """On a GPU a call costs more than some padding, so shapes of a similar size go together."""
@@ -201,11 +189,3 @@ class Splitter:
         weighted = self.algebra.copied(gated, scales).reshape(count, 2 * left, 2 * right)
         ranks = np.array([pair.rank for pair in batch.pairs])
         return leading_bases(self.algebra, weighted, ranks, rule, self.driver)
-
-
-def _drained(pop: Callable[[], Batch]) -> Iterator[Batch]:
-    """The batches of a queue that other threads take from too."""
-    with contextlib.suppress(IndexError):
-        while True:
-            batch = pop()
-            yield batch

@@ -16,6 +16,7 @@ from flowsim.circuit.requests import (
 )
 from flowsim.codes import Code
 from flowsim.engines.mps import entropy, files, sizes
+from flowsim.engines.mps.algebra import SVD_DRIVERS
 from flowsim.engines.mps.bounds import Profile, capped_bonds, profile_of
 from flowsim.engines.mps.truncation import NO_CAP, Rule
 from flowsim.engines.protocol import MAX_OUTCOMES, Needs, Workload
@@ -24,14 +25,13 @@ from flowsim.records.plan import Allocation, Space
 from flowsim.records.settings import AMPLITUDE_BYTES
 from flowsim.records.units import KIB, MIB
 
-_DRIVERS = {"cpu": ("gesdd", "gesvd"), "cuda": ("gesvd", "gesvdj", "gesvdp"), "rocm": ("gesvd",)}
 _PATH_BYTES = 128
 """What the host holds for each reading that is under way, besides its bits."""
 
 
 def needs(workload: Workload) -> Needs:
     platform = workload.gpu.platform if workload.gpu else "cpu"
-    check_driver(workload.settings.svd, ("gram", *_DRIVERS[platform]), f"on {platform.upper()}")
+    check_driver(workload.settings.svd, ("gram", *SVD_DRIVERS[platform]), f"on {platform.upper()}")
     on_gpu = workload.gpu is not None
     return chain_needs(workload, lambda bond: sizes.split_bytes(bond, on_gpu), sizes.GPU_LIBRARY_BYTES)
 

@@ -1,8 +1,7 @@
 """How much memory each part of the MPS takes. The plan and the running engine both size by these."""
 
-from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 from flowsim.records.units import GIB, KIB, MIB
@@ -73,8 +72,3 @@ def batch_bytes(bond: int, pairs: int, on_gpu: bool, threads: int) -> int:
 def sweep_elements(on_gpu: bool) -> int:
     """How many elements an output carries along the chain at once: what a cache holds, or fills a GPU."""
     return 1 << (21 if on_gpu else 16)
-
-
-def largest_fitting(fits: Callable[[int], bool], top: int) -> int:
-    """The largest cap up to `top` that fits, or 0."""
-    return bisect_left(range(1, top + 1), True, key=lambda cap: not fits(cap))

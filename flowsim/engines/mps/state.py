@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,9 +15,7 @@ from flowsim.circuit.expression import Values
 from flowsim.circuit.gates import Matrix
 from flowsim.circuit.operations import UNITARY, Circuit, Gate
 from flowsim.circuit.pauli import PauliString
-from flowsim.codes import Code
-from flowsim.engines.mps import environments, files, outcomes, sizes
-from flowsim.engines.mps.bounds import capped_bonds, profile_of
+from flowsim.engines.mps import environments, files, outcomes
 from flowsim.engines.mps.chain import Chain
 from flowsim.engines.mps.entropy import entropy
 from flowsim.engines.mps.ordering import ordering_of
@@ -31,7 +30,6 @@ class MpsState:
         self._router, self._exact_below = router, exact_below
         self._is_blank = is_blank
         """All zeros, so that any order of the qubits is as true as another."""
-        self._circuit: Circuit | None = None
 
     @property
     def chain(self) -> Chain:
@@ -39,14 +37,14 @@ class MpsState:
 
     def arrange(self, circuit: Circuit) -> None:
         """Order the qubits for the whole circuit. Without this call, the first Block decides."""
-        self._circuit = circuit
         if self._is_blank:
             self._router, self._is_blank = Router(self.chain, ordering_of(circuit).qubits), False
 
     def apply(self, block: Block, values: Values) -> None:
         if self._is_blank:
-            first = block.derived.setdefault("mps circuit", Circuit(len(self.chain.tensors), block.gates))
-            self._router, self._is_blank = Router(self.chain, ordering_of(first).qubits), False
+            self.arrange(
+                block.derived.setdefault("mps circuit", Circuit(len(self.chain.tensors), block.gates))
+            )
         with self._at_work():
             self._router.apply(block, values)
 
@@ -61,7 +59,8 @@ class MpsState:
 
     def copy(self) -> Self:
         """The copy shares the tensors until it changes them, but is made only if it has room to."""
-        self.chain.algebra.device.ledger.claim("a copy of the MPS", self._bytes()).release()
+        size = sum(tensor.nbytes for tensor in self.chain.tensors)
+        self.chain.algebra.device.ledger.claim("a copy of the MPS", size).release()
         other = copy.copy(self)
         other._router = self._router.copy()
         return other
@@ -133,38 +132,14 @@ class MpsState:
     def _sites(self, qubits: Sequence[int]) -> list[int]:
         return [self._router.site_of[qubit] for qubit in qubits]
 
-    def _bytes(self) -> int:
-        return sum(tensor.nbytes for tensor in self.chain.tensors)
-
     @contextmanager
     def _at_work(self) -> Iterator[None]:
-        """Turns the ledger's refusal into one that says which cap would have fitted."""
+        """Adds to the ledger's refusal how far the bonds had grown."""
         try:
             with self.chain.algebra.at_work():
                 yield
         except BudgetError as error:
             # The frames hold the failed step's temporaries, which the ledger would still count.
-            cause = error.with_traceback(None).diagnostics[0]
-            cap, bond = self._cap_that_fits(), max(self.chain.bonds(), default=1)
-            way_out = f"`mps.max_bond: {cap}` would fit; or {cause.help}" if cap else cause.help
+            cause, bond = error.with_traceback(None).diagnostics[0], max(self.chain.bonds(), default=1)
             message = f"the MPS outgrew its budget at bond {bond}: {cause.message}"
-            raise BudgetError.of(Code.MEMORY, message, help=way_out) from None
-
-    def _cap_that_fits(self) -> int:
-        chain, algebra = self.chain, self.chain.algebra
-        algebra.workspace.release()
-        ledger, qubits = algebra.device.ledger, len(chain.tensors)
-        room = ledger.room() + ledger.scratch_held + self._bytes()
-        profile = profile_of(self._circuit) if self._circuit else None
-
-        def fits(cap: int) -> bool:
-            bonds = capped_bonds(profile.bits if profile else np.full(qubits + 1, qubits), cap)
-            scratch = chain.splitter.least_bytes(max(bonds))
-            lasting = sizes.tensor_bytes(bonds, chain.dtype.itemsize)
-            lasting += sizes.new_tensors_bytes(max(bonds), algebra.on_gpu, algebra.device.threads)
-            if profile:
-                scratch = max(scratch, profile.wide_scratch_bytes(bonds, algebra.on_gpu))
-                lasting += profile.wide_tensor_bytes(bonds, chain.dtype.itemsize)
-            return scratch <= (ledger.workspace_limit or scratch) and lasting + scratch <= room
-
-        return sizes.largest_fitting(fits, chain.rule.cap - 1)
+            raise BudgetError(replace(cause, message=message)) from None

@@ -8,10 +8,11 @@ import numpy as np
 
 from flowsim.codes import Code
 from flowsim.devices.device import Array
-from flowsim.engines.mps.cusolver import COMPLEX_64
+from flowsim.engines.cuquantum.library import load_binding
+from flowsim.engines.mps.cuda_algebra import COMPLEX_64
 from flowsim.engines.mps.layer import Shape
 from flowsim.engines.mps.workspace import Request
-from flowsim.errors import BudgetError, RunError
+from flowsim.errors import RunError
 
 _RELATIVE_CUTOFF = 1e-15
 """Singular values this far below the largest are rounding. flowsim's own rule cuts the rest."""
@@ -22,18 +23,7 @@ class GateSplit:
 
     def __init__(self, drivers: tuple[str, ...]) -> None:
         self._owned = ExitStack()
-        try:
-            from cuquantum.bindings import cutensornet
-
-            # The bindings import without the library, which only a call loads.
-            cutensornet.get_version()
-        except Exception as error:  # The loader's errors share no narrower class.
-            raise BudgetError.of(
-                Code.LIBRARY,
-                f"`engine: cuquantum` needs cuTensorNet, which did not load: {str(error).splitlines()[0]}",
-                help='in the flowsim checkout, run `pip install ".[cuquantum]"`; or set `engine: native`',
-            ) from error
-        self._library = library = cutensornet
+        self._library = library = load_binding("cuTensorNet")
         self._handle = self._own(library.create(), library.destroy)
         self._info = self._own(library.create_tensor_svd_info(self._handle), library.destroy_tensor_svd_info)
         self._work = self._own(

@@ -4,8 +4,8 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from flowsim.codes import Code
 from flowsim.devices.device import Array, Device
+from flowsim.engines.cuquantum.library import require_nvidia
 from flowsim.engines.cuquantum.mps import needs
 from flowsim.engines.cuquantum.mps.binding import GateSplit, full_rank
 from flowsim.engines.mps import sizes
@@ -13,10 +13,8 @@ from flowsim.engines.mps.algebra import Reals
 from flowsim.engines.mps.engine import MpsEngine, open_algebra
 from flowsim.engines.mps.factoring import Bases, cut_bases, svd_bases
 from flowsim.engines.mps.layer import Batch, Pair, Shape, Splitter
-from flowsim.engines.mps.needs import check_driver
 from flowsim.engines.mps.truncation import Rule
 from flowsim.engines.mps.workspace import Request, aligned
-from flowsim.errors import BudgetError
 from flowsim.records.settings import COMPLEX_TYPE, EngineSettings
 
 _POLAR_FROM_SIDE = 128
@@ -30,9 +28,6 @@ class CuTensorNetSplitter(Splitter):
         self._gate_split, self._choice = GateSplit(needs.DRIVERS), settings.svd
         self._libraries = device.ledger.claim("the cuTensorNet library", needs.OWN_LIBRARY_BYTES)
         super().__init__(open_algebra(device), "auto", COMPLEX_TYPE[settings.precision])
-
-    def least_bytes(self, bond: int) -> int:
-        return needs.split_bytes(bond)
 
     def close(self) -> None:
         self._gate_split.close()
@@ -92,11 +87,5 @@ class CuTensorNetSplitter(Splitter):
 
 
 def open_engine(settings: EngineSettings, device: Device) -> MpsEngine:
-    if device.gpu is None or device.gpu.platform != "cuda":
-        raise BudgetError.of(
-            Code.DEVICE,
-            f"`engine: cuquantum` needs an NVIDIA GPU, and {device.name} is none",
-            help="set `engine: native`",
-        )
-    check_driver(settings.svd, needs.DRIVERS, "with `engine: cuquantum`")
+    require_nvidia(device)
     return MpsEngine(settings, CuTensorNetSplitter(device, settings))

@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from flowsim.engines.mps import sizes
+from flowsim.engines.mps.algebra import SVD_DRIVERS
 from flowsim.engines.mps.needs import chain_needs, check_driver
 from flowsim.engines.protocol import Needs, Workload
 from flowsim.records.units import MIB
 
-DRIVERS = ("gesvd", "gesvdj", "gesvdp")
+DRIVERS = SVD_DRIVERS["cuda"]
 
 OWN_LIBRARY_BYTES = 256 * MIB
 """The code and handles of cuTensorNet and cuTENSOR."""
