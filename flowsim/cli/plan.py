@@ -6,6 +6,7 @@ import typer
 
 from flowsim.cli.options import ConfigArgument, JsonOption, SetOption
 from flowsim.cli.terminal import show, show_json, tell_findings
+from flowsim.engines.distributed.launch import launch
 
 
 def plan(
@@ -34,7 +35,12 @@ def plan(
     described = None if machine is None else described_machine(machine)
     experiment = load_experiment(config, overrides or ())
     tell_findings(experiment.warnings)
-    planned = plan_experiment(experiment.points, described, ranks)
+    if launch() and described is None and ranks == 1:
+        from flowsim.executor.ranks import plan_over_ranks
+
+        planned = plan_over_ranks(experiment)
+    else:
+        planned = plan_experiment(experiment.points, described, ranks)
     plans = [one.plan for one in planned]
     if as_json:
         show_json(plan_document(experiment.name, plans))

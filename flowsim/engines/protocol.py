@@ -17,7 +17,7 @@ from flowsim.circuit.operations import Channel, Circuit, Gate
 from flowsim.circuit.pauli import PauliString
 from flowsim.circuit.requests import Request
 from flowsim.records.machine import Gpu, Machine
-from flowsim.records.plan import Allocation
+from flowsim.records.plan import Allocation, Exchanges
 from flowsim.records.results import Truncation
 from flowsim.records.settings import EngineSettings
 
@@ -160,3 +160,4 @@ class Needs:
     seconds: float
     """A rough time for one evolution."""
     notes: tuple[str, ...] = ()
+    exchanges: Exchanges | None = None

@@ -41,6 +41,7 @@ def point_plan(choice: Choice, safe_cap: int | None) -> PointPlan:
         notes=tuple(_notes(sizing)),
         warnings=tuple(_warnings(sizing, safe_cap)),
         ranks=settings.ranks,
+        exchanges=next((needs.exchanges for needs in sizing.needs), None),
     )
 
 

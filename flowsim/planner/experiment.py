@@ -50,12 +50,8 @@ def plan_experiment(
     `survey` stands in for `this_machine`, for a process that has only a share of its host.
     Raises ConfigError for outputs that cannot be given, and BudgetError for what does not fit.
     """
-    if ranks < 1 or ranks & (ranks - 1):
-        advice = f"use {1 << max(ranks, 1).bit_length() - 1} or {1 << max(ranks, 1).bit_length()} ranks"
-        raise ConfigError.of(
-            Code.RANKS, f"the number of ranks must be a power of two, not {ranks}", help=advice
-        )
-    survey = survey or partial(this_machine, wanted=_gpu_indices(points, keep or {}) if ranks == 1 else None)
+    check_rank_count(ranks)
+    survey = survey or partial(this_machine, wanted=_gpu_indices(points, keep or {}))
     chooser = Chooser(machine or survey(False), Bulk.of(points), ranks, simplify, {})
     try:
         planned, errors = _plan_all(points, chooser, keep or {})
@@ -70,6 +66,14 @@ def plan_experiment(
 def _gpu_indices(points: Sequence[Point], keep: Mapping[int, Choices]) -> set[int]:
     devices = {point.device for point in points} | {kept.device or "cpu" for kept in keep.values()}
     return {int(device.partition(":")[2] or 0) for device in devices - {"cpu"}}
+
+
+def check_rank_count(ranks: int) -> None:
+    if ranks < 1 or ranks & (ranks - 1):
+        advice = f"use {1 << max(ranks, 1).bit_length() - 1} or {1 << max(ranks, 1).bit_length()} ranks"
+        raise ConfigError.of(
+            Code.RANKS, f"the number of ranks must be a power of two, not {ranks}", help=advice
+        )
 
 
 def plan_findings(points: Sequence[Point], machine: Machine | None = None) -> list[Diagnostic]:

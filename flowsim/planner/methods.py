@@ -49,6 +49,9 @@ def candidates(point: Point, kept: Method | None, ranks: int) -> list[Candidate]
         raise ConfigError.of(
             Code.RANKS, message, point.place, "set `method: statevector`, or use one process"
         )
+    if ranks > 1 and point.engine != "native":
+        message = f"only the native engine can be spread over ranks, not `engine: {point.engine}`"
+        raise ConfigError.of(Code.RANKS, message, point.place, "set `engine: native`, or use one process")
     able = [candidate for candidate in wanted if not _unavailable(point, candidate.method)]
     if not able:
         raise ConfigError(*_unavailable(point, wanted[0].method))

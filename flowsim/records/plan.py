@@ -41,6 +41,14 @@ def peak_bytes(allocations: Iterable[Allocation], space: Space) -> int:
 
 
 @dataclass(frozen=True)
+class Exchanges:
+    """What one rank sends to the others in one pass through the circuit. It receives as much."""
+
+    count: int
+    bytes: int
+
+
+@dataclass(frozen=True)
 class Choices:
     """Automatic choices that an earlier run recorded. None leaves one to be made again."""
 
@@ -73,6 +81,7 @@ class PointPlan:
     """What sets each limit: a budget key, free memory, a cgroup or an rlimit."""
     ranks: int = 1
     """Allocations, peaks and limits are those of one rank."""
+    exchanges: Exchanges | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     """The point's sweep values."""
 
@@ -99,6 +108,7 @@ def point_document(plan: PointPlan) -> dict[str, Any]:
         "max_bond": plan.max_bond,
         "min_fidelity": plan.min_fidelity,
         "ranks": plan.ranks,
+        "exchanges": plan.exchanges and vars(plan.exchanges).copy(),
         "threads": plan.threads,
         "estimated_seconds": float(f"{plan.seconds:.3g}"),
         "memory": {space: {"planned": size} for space, size in plan.peak.items()},

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from flowsim.records.machine import Machine
-from flowsim.records.plan import PointPlan
+from flowsim.records.plan import Exchanges, PointPlan
 from flowsim.records.units import format_bytes
 from flowsim.report.text import columns, format_duration, format_value, plural
 
@@ -66,6 +66,7 @@ def _details(plan: PointPlan) -> Iterator[str]:
     facts = [
         ["method", method + (f", bond cap {plan.max_bond}" if plan.max_bond else "")],
         ["device", device + (f", on each of {plan.ranks} ranks" if plan.ranks > 1 else "")],
+        *([["traffic", _traffic(plan.exchanges)]] if plan.exchanges else []),
         ["why", plan.reason],
         *(["note", note] for note in plan.notes),
         ["time", f"roughly {format_duration(plan.seconds)}"],
@@ -73,6 +74,10 @@ def _details(plan: PointPlan) -> Iterator[str]:
     yield from columns(facts)
     yield ""
     yield from columns([["space", "allocation", "size".rjust(10), "held during"], *_memory_rows(plan)])
+
+
+def _traffic(exchanges: Exchanges) -> str:
+    return f"{plural(exchanges.count, 'exchange')}, in which each rank sends {format_bytes(exchanges.bytes)}"
 
 
 def _memory_rows(plan: PointPlan) -> Iterator[list[str]]:

@@ -81,17 +81,21 @@ def _likely(store: Store, qubits: Sequence[int], floor: float) -> Iterator[tuple
         yield rows[device.to_host(kept)] + start, device.to_host(weights[kept])
 
 
+def too_many_outcomes(floor: float) -> BudgetError:
+    return BudgetError.of(
+        Code.LIMIT,
+        f"more than {MAX_OUTCOMES:,} outcomes have a probability above {floor:g}",
+        help="list the bitstrings that you want, name fewer `qubits`, or ask for `counts` or `state`",
+    )
+
+
 def distribution(store: Store, qubits: Sequence[int], floor: float) -> Outcomes:
     parts, count = [], 0
     for part in _likely(store, qubits, floor):
         parts.append(part)
         count += len(part[0])
         if count > MAX_OUTCOMES:
-            raise BudgetError.of(
-                Code.LIMIT,
-                f"more than {MAX_OUTCOMES:,} outcomes have a probability above {floor:g}",
-                help="list the bitstrings that you want, name fewer `qubits`, or ask for `counts` or `state`",
-            )
+            raise too_many_outcomes(floor)
     indices, weights = map(np.concatenate, zip(*parts, strict=True))
     return outcomes_of(keys_of(store, qubits, indices), weights, len(qubits))
 
@@ -116,6 +120,10 @@ def density_matrix(store: Store, qubits: Sequence[int]) -> Matrix:
 def entropy(store: Store, qubits: Sequence[int]) -> float:
     """Both sides of a pure state have the same entropy, so take the smaller."""
     slots = sorted(_slots_of(store, qubits))
-    weights = np.linalg.eigvalsh(_gram(store, min(slots, store.other_slots(slots), key=len)))
+    return entropy_of(_gram(store, min(slots, store.other_slots(slots), key=len)))
+
+
+def entropy_of(density: Matrix) -> float:
+    weights = np.linalg.eigvalsh(density)
     weights = weights[weights > 0] / weights.sum()
     return max(0.0, float(-(weights * np.log2(weights)).sum()))

@@ -18,7 +18,10 @@ _SCHEDULE_SECONDS_A_GATE = 6e-5
 _PROGRAM_BYTES_A_GATE = 5 * KIB
 _STRUCTURE_BYTES_A_GATE = 400
 _LLVM_BYTES, _RTC_BYTES_A_THREAD = 40 * MIB, 200 * MIB
-_BLAS_HOST_BYTES, _BLAS_DEVICE_BYTES = 400 * MIB, 200 * MIB
+MATRIX_LIBRARY = (
+    Allocation("matrix library", "host", 400 * MIB, estimate=True),
+    Allocation("matrix library", "device", 200 * MIB, estimate=True),
+)
 _HOST_BYTES_A_SHOT, _DEVICE_BYTES_A_SHOT = 80, 16
 
 
@@ -76,8 +79,7 @@ def allocations(workload: Workload, specialised: bool) -> Iterator[Allocation]:
     if widest > 2:
         yield Allocation("wide gates", space, 4 * 16 << 2 * widest)
     if gpu and (widest > 2 or any(isinstance(request, Entropy) for request in workload.requests.values())):
-        yield Allocation("matrix library", "host", _BLAS_HOST_BYTES, estimate=True)
-        yield Allocation("matrix library", "device", _BLAS_DEVICE_BYTES, estimate=True)
+        yield from MATRIX_LIBRARY
     kept = min(operations + PROGRAM_GATES, KEPT_GATES + CHUNK_GATES)
     yield Allocation("schedules", "host", kept * _PROGRAM_BYTES_A_GATE + operations * _STRUCTURE_BYTES_A_GATE)
     compilers = compile_threads(workload.threads) if specialised else 1

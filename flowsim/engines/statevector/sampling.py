@@ -23,7 +23,7 @@ def leaf_weights(store: Store) -> tuple[Reals, int]:
     return store.backend.leaf_weights(store.buffer, 1 << slots - leaf_bits, leaf_bits), leaf_bits
 
 
-def _tally(keys: Indices, counts: Indices | None = None) -> tuple[Indices, Indices]:
+def tally(keys: Indices, counts: np.ndarray | None = None) -> tuple[Indices, np.ndarray]:
     """Adds up the counts of equal neighbours."""
     starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
     return keys[starts], np.diff(starts, append=len(keys)) if counts is None else np.add.reduceat(
@@ -48,12 +48,16 @@ def _draw(store: Store, weights: Reals, leaf_bits: int, shots: int, rng: np.rand
     )
 
 
-def _from_distribution(store: Store, qubits: Sequence[int], shots: int, rng: np.random.Generator) -> Outcomes:
-    outcomes = marginals.distribution(store, qubits, np.finfo(np.float64).tiny)
+def is_listable(live: int, width: int, shots: int) -> bool:
+    """Whether shots are better drawn from a list of all outcomes, for `width` of `live` qubits."""
+    return not shots or live <= _FEW_BITS or (shots >> live > 0 and width <= 20)
+
+
+def counts_from(outcomes: Outcomes, shots: int, rng: np.random.Generator) -> Outcomes:
     # In the outcomes' own order the counts do not depend on how the device lays the qubits out.
     order = outcomes.packed.view(np.int64).ravel().argsort()
     counts = rng.multinomial(shots, outcomes.weights[order] / outcomes.weights.sum())
-    return Outcomes(outcomes.packed[order[counts > 0]], counts[counts > 0], len(qubits))
+    return Outcomes(outcomes.packed[order[counts > 0]], counts[counts > 0], outcomes.width)
 
 
 def sample(
@@ -64,18 +68,17 @@ def sample(
     draw: Callable[[int, np.random.Generator], Indices] | None = None,
 ) -> Outcomes:
     """`draw` is a library's sampler, to use in place of `_draw`."""
-    live = len(store.slot_of)
-    if not shots or live <= _FEW_BITS or (shots >> live and len(qubits) <= 20):
-        return _from_distribution(store, qubits, shots, rng)
+    if is_listable(len(store.slot_of), len(qubits), shots):
+        return counts_from(marginals.distribution(store, qubits, np.finfo(np.float64).tiny), shots, rng)
     draw = draw or partial(_draw, store, *leaf_weights(store))
     keys = counts = np.empty(0, np.int64)
     for done in range(0, shots, BATCH_SHOTS):
-        indices, new_counts = _tally(draw(min(shots - done, BATCH_SHOTS), rng))
+        indices, new_counts = tally(draw(min(shots - done, BATCH_SHOTS), rng))
         new_keys = marginals.keys_of(store, qubits, indices)
         if done or not store.slot_of.keys() <= set(qubits):
             keys, counts = np.append(keys, new_keys), np.append(counts, new_counts)
             order = keys.argsort()
-            keys, counts = _tally(keys[order], counts[order])
+            keys, counts = tally(keys[order], counts[order])
         else:
             keys, counts = new_keys, new_counts
     return marginals.outcomes_of(keys, counts, len(qubits))

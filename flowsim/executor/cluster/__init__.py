@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from flowsim.codes import Code
+from flowsim.engines.distributed.launch import ALONE, launch
 from flowsim.errors import BudgetError, ConfigError
 from flowsim.executor.observer import Observer
 from flowsim.executor.source import PointSource, ThisProcess
@@ -16,6 +17,13 @@ def point_source(
     """Where the options say that points run. A cluster starts only once there is something to plan."""
     options = {"--workers": workers, "--scheduler": scheduler, "--slurm": slurm}
     given = [f"`{name}`" for name, value in options.items() if value is not None]
+    if launch():
+        if given:
+            message = f"{given[0]} spreads points over Dask, so it cannot be used under `mpiexec`"
+            raise ConfigError.of(Code.USAGE, message, help=f"leave out one of the two; {ALONE}")
+        from flowsim.executor.ranks import Ranks
+
+        return nullcontext(Ranks())
     if not given:
         return nullcontext(ThisProcess())
     if given[1:]:
