@@ -58,6 +58,7 @@ class Code(Enum):
     TRUNCATED = "W005", "Truncation may have changed the results."
     MAY_NOT_FIT = "W006", "The worst case of an MPS run is larger than the limit."
     NOT_CONVERGED = "W007", "The optimiser stopped before it converged."
+    REPEATED_EDGE = "W008", "An edge is listed more than once."
 
     def __init__(self, identifier: str, description: str) -> None:
         self.identifier = identifier

@@ -1,5 +1,6 @@
 """Matrices and states that users supply, checked before they are used."""
 
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from flowsim.errors import ConfigError
 
 UNITARY_TOLERANCE = 1e-6
 """Wide enough for seven typed digits or single precision. What remains is projected out."""
-NORM_TOLERANCE = 1e-3
+NORM_TOLERANCE = 2e-4
 """Wide enough for a state that a long single-precision run saved."""
 
 _CHUNK = 1 << 20
@@ -60,7 +61,21 @@ def from_textbook_order(matrix: Matrix) -> Matrix:
     return np.asarray(matrix[np.ix_(index, index)], np.complex128)
 
 
-def check_state_vector(path: Path, qubits: int) -> None:
+def check_saved_mps(path: Path, qubits: int) -> None:
+    """Refuse an `.npz` file without a tensor for each qubit. The engine that loads it checks the numbers."""
+    help = "name a file that `{state: true}` saved from a circuit of as many qubits"
+    try:
+        with zipfile.ZipFile(path) as archive:
+            tensors = sum(name.startswith("tensor_") for name in archive.namelist())
+    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile) as error:
+        message = f"`{path.name}` is not a usable .npz file: {error}"
+        raise ConfigError.of(Code.INITIAL_STATE, message, help=help) from None
+    if tensors != qubits:
+        message = f"`{path.name}` holds {tensors} MPS tensors, but the circuit has {qubits} qubits"
+        raise ConfigError.of(Code.INITIAL_STATE, message, help=help)
+
+
+def check_dense_state(path: Path, qubits: int) -> None:
     """Refuse a `.npy` file that is not a normalised state, or density matrix, of this many qubits."""
     array = map_array(path, Code.INITIAL_STATE)
     size = 1 << qubits

@@ -1,5 +1,6 @@
 """Noise channels as Kraus operators. Each builder refuses one that is not physical."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -29,19 +30,21 @@ class Depolarizing:
     def on(self, width: int) -> Kraus:
         """The operators for this many qubits, the identity first."""
         if width not in self._by_width:
-            share = self.probability / 4**width
-            weights = {"".join(letters): share for letters in itertools.product("IXYZ", repeat=width)}
-            weights["I" * width] += 1 - self.probability
-            self._by_width[width] = _operators(
-                math.sqrt(weight) * pauli_matrix(letters) for letters, weight in weights.items()
-            )
+            weights = np.full(4**width, self.probability / 4**width)
+            weights[0] += 1 - self.probability
+            self._by_width[width] = _operators(np.sqrt(weights)[:, None, None] * _all_paulis(width))
         return self._by_width[width]
+
+
+@functools.cache
+def _all_paulis(width: int) -> Matrix:
+    return np.array([pauli_matrix("".join(letters)) for letters in itertools.product("IXYZ", repeat=width)])
 
 
 Noise: TypeAlias = Kraus | Depolarizing
 
 
-def check_probability(value: float, name: str, place: Place | None) -> None:
+def check_probability(value: float, name: str, place: Place | None = None) -> None:
     """Refuse a number that is no probability."""
     if not 0 <= value <= 1:
         message = f"`{name}` is a probability, and {value:g} is not between 0 and 1"
@@ -76,39 +79,41 @@ BY_PROBABILITY: dict[str, Callable[[float], Noise]] = {
 """The channels that one probability describes, by their key in a config."""
 
 
-def named(name: str, probability: float, place: Place | None = None) -> Noise:
+def named(name: str, probability: float) -> Noise:
     """A row of `BY_PROBABILITY`."""
-    check_probability(probability, name, place)
+    check_probability(probability, name)
     return BY_PROBABILITY[name](probability)
 
 
-def thermal(t1: float, t2: float, duration: float, place: Place | None = None) -> Kraus:
+def thermal(t1: float, t2: float, duration: float) -> Kraus:
     """Relaxation towards 0 for `duration`. All three times are in one unit."""
     if not (t1 > 0 and t2 > 0 and 0 <= duration < math.inf):
         message = "`t1` and `t2` must be positive, and `duration` not negative"
-        raise ConfigError.of(Code.CHANNEL, message, place, "give all three times in the same unit")
+        raise ConfigError.of(Code.CHANNEL, message, help="give all three times in the same unit")
     if t2 > 2 * t1:
         message = f"`t2` ({t2:g}) is more than twice `t1` ({t1:g}), which no qubit can have"
-        raise ConfigError.of(Code.CHANNEL, message, place, f"lower `t2` to {2 * t1:g} or less")
+        raise ConfigError.of(Code.CHANNEL, message, help=f"lower `t2` to {2 * t1:g} or less")
     decay = -math.expm1(-duration / t1)
     dephasing = -math.expm1(-duration * (2 / t2 - 1 / t1)) * math.exp(-duration / t1)
     return _damping(decay, dephasing)
 
 
-def kraus(matrices: Sequence[Matrix], place: Place | None = None) -> Kraus:
+def kraus(matrices: Sequence[Matrix]) -> Kraus:
     """A user's own operators, the first qubit being their index's lowest bit."""
     side = len(matrices[0]) if len(matrices) else 0
     if side < 2 or side & side - 1 or any(np.shape(matrix) != (side, side) for matrix in matrices):
         message = "Kraus operators must be square matrices of one size, with a power of two as their side"
-        raise ConfigError.of(Code.CHANNEL, message, place, "give a list of 2×2 matrices for one qubit")
+        raise ConfigError.of(Code.CHANNEL, message, help="give a list of 2×2 matrices for one qubit")
     if side > 1 << MAX_CHANNEL_QUBITS:
-        raise past_limit("qubits in one noise channel", MAX_CHANNEL_QUBITS, place)
+        raise past_limit(
+            "qubits in one noise channel", MAX_CHANNEL_QUBITS, None, "write it as channels on fewer qubits"
+        )
     stack = np.array(matrices, np.complex128)
     total = np.einsum("kij,kil->jl", stack.conj(), stack)
     miss = np.abs(total - np.eye(side)).max()
     if not miss <= COMPLETENESS_TOLERANCE:
         message = f"the sum of K†K over the Kraus operators is {miss:.2g} away from the identity"
         help = "list every operator, with exact entries such as `sqrt(0.99)`"
-        raise ConfigError.of(Code.CHANNEL, message, place, help)
+        raise ConfigError.of(Code.CHANNEL, message, help=help)
     weights, vectors = np.linalg.eigh(total)
     return _operators(stack @ (vectors / np.sqrt(weights) @ vectors.conj().T))

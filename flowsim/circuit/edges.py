@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from flowsim.circuit.expression import Expression
-from flowsim.circuit.formula import DECIMAL_COMMA_HELP, NUMBER, brief
+from flowsim.circuit.formula import DECIMAL_COMMA, DECIMAL_COMMA_HELP, NUMBER, brief
 from flowsim.circuit.limits import MAX_QUBITS
 from flowsim.circuit.sources import MAX_FINDINGS, line_place
 from flowsim.codes import Code
@@ -73,7 +73,10 @@ def checked_edge(first: float, second: float, weight: Expression, qubits: int | 
     for qubit in (first, second):
         if qubit != int(qubit) or not 0 <= qubit < count:
             message = f"the edge names qubit {qubit:g}, which the circuit does not have"
-            raise ConfigError.of(Code.QUBIT, message, help=f"its qubits are 0 to {count - 1}")
+            help = f"its qubits are 0 to {count - 1}"
+            if qubit == count:
+                help += "; renumber a graph that counts from 1, and remove a line that gives its size"
+            raise ConfigError.of(Code.QUBIT, message, help=help)
     if first == second:
         raise ConfigError.of(Code.QUBIT, f"the edge joins qubit {first:g} to itself", help="remove the loop")
     return Edge(int(first), int(second), weight)
@@ -137,7 +140,7 @@ def _named_columns(header: Sequence[str]) -> Sequence[int] | None:
 
 def _edge(fields: Sequence[str], columns: Sequence[int] | None, qubits: int | None) -> Edge:
     width = max(columns) + 1 if columns else 3
-    if any(re.search(r"[0-9],[0-9]", field) for field in fields):
+    if any(map(DECIMAL_COMMA.search, fields)):
         raise ConfigError.of(Code.EDGES, "the line has a decimal comma", help=DECIMAL_COMMA_HELP)
     if len(fields) > width:
         message = f"the line has {len(fields)} columns; is one of its commas a decimal comma?"
@@ -148,6 +151,7 @@ def _edge(fields: Sequence[str], columns: Sequence[int] | None, qubits: int | No
         raise ConfigError.of(Code.EDGES, "the line does not hold a pair of qubits", help=_ROW_HELP)
     for field in fields:
         if not _NUMBER.fullmatch(field) or not math.isfinite(float(field)):
-            raise ConfigError.of(Code.EDGES, f"`{brief(field)}` is not a finite number", help=_ROW_HELP)
+            message = f"`{brief(field)}` is not a finite number" if field else "a column is empty"
+            raise ConfigError.of(Code.EDGES, message, help=_ROW_HELP)
     first, second, *weight = map(float, fields)
     return checked_edge(first, second, weight[0] if weight else 1.0, qubits)

@@ -25,6 +25,7 @@ CONSTANTS = {"pi": math.pi, "π": math.pi, "e": math.e}
 FUNCTION_NAMES = ("sin", "cos", "tan", "asin", "acos", "atan", "exp", "log", "sqrt", "abs")
 NAME = re.compile(r"[^\W\d]\w*")
 NUMBER = r"(?:[0-9]+(?:_[0-9]+)*\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+DECIMAL_COMMA = re.compile("[0-9],[0-9]")
 DECIMAL_COMMA_HELP = "write decimals with a point, as in 0.5, and large numbers with no separator"
 
 _TOKEN = re.compile(rf"{NUMBER}(?:[ijJ](?!\w))?|{NAME.pattern}|\*\*|\S")
@@ -65,7 +66,7 @@ class Parser:
 
     code = Code.EXPRESSION
 
-    def __init__(self, text: str) -> None:
+    def start(self, text: str) -> None:
         self.text = text
         self.tokens = [*_TOKEN.findall(text if text.isascii() else text.translate(_TYPESET)), ""]
         self.position = 0
@@ -83,13 +84,20 @@ class Parser:
     def error(self, cause: str, help: str = "") -> ConfigError:
         return ConfigError.of(self.code, f"cannot read `{brief(self.text)}`: {cause}", help=help)
 
+    def decimal_comma(self) -> ConfigError:
+        return self.error("it has a decimal comma", DECIMAL_COMMA_HELP)
+
     def unexpected(self) -> ConfigError:
         """The error for the next token."""
         if not self.next:
-            return self.error("it ends too early", "check for a missing bracket or operand")
-        if self.next == "," and re.search(r"[0-9],[0-9]", self.text):
-            return self.error("it has a decimal comma", DECIMAL_COMMA_HELP)
-        if self.next[0].isalnum() or self.next in "(.":
+            is_percent = self.text.rstrip().endswith("%")
+            help = "write one percent as 0.01" if is_percent else "check for a missing bracket or operand"
+            return self.error("it ends too early", help)
+        if self.next == "," and DECIMAL_COMMA.search(self.text):
+            return self.decimal_comma()
+        if self.next == ".":
+            return self.error("`.` cannot stand here", "write names bare, as in pi/2 or sqrt(2)")
+        if self.next[0].isalnum() or self.next[0] in "(.":
             return self.error(f"an operator is missing before `{brief(self.next)}`", "write 2*pi, not 2pi")
         return self.error(f"`{self.next}` cannot stand here", "the operators are + - * / % and ** or ^")
 
@@ -234,7 +242,8 @@ def parse(text: str) -> Expression:
     """
     if len(text) > MAX_FORMULA_CHARACTERS:
         raise _too_large(f"{MAX_FORMULA_CHARACTERS:,} characters")
-    parser = Parser(text)
+    parser = Parser()
+    parser.start(text)
     tree = parser.sum()
     parser.expect("")
     return check_size(tree)

@@ -10,6 +10,7 @@ from qiskit.circuit.library import UGate, UnitaryGate
 from qiskit.exceptions import QiskitError
 
 from flowsim.circuit import channels, jumps, modifiers
+from flowsim.circuit.arrays import nearest_unitary
 from flowsim.circuit.expression import Apply, Expression, Symbol, any_of, folded, is_constant, substituted
 from flowsim.circuit.formula import parse
 from flowsim.circuit.gates import GATE_NAMES
@@ -29,8 +30,6 @@ from flowsim.circuit.operations import (
 from flowsim.circuit.qiskit_classical import Classical
 from flowsim.codes import Code
 from flowsim.errors import ConfigError
-
-_UNITARY_TOLERANCE = 1e-6
 
 
 def from_qiskit(circuit: Any) -> Circuit:
@@ -238,8 +237,4 @@ def _gates(operations: Sequence[Operation]) -> tuple[Gate, ...] | None:
 
 
 def _unitary(entries: Any, qubits: tuple[int, ...]) -> Gate:
-    matrix = np.array(entries, np.complex128)
-    if not np.abs(matrix.conj().T @ matrix - np.eye(len(matrix))).max() <= _UNITARY_TOLERANCE:
-        message = "a matrix in the Qiskit circuit is not unitary"
-        raise ConfigError.of(Code.MATRIX, message, help="correct it, or write noise under `noise`")
-    return Gate(UNITARY, qubits, matrix=matrix)
+    return Gate(UNITARY, qubits, matrix=nearest_unitary(np.array(entries, np.complex128)))

@@ -6,6 +6,7 @@ function takes numbers or arrays of them: arrays of shape `s` give matrices of s
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -30,6 +31,15 @@ class GateSpec:
     @property
     def qubits(self) -> int:
         return self.controls + self.targets
+
+    @cached_property
+    def is_additive(self) -> bool:
+        """Whether its k-th power is the same gate at k times its one angle.
+
+        >>> GATES["crx"].is_additive, GATES["u2"].is_additive
+        (True, False)
+        """
+        return len(self.params) == 1 and np.allclose(self.matrix(0.3) @ self.matrix(1.1), self.matrix(1.4))
 
 
 def _sparse(side: int, entries: dict[tuple[int, int], Any]) -> Matrix:

@@ -12,8 +12,9 @@ def variable(name: str, number: int) -> str:
     return f"{name}#{number}"
 
 
-def is_variable(symbol: Symbol) -> bool:
-    return "#" in symbol.name
+def is_variable(name: str) -> bool:
+    """Whether the circuit assigns this symbol while it runs, so that it is no parameter."""
+    return "#" in name
 
 
 def jump(flag: str) -> Assign:

@@ -5,14 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from flowsim.circuit.expression import Expression, folded, is_constant
-from flowsim.circuit.gates import Matrix
+from flowsim.circuit.gates import GATES, Matrix
 from flowsim.circuit.limits import MAX_MATRIX_QUBITS, MAX_OPERATIONS, past_limit, too_many_operations
 from flowsim.circuit.operations import UNITARY, Gate
-
-_ADDITIVE = frozenset(
-    ["global_phase", "p", "cp", "rx", "ry", "rz", "crx", "cry", "crz", "rxx", "ryy", "rzz", "rzx"]
-)
-"""Gates whose k-th power is the same gate at k times the angle."""
 
 _MOST_REPEATED = 256
 _WIDEST_MULTIPLIED = 3
@@ -53,7 +48,7 @@ def controlled(gates: Sequence[Gate], qubits: Sequence[int], states: Sequence[bo
 
 def is_additive(gates: Sequence[Gate]) -> bool:
     """Whether a whole power of these gates is a multiple of one angle."""
-    return len(gates) == 1 and gates[0].name in _ADDITIVE
+    return len(gates) == 1 and gates[0].name in GATES and GATES[gates[0].name].is_additive
 
 
 def whole_power(gates: Sequence[Gate], width: int, exponent: Expression) -> tuple[Gate, ...]:

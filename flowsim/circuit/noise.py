@@ -1,14 +1,31 @@
 """Noise rules, and their lowering into a circuit as Channels after the gates as they were written."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from flowsim.circuit.channels import Depolarizing, Noise, check_probability
+from flowsim.circuit.formula import brief
 from flowsim.circuit.gates import GATE_NAMES
 from flowsim.circuit.limits import MAX_CHANNEL_QUBITS, MAX_OPERATIONS, past_limit, too_many_operations
-from flowsim.circuit.operations import Channel, Circuit, Composite, Gate, If, Operation, While, walk
+from flowsim.circuit.operations import (
+    PAULI_ROTATION,
+    UNITARY,
+    Channel,
+    Circuit,
+    Composite,
+    Gate,
+    If,
+    Operation,
+    While,
+    walk,
+)
 from flowsim.codes import Code
 from flowsim.errors import ConfigError, Diagnostic, Place, did_you_mean
+
+_NO_GATES = {
+    "measure": "for errors in measuring, add the rule `{readout: P}`",
+    "reset": "write an `id` gate after the reset, and name that",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,18 +52,25 @@ class ReadoutRule:
         check_probability(self.zero_given_one, "readout", self.place)
 
 
-def lower(circuit: Circuit, rules: Sequence[NoiseRule | ReadoutRule] = ()) -> Circuit:
+def lower(
+    circuit: Circuit, rules: Sequence[NoiseRule | ReadoutRule] = (), unbuilt: Collection[str] = ()
+) -> Circuit:
     """The circuit with the rules' channels in it, its `readout` set, and no Composite left.
 
-    Raises ConfigError with a finding for each rule that matches nothing.
+    Raises ConfigError with a finding for each rule that matches nothing, or names what is no gate.
+    A rule may also match the `unbuilt` gates, which were written but are not in the circuit.
     """
-    findings = [finding for rule in rules for finding in _qubits_out_of_range(rule, circuit.qubits)]
+    after_gates = [rule for rule in rules if isinstance(rule, NoiseRule)]
+    lowering = _Lowering(after_gates)
+    operations = lowering.of(circuit.operations)
+    findings: list[Diagnostic] = []
+    for rule in after_gates:
+        if rule in lowering.unmatched and _names(rule).isdisjoint(unbuilt):
+            findings.append(_unmatched(rule, circuit))
+        else:
+            findings += _unknown_names(rule, {*GATE_NAMES, UNITARY, PAULI_ROTATION, *lowering.names})
     if findings:
         raise ConfigError(*findings)
-    lowering = _Lowering([rule for rule in rules if isinstance(rule, NoiseRule)])
-    operations = lowering.of(circuit.operations)
-    if lowering.unmatched:
-        raise ConfigError(*(_unmatched(rule, circuit) for rule in lowering.unmatched))
     readout = _readout(circuit.qubits, [rule for rule in rules if isinstance(rule, ReadoutRule)])
     return replace(circuit, operations=operations, readout=readout or circuit.readout)
 
@@ -68,7 +92,9 @@ class _Lowering:
     """One walk over a circuit. Gates of the same name on the same qubits share their Channels."""
 
     def __init__(self, rules: Sequence[NoiseRule]) -> None:
-        self.unmatched = dict.fromkeys(rules)
+        self.unmatched = set(rules)
+        self.names: set[str] = set()
+        """Of the gates that noise could follow."""
         self._rules: dict[str, list[NoiseRule]] = {}
         for rule in rules:
             for name in _names(rule):
@@ -101,9 +127,10 @@ class _Lowering:
     def _after(self, name: str, qubits: tuple[int, ...]) -> list[Channel]:
         if (name, qubits) not in self._channels:
             channels = self._channels[name, qubits] = []
+            self.names.add(name)
             for rule in self._rules.get(_own_name(name), ()):
                 if rule.qubits is None or rule.qubits.issuperset(qubits):
-                    self.unmatched.pop(rule, None)
+                    self.unmatched.discard(rule)
                     channels += _channels(rule, name, qubits)
         return self._channels[name, qubits]
 
@@ -134,11 +161,20 @@ def _readout(qubits: int, rules: Sequence[ReadoutRule]) -> tuple[tuple[float, fl
     return tuple(errors) if any(map(any, errors)) else ()
 
 
-def _qubits_out_of_range(rule: NoiseRule | ReadoutRule, qubits: int) -> list[Diagnostic]:
-    outside = sorted(qubit for qubit in rule.qubits or () if not 0 <= qubit < qubits)
-    message = "the noise rule names qubit {}, which the circuit does not have"
-    help = f"its qubits are 0 to {qubits - 1}"
-    return [Diagnostic(Code.QUBIT, message.format(qubit), rule.place, help) for qubit in outside[:1]]
+def _unknown_names(rule: NoiseRule, known: Collection[str]) -> list[Diagnostic]:
+    """A mistyped name beside one that matches would silently leave its gates without noise."""
+    return [
+        Diagnostic(
+            Code.UNKNOWN_GATE,
+            f"`{brief(name)}` is neither a built-in gate nor one that the circuit calls",
+            rule.place,
+            _NO_GATES.get(name.lower())
+            or did_you_mean(name[:100].lower(), known)
+            or "remove it from the list",
+        )
+        for name in rule.after
+        if name not in known and name.lower() not in known
+    ]
 
 
 def _unmatched(rule: NoiseRule, circuit: Circuit) -> Diagnostic:
@@ -151,6 +187,7 @@ def _unmatched(rule: NoiseRule, circuit: Circuit) -> Diagnostic:
     else:
         mistyped = [name for name in rule.after if name.lower() not in GATE_NAMES]
         listed = f"the circuit's gates are: {', '.join(sorted(present)[:20]) or 'none'}"
-        help = (did_you_mean(mistyped[0], present) if mistyped else "") or listed
-    names = ", ".join(f"`{name}`" for name in rule.after)
+        typed = mistyped[0][:100] if mistyped else ""
+        help = _NO_GATES.get(typed.lower()) or did_you_mean(typed, present) or listed
+    names = brief(", ".join(f"`{name}`" for name in rule.after), 200)
     return Diagnostic(Code.NOISE_UNMATCHED, f"the noise rule after {names} matches no gate", rule.place, help)

@@ -8,6 +8,7 @@ from typing import TypeAlias
 from flowsim.circuit.edges import Edge
 from flowsim.circuit.expression import Expression, is_constant
 from flowsim.circuit.formula import (
+    DECIMAL_COMMA,
     NUMBER,
     Names,
     Parser,
@@ -24,6 +25,8 @@ from flowsim.codes import Code
 from flowsim.errors import ConfigError, Diagnostic
 
 MAX_TERMS = 2_000_000
+MAX_MULTIPLIED_TERMS = 50_000
+"""Terms that multiplying one bracket by another makes, in one observable."""
 
 Term: TypeAlias = tuple[Expression, PauliString]
 
@@ -33,6 +36,7 @@ _SPARSE = re.compile(f"(?:{_FACTOR})+")
 _DENSE = re.compile("[IXYZ]+")
 _COMMENT = re.compile(r"(#|//).*")
 _WORDS = r"[IXYZ][IXYZ0-9]*(?: +[IXYZ][0-9]+)*"
+_HEADINGS = re.compile(r'"?([^\W\d]{2}[\w ]*)"?\s*[,;\t]\s*"?([^\W\d]{2}[\w ]*)"?')
 _COEFFICIENT_FIRST = re.compile(rf'"?([-+]?{NUMBER})"?\s*[,;]\s*"?({_WORDS})"?')
 _COEFFICIENT_LAST = re.compile(rf'"?({_WORDS})"?[\s,;:]+"?([-+−]?{NUMBER}|\([^A-Z]*j\))"?')
 
@@ -42,11 +46,13 @@ class _PauliParser(Parser):
 
     code = Code.OBSERVABLE
 
-    def __init__(self, text: str, names: Names, qubits: int | None, zero_right: bool) -> None:
-        super().__init__(text)
+    def __init__(self, names: Names, qubits: int | None, zero_right: bool) -> None:
         self.names, self.qubits, self.zero_right = names, qubits, zero_right
+        self._seen: dict[str, PauliString] = {}
+        self._multiplied = 0
 
-    def read(self) -> list[Term]:
+    def read(self, text: str) -> list[Term]:
+        self.start(text)
         terms = self._terms()
         self.expect("")
         return terms
@@ -63,8 +69,10 @@ class _PauliParser(Parser):
 
     def _term(self) -> list[Term]:
         terms = self._factor()
-        while self.next in ("*", "/", "%", "(", "[") or self.next[:1].isalnum() or is_number(self.next):
-            if is_number(self.next):
+        while (token := self.next) in ("*", "/", "%", "(", "[") or token[:1].isalnum() or is_number(token):
+            if is_number(token):
+                if DECIMAL_COMMA.search(self.text):
+                    raise self.decimal_comma()
                 help = "join terms with + or -, and write each coefficient first"
                 raise self.error(f"an operator is missing before `{brief(self.next)}`", help)
             operator = self.take() if self.next in ("*", "/", "%") else "*"
@@ -75,9 +83,15 @@ class _PauliParser(Parser):
                 divisor = self._scalar(right)
                 terms = [(combine("/", coefficient, divisor), string) for coefficient, string in terms]
             else:
-                _check_count(len(terms) * len(right))
-                terms = [self._times(first, second) for first in terms for second in right]
+                terms = self._multiplied_out(terms, right)
         return terms
+
+    def _multiplied_out(self, left: Sequence[Term], right: Sequence[Term]) -> list[Term]:
+        self._multiplied += len(left) * len(right) if min(len(left), len(right)) > 1 else 0
+        if self._multiplied > MAX_MULTIPLIED_TERMS:
+            message = f"the brackets multiply out past the limit of {MAX_MULTIPLIED_TERMS:,} terms"
+            raise ConfigError.of(Code.LIMIT, message, help="list the terms in a file")
+        return [self._times(first, second) for first in left for second in right]
 
     def _factor(self) -> list[Term]:
         negative = False
@@ -86,6 +100,8 @@ class _PauliParser(Parser):
         terms: list[Term]
         if self.next in ("(", "["):
             terms = self._group()
+        elif numbered := self._numbered_paulis():
+            terms = [(1.0, numbered)]
         elif self._at_paulis():
             terms = [(1.0, self._paulis())]
         else:
@@ -93,11 +109,11 @@ class _PauliParser(Parser):
         return [(combine("neg", value), string) for value, string in terms] if negative else terms
 
     def _coefficient(self) -> Expression:
-        tree = check_size(self.signed())
+        tree = self.signed()
         if isinstance(tree, complex) and abs(tree.imag) > 1e-14:
             help = "an observable is Hermitian: give each Pauli string a real coefficient"
             raise self.error("a coefficient has an imaginary part", help)
-        return bind(tree, self.names)
+        return bind(tree if is_constant(tree) else check_size(tree), self.names)
 
     def _group(self) -> list[Term]:
         self.descend()
@@ -120,9 +136,17 @@ class _PauliParser(Parser):
             total = combine("+", total, coefficient)
         return total
 
+    def _numbered_paulis(self) -> PauliString | None:
+        """A run such as `X0 Y1 Z5`, which is most of a large file. It stops before anything unusual."""
+        start, x, z = self.position, 0, 0
+        while (factor := self._seen.get(self.tokens[self.position])) and not (x | z) & (factor.x | factor.z):
+            x, z = x | factor.x, z | factor.z
+            self.position += 1
+        return PauliString(x, z) if self.position > start else None
+
     def _at_paulis(self) -> bool:
         word = self.next
-        if not (_SPARSE.fullmatch(word.upper()) or _DENSE.fullmatch(word.upper())):
+        if is_number(word) or not (_SPARSE.fullmatch(word.upper()) or _DENSE.fullmatch(word.upper())):
             return False
         if self.names.form(word) is None:
             return word not in ("i", "ii")
@@ -131,14 +155,17 @@ class _PauliParser(Parser):
         return False
 
     def _paulis(self) -> PauliString:
-        word = self.take().upper()
+        typed = self.take()
+        word = typed.upper()
         if word in ("X", "Y", "Z") and self.next in ("(", "["):
             index = self.names.value(bind(check_size(self.bracketed()), self.names))
             return self._string([(index, word)])
         if not _DENSE.fullmatch(word):
-            return self._string([(int(qubit), letter) for letter, qubit in re.findall(_FACTOR, word)])
+            factors = [(int(qubit), letter) for letter, qubit in re.findall(_FACTOR, word)]
+            self._seen[typed] = self._string(factors)
+            return self._seen[typed]
         if word != "I" and self.qubits not in (None, len(word)):
-            cause = f"`{brief(word)}` has {len(word)} letters, but the circuit has {self.qubits} qubits"
+            cause = f"`{brief(word)}` covers {len(word)} of the circuit's {self.qubits} qubits"
             raise self.error(cause, "give a letter for every qubit, or number the qubits, as in Z0 Z1")
         letters = word[::-1] if self.zero_right else word
         return self._string([(qubit, letter) for qubit, letter in enumerate(letters) if letter != "I"])
@@ -178,19 +205,23 @@ def _sum_of(terms: Iterable[Term]) -> PauliSum:
 
 def parse_paulis(text: str, names: Names, qubits: int | None, zero_right: bool = False) -> PauliSum:
     """A sum such as `0.5 Z0 Z1 - X2 + 1.5`. With no number of `qubits`, any will do."""
-    return _sum_of(_PauliParser(text, names, qubits, zero_right).read())
+    return _sum_of(_PauliParser(names, qubits, zero_right).read(text))
 
 
 def parse_pauli_lines(
     text: str, file: str | None, names: Names, qubits: int | None, zero_right: bool = False
 ) -> PauliSum:
     """A sum with a term on each line. Findings are placed in `file`, if there is one."""
+    _check_count(text.count("\n"))
     terms: list[Term] = []
     findings: list[Diagnostic] = []
+    parser = _PauliParser(names, qubits, zero_right)
     for number, line in enumerate(text.split("\n"), 1):
         term = _as_expression(line)
+        if not terms and not findings and _is_header(term, names):
+            continue
         try:
-            terms += _PauliParser(term, names, qubits, zero_right).read() if term else []
+            terms += parser.read(term) if term else []
             _check_count(len(terms))
         except ConfigError as error:
             place = line_place(file, number, line) if file else None
@@ -205,6 +236,15 @@ def parse_pauli_lines(
             Code.OBSERVABLE, f"{f'`{file}`' if file else 'the text'} holds no terms", help=help
         )
     return _sum_of(terms)
+
+
+def _is_header(line: str, names: Names) -> bool:
+    """Two columns of words, none of which could be part of a term."""
+    headings = _HEADINGS.fullmatch(line)
+    words = " ".join(headings.groups()).split() if headings else []
+    return bool(words) and not any(
+        re.fullmatch(_WORDS, word.upper()) or word in names.known() for word in words
+    )
 
 
 def _as_expression(line: str) -> str:

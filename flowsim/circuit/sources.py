@@ -99,8 +99,12 @@ class Sources:
 def _unreadable(path: Path, named_at: Place | None, error: Exception) -> ConfigError:
     if not isinstance(error, FileNotFoundError):
         cause = getattr(error, "strerror", None) or error
-        return ConfigError.of(Code.FILE, f"cannot read `{path}`: {cause}", named_at)
+        return ConfigError.of(
+            Code.FILE, f"cannot read `{path}`: {cause}", named_at, "check its path and permissions"
+        )
     advice = did_you_mean(path.name, (sibling.name for sibling in path.parent.glob("*")))
+    if "\\" in path.name:
+        advice = "part folders with `/`, which serves on every system"
     if named_at and not advice:
         advice = "a relative path starts at the folder of the file that names it"
     return ConfigError.of(Code.FILE, f"the file `{path}` does not exist", named_at, advice)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from flowsim.circuit.arrays import check_state_vector
+from flowsim.circuit.arrays import check_dense_state, check_saved_mps, map_array
 from flowsim.circuit.edges import Edge
 from flowsim.circuit.expression import Expression
 from flowsim.circuit.generators import GENERATORS
@@ -15,7 +15,7 @@ from flowsim.circuit.sources import InputFile
 from flowsim.codes import Code
 from flowsim.config.document import At
 from flowsim.config.imported import QasmFiles, saved_circuit
-from flowsim.config.inline import InlineGates
+from flowsim.config.inline import InlineGates, Unbuilt
 from flowsim.config.models import CircuitSection
 from flowsim.config.qubits import Register, read_edges
 from flowsim.config.scope import Scope
@@ -33,7 +33,9 @@ class Written:
     edges: Sequence[Edge] | None = None
     watched: Mapping[Expression, At] = field(default_factory=dict)
     """Where the angles that depend on parameters were written."""
+    unbuilt: Unbuilt = field(default_factory=Unbuilt)
     initial_state: InputFile | None = None
+    starts_mixed: bool = False
 
     @cached_property
     def _events(self) -> list[Operation]:
@@ -78,7 +80,7 @@ def build_written(scope: Scope, section: CircuitSection | None, qasm: QasmFiles)
             # With no usable `qubits`, the gates are still searched for other errors.
             gates = InlineGates(scope, Register(scope, qubits, written.edges))
             operations = gates.build(section.gates or [])
-            written.watched = gates.items.watched
+            written.watched, written.unbuilt = gates.items.watched, gates.unbuilt
             if qubits:
                 written.circuit = Circuit(
                     qubits, operations, qubits * (Measure in set(map(type, operations)))
@@ -96,15 +98,8 @@ def _source(scope: Scope, section: CircuitSection | None) -> str:
         if CIRCUIT in scope.shared.damaged:
             raise ConfigError
         raise scope.missing("a config needs a `circuit`", (), "`flowsim init` writes a starter config")
-    if section.saved is not None:
-        return scope.one_of(section, ("saved", "qasm", "generator", "gates"), CIRCUIT)
-    source = scope.one_of(section, ("qasm", "generator", "gates"), CIRCUIT)
-    if section.depth is not None and not (section.generator and GENERATORS[section.generator].default_depth):
-        message = f"`depth` has no effect on `{section.generator or source}`"
-        scope.findings.warn(
-            Code.IGNORED_OPTION, message, scope.place((*CIRCUIT, "depth"), key=True), "remove it"
-        )
-    return source
+    saved = () if section.saved is None else ("saved",)
+    return scope.one_of(section, (*saved, "qasm", "generator", "gates"), CIRCUIT)
 
 
 def _qubits(scope: Scope, section: CircuitSection, source: str, read: Circuit | None) -> int | None:
@@ -134,6 +129,9 @@ def _start_from(scope: Scope, written: Written, name: str) -> None:
         message = f"`{file.path.name}` is neither a .npy nor a .npz file"
         raise ConfigError.of(Code.INITIAL_STATE, message, help="`{state: true}` in `outputs` saves one")
     if written.circuit:
-        if file.path.suffix == ".npy":
-            check_state_vector(file.path, written.circuit.qubits)
+        if file.path.suffix == ".npz":
+            check_saved_mps(file.path, written.circuit.qubits)
+        else:
+            check_dense_state(file.path, written.circuit.qubits)
+            written.starts_mixed = map_array(file.path, Code.INITIAL_STATE).ndim == 2
         written.circuit = replace(written.circuit, initial_state=file.path)

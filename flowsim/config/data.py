@@ -35,6 +35,8 @@ def described(value: Any) -> str:
     """A value as a message names it."""
     if isinstance(value, dict | list):
         return f"{'a' if value else 'an empty'} {'list' if isinstance(value, list) else 'mapping'}"
+    if isinstance(value, str) and not isinstance(scalar(value), str):
+        return f"the text `{brief(value)}`" if value else "empty text"
     return "nothing" if value is None else f"`{brief(str(value).lower() if type(value) is bool else value)}`"
 
 

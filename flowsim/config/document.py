@@ -15,6 +15,8 @@ from flowsim.codes import Code
 from flowsim.errors import ConfigError, Diagnostic, Place
 
 MAX_YAML_DEPTH = 100
+MAX_YAML_MARKS = 10_000_000
+"""Lines, commas and colons, which are counted before the slow parsing. A gate takes two to five."""
 MAX_ALIASED_VALUES = 5_000_000
 """What aliases may add to a file. Every 16 characters of a text count as one more value."""
 
@@ -55,6 +57,11 @@ def scalar(text: str) -> Any:
     return float(text.replace(".", "") if match[2] else text)
 
 
+def _too_deep(place: Place) -> ConfigError:
+    message = f"lists and mappings are nested past the limit of {MAX_YAML_DEPTH} levels"
+    return ConfigError.of(Code.LIMIT, message, place, "check for brackets that are never closed")
+
+
 @dataclass(slots=True)
 class _Open:
     """A list or mapping that is being read."""
@@ -82,6 +89,9 @@ class Document:
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._children: dict[int, dict[str | int, int]] = {}
         self._weight = self._aliased_weight = 0
+        if sum(map(text.count, "\n,:")) > MAX_YAML_MARKS:
+            message = f"the file passes the limit of {MAX_YAML_MARKS:,} lines, commas and colons"
+            raise ConfigError.of(Code.LIMIT, message, Place(file), "use `repeat`, or an OpenQASM file")
         try:
             self._read(iter(_LOADER(text).get_event, None))
         except yaml.MarkedYAMLError as error:
@@ -207,8 +217,7 @@ class Document:
 
     def _open(self, event: Any, depth: int) -> _Open:
         if depth > MAX_YAML_DEPTH:
-            message = f"lists and mappings are nested past the limit of {MAX_YAML_DEPTH} levels"
-            raise self._error(Code.LIMIT, message, "check for brackets that are never closed")
+            raise _too_deep(self._place(len(self._keys) - 1))
         if event.tag:
             self._is_text(event.tag)
         value: Any = {} if type(event) is yaml.MappingStartEvent else []
@@ -251,6 +260,8 @@ class Document:
         place = self._place_at(mark.line, mark.column) if mark else Place(self.file)
         line, before = place.source_line, place.source_line[: place.column]
         message, help = f"this is not valid YAML: {error.problem}", "check the indentation, colons and quotes"
+        if "nesting" in str(error.problem):  # libyaml looks ahead, and may reach its own limit first.
+            return _too_deep(place)
         if "\t" in line[: len(line) - len(line.lstrip("- \t"))]:
             message, help = "the line is indented with a tab, which YAML forbids", "indent with spaces"
         elif re.search(r"[\w)] *\[$", before):

@@ -5,20 +5,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from flowsim.circuit.formula import NAME, brief
+from flowsim.circuit.formula import brief
 from flowsim.circuit.saved import dump_circuit
 from flowsim.circuit.sources import InputFile, Sources
 from flowsim.codes import Code
 from flowsim.config.bundle import Bundle, Inputs
 from flowsim.config.data import plain
 from flowsim.config.findings import Findings, TooManyFindings
-from flowsim.config.keys import apply_override, parameters_of, texts_in, unknown_key
+from flowsim.config.keys import apply_override
 from flowsim.config.layers import Layers
-from flowsim.config.models import DEFAULT_OUTPUTS, Config, MpsSection, as_data
+from flowsim.config.models import DEFAULT_OUTPUTS, Config, as_data
 from flowsim.config.point import Point
 from flowsim.config.points import PointBuilder
 from flowsim.config.scope import Shared
 from flowsim.config.sweep import expand
+from flowsim.config.unused import report_unused, warn_of_ignored_options
 from flowsim.config.validation import validate
 from flowsim.errors import ConfigError, Diagnostic, Place
 
@@ -122,8 +123,8 @@ def _check(shared: Shared, overrides: Sequence[str], name: str) -> tuple[Config,
     except ConfigError as error:
         findings.record(error)
     findings.point = 0
-    _report_unused(shared, config, undeclared | sweep.undeclared)
-    _warn_of_ignored_options(shared, builder.configs)
+    report_unused(shared, config, undeclared | sweep.undeclared)
+    warn_of_ignored_options(shared, builder.configs)
     return config, points
 
 
@@ -138,42 +139,3 @@ def _override(shared: Shared, overrides: Sequence[str]) -> dict[str, Place]:
         except ConfigError as error:
             shared.findings.record(error, place)
     return undeclared
-
-
-def _report_unused(shared: Shared, config: Config, undeclared: Mapping[str, Place]) -> None:
-    layers = shared.layers
-    unused = [name for name in {**config.parameters, **undeclared} if name not in shared.used]
-    if unused and shared.findings.errors:
-        # What was in error was not built, so any mention of a name must count as a use.
-        files = (file.content for file in layers.sources.files.values() if file not in layers.files)
-        texts = [*texts_in(layers.data), *(content.decode(errors="replace") for content in files if content)]
-        mentioned = set(NAME.findall(" ".join(texts)))
-        unused = [name for name in unused if name not in mentioned and NAME.fullmatch(name)]
-    declared = {"parameters": {name: 0 for name in parameters_of(layers.data) if name not in undeclared}}
-    for name in unused:
-        if name in undeclared:
-            shared.findings.record(unknown_key(name, declared, undeclared[name]))
-        else:
-            place = layers.place(("parameters", name), key=True)
-            shared.findings.warn(
-                Code.UNUSED_PARAMETER,
-                f"the parameter `{brief(name)}` is never used",
-                place,
-                "use it, or remove it",
-            )
-
-
-def _warn_of_ignored_options(shared: Shared, configs: Sequence[Config]) -> None:
-    """An option counts as ignored only if every point ignores it."""
-    methods = {config.method for config in configs}
-    ignored = {}
-    if not methods & {"auto", "mps"} and any(config.mps not in (None, MpsSection()) for config in configs):
-        ignored["mps"] = "set `method: mps`, or remove them"
-    if methods == {"density_matrix"} and any(
-        config.trajectories != Config().trajectories for config in configs
-    ):
-        ignored["trajectories"] = "a density matrix is exact: remove it"
-    for key, help in ignored.items():
-        place = shared.layers.place((key,) if shared.layers.has((key,)) else ("sweep",), key=True)
-        message = f"`{key}` has no effect with `method: {min(methods)}`"
-        shared.findings.warn(Code.IGNORED_OPTION, message, place, help)

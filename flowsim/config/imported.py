@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from flowsim.circuit.expression import Expression, Symbol, substituted
 from flowsim.circuit.formula import no_value
+from flowsim.circuit.jumps import is_variable
 from flowsim.circuit.operations import Assign, Circuit, Composite, Gate, If, Operation, Store, While
 from flowsim.circuit.saved import load_circuit
 from flowsim.circuit.sources import InputFile
@@ -18,11 +19,6 @@ from flowsim.errors import ConfigError, did_you_mean
 
 if TYPE_CHECKING:
     from flowsim.circuit.qasm import Program
-
-
-def is_variable(symbol: str) -> bool:
-    """Whether the circuit assigns this symbol while it runs, so that it is no parameter."""
-    return "#" in symbol
 
 
 class QasmFiles:

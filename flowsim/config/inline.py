@@ -2,16 +2,18 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from flowsim.circuit.formula import NAME
 from flowsim.circuit.gates import GATE_NAMES
 from flowsim.circuit.limits import MAX_OPERATIONS, past_limit, too_many_operations
-from flowsim.circuit.operations import Gate, Operation
+from flowsim.circuit.operations import PAULI_ROTATION, UNITARY, Operation
 from flowsim.codes import Code
 from flowsim.config.data import described
 from flowsim.config.document import At
 from flowsim.config.items import REPEAT, Items, head_of
+from flowsim.config.keys import texts_in
 from flowsim.config.parameters import check_name
 from flowsim.config.qubits import Register
 from flowsim.config.scope import Scope
@@ -23,9 +25,26 @@ MAX_UNEVEN_STEPS = 100_000
 GATES: At = ("circuit", "gates")
 
 
+@dataclass
+class Unbuilt:
+    """What is written in an item with an error, or in a loop of no turns. Other sections may name it."""
+
+    gates: set[str] = field(default_factory=set)
+    snapshots: set[str] = field(default_factory=set)
+
+    def add(self, item: Any) -> None:
+        for key, raw in item.items() if isinstance(item, dict) else ():
+            name = key.lower()
+            if name == "snapshot":
+                self.snapshots.add(str(raw))
+            elif name in GATE_NAMES or name in (UNITARY, PAULI_ROTATION):
+                self.gates.add(GATE_NAMES[name].name if name in GATE_NAMES else name)
+
+
 class InlineGates:
     def __init__(self, scope: Scope, register: Register) -> None:
         self.items = Items(scope, register)
+        self.unbuilt = Unbuilt()
         self._scope, self._register = scope, register
         self._unvarying: dict[At, Sequence[Operation]] = {}
         self._uneven_steps = 0
@@ -112,7 +131,7 @@ class InlineGates:
                 operations += build(item, (*at, index))
             except ConfigError as error:
                 self._scope.findings.record(self._scope.placed(error, (*at, index)))
-                operations += _stand_in(item)
+                self.unbuilt.add(item)
         return operations
 
     def _item_in_loop(self, item: Any, at: At) -> Sequence[Operation]:
@@ -134,8 +153,12 @@ class InlineGates:
         if head.lower() != REPEAT:
             return self.items.operations(item, head, at)
         turns, variable, body = self._loop(item, head, at)
+        if not turns:
+            self._scope.shared.used.update(NAME.findall(" ".join(texts_in(body))))
+            self._pass_over(body, (*at, "gates"))
+            return []
         if variable is None:
-            return self._sequence(body, (*at, "gates")) * turns if turns else []
+            return self._sequence(body, (*at, "gates")) * turns
         operations: list[Operation] = []
         errors = self._scope.findings.errors
         with self._turns(variable, turns) as each_turn:
@@ -144,6 +167,15 @@ class InlineGates:
                 if self._scope.findings.errors > errors:
                     break
         return operations
+
+    def _pass_over(self, gates: list[Any], at: At) -> None:
+        """A body that never runs may rightly name qubits that are not there, so only its keys are checked."""
+        for index, item in enumerate(gates):
+            with self._scope.collecting((*at, index)):
+                head_of(self._scope, item, (*at, index))
+                self.unbuilt.add(item)
+                if isinstance(item.get("gates"), list):
+                    self._pass_over(item["gates"], (*at, index, "gates"))
 
 
 def _loops(gates: Any) -> Iterator[dict[str, Any]]:
@@ -160,13 +192,3 @@ def _names_in_lengths(gates: list[Any]) -> set[str]:
 
 def _length(gates: list[Any]) -> int:
     return len(gates) + sum(len(loop["gates"]) for loop in _loops(gates) if isinstance(loop["gates"], list))
-
-
-def _stand_in(item: Any) -> list[Gate]:
-    """For a miswritten gate, so that a noise rule after it is not also reported as matching nothing."""
-    specs = (
-        [GATE_NAMES[key.lower()] for key in item if key.lower() in GATE_NAMES]
-        if isinstance(item, dict)
-        else []
-    )
-    return [Gate(spec.name, tuple(range(spec.qubits)), (0.0,) * len(spec.params)) for spec in specs]

@@ -1,5 +1,6 @@
 """One item of `gates`, other than a loop, as operations."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -74,6 +75,8 @@ def _no_gate(scope: Scope, item: dict[str, Any], at: At) -> ConfigError:
     help = (
         stray_key_help(key, [*GATE_NAMES, *KINDS]) or "write the gate's name as the key, as in `- cx: [0, 1]`"
     )
+    if re.fullmatch("(mc|cc)[a-z]+", key.lower()):
+        help = "any gate takes `controls`, as in `- {x: 2, controls: [0, 1]}`"
     if "(" in key:
         help = "give angles by `params`, as in `- {rx: 0, params: pi/2}`"
     return scope.error(Code.UNKNOWN_GATE, f"no gate is called `{brief(key)}`", (*at, key), help, key=True)

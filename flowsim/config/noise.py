@@ -27,7 +27,7 @@ def with_noise(scope: Scope, written: Written, items: Sequence[NoiseItem]) -> Ci
             qubits = written.circuit.qubits if written.circuit else MAX_QUBITS
             rules.append(_rule(scope, item, ("noise", index), qubits))
     with scope.collecting(("noise",)):
-        return written.circuit and lower(written.circuit, rules)
+        return written.circuit and lower(written.circuit, rules, written.unbuilt.gates)
     return None
 
 

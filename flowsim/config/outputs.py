@@ -90,10 +90,10 @@ def _check_options(scope: Scope, output: Output, kind: str, at: At, written: Wri
         if getattr(output, option) is not None and kind not in ("counts", "probabilities"):
             message = f"`{option}` goes only with `counts` and `probabilities`"
             raise scope.error(Code.CONFLICT, message, (*at, option), "remove it", key=True)
-    if output.at is not None and written.circuit and output.at not in written.snapshots:
+    snapshots = written.unbuilt.snapshots.union(written.snapshots)
+    if output.at is not None and written.circuit and output.at not in snapshots:
         help = (
-            did_you_mean(output.at[:100], written.snapshots)
-            or f"add `- snapshot: {brief(output.at)}` to the gates"
+            did_you_mean(output.at[:100], snapshots) or f"add `- snapshot: {brief(output.at)}` to the gates"
         )
         raise scope.error(
             Code.UNKNOWN_NAME, f"the circuit has no snapshot `{brief(output.at)}`", (*at, "at"), help

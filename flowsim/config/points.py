@@ -99,6 +99,9 @@ class PointBuilder:
         """None if it is in error. The findings say why."""
         scope, config = self._scope(settings)
         written = self._written(scope, config.circuit, self._qasm)
+        if written.starts_mixed and config.method != "density_matrix":
+            message, help = "the initial state is a density matrix", "set `method: density_matrix`"
+            scope.findings.record(scope.error(Code.INITIAL_STATE, message, (*CIRCUIT, "initial_state"), help))
         lowered = self._lowered(scope, written, config.noise)
         requests = self._requests(scope, config.outputs, written)
         own_index = index if any(entry.values is not None for entry in config.expect.values()) else 0

@@ -1,5 +1,7 @@
 """Qubit numbers, the groups of them that a gate acts on, and a circuit's edges."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,11 +21,21 @@ EDGES: At = ("circuit", "edges")
 
 Group = tuple[int, ...]
 
+_REGISTER_ITEM = re.compile(r"q\[?([0-9]+)\]?")
+
 
 def index_within(scope: Scope, raw: Any, at: At, count: int, noun: str = "qubit") -> int:
     if type(raw) is int and 0 <= raw < count:
         return raw
     code = Code.QUBIT if noun == "qubit" else Code.BITSTRING
+    if (
+        isinstance(raw, str)
+        and (named := _REGISTER_ITEM.fullmatch(raw))
+        and {raw, "q"}.isdisjoint(scope.known())
+    ):
+        raise scope.error(
+            code, f"a {noun} is written as a number, not {described(raw)}", at, f"write {named[1]}"
+        )
     number = scope.number(raw, at)
     if abs(number - round(number)) > 1e-9:
         raise scope.error(
@@ -102,7 +114,8 @@ class Register:
     def _group(self, raw: Any, at: At, name: str, width: int) -> Group:
         given = len(raw) if isinstance(raw, list) else int(raw is not None)
         if given != width or pattern_of(raw):
-            message = f"`{name}` acts on {width} qubit{'s' * (width != 1)}, not {given}"
+            found = described(raw) if isinstance(raw, str) else given
+            message = f"`{name}` acts on {width} qubit{'s' * (width != 1)}, not {found}"
             raise self.scope.error(Code.QUBIT, message, at, _example(name, width))
         return distinct(self.scope, raw, at, self.qubits)
 
@@ -142,14 +155,30 @@ def read_edges(scope: Scope, source: list[list[Any]] | str | Lattice, qubits: in
     """The edges, or none after keeping the errors."""
     with scope.collecting(EDGES):
         if isinstance(source, str):
-            return parse_edges(*scope.text_file(source, EDGES), qubits)
-        edges = (
-            _lattice(scope, source, qubits) if isinstance(source, Lattice) else _listed(scope, source, qubits)
-        )
+            edges = parse_edges(*scope.text_file(source, EDGES), qubits)
+        else:
+            edges = (
+                _listed(scope, source, qubits)
+                if isinstance(source, list)
+                else _lattice(scope, source, qubits)
+            )
         if not edges:
             raise scope.error(Code.EDGES, "there are no edges", EDGES, "give at least one pair of qubits")
+        _warn_if_repeated(scope, edges)
         return edges
     return ()
+
+
+def _warn_if_repeated(scope: Scope, edges: Sequence[Edge]) -> None:
+    """Adjacency lists and coupling maps name each pair in both directions, which doubles a cut."""
+    pairs = Counter((min(edge[:2]), max(edge[:2])) for edge in edges)
+    if len(pairs) < len(edges):
+        ((first, second), count), *_ = pairs.most_common(1)
+        message = (
+            f"the edge between qubits {first} and {second} is listed {count} times, and counts each time"
+        )
+        help = "list each pair once, in either order"
+        scope.findings.warn(Code.REPEATED_EDGE, message, scope.place(EDGES), help)
 
 
 def _listed(scope: Scope, rows: list[list[Any]], qubits: int | None) -> list[Edge]:

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from flowsim.circuit.expression import Expression, Symbol, is_constant, substituted
+from flowsim.circuit.jumps import is_variable
 from flowsim.circuit.operations import Assign, Channel, Circuit, Gate, If, Operation, Store, While
-from flowsim.config.imported import is_variable
 from flowsim.config.scope import symbols_of
 
 _PRIME = 2**61 - 1

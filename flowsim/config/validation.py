@@ -84,7 +84,10 @@ def _finding(fault: ErrorDetails, at: At, place: Callable[..., Place]) -> Diagno
     owner = f"`{brief(dotted(at[:-1]))}`" if at[:-1] else "a config"
     if isinstance(value, Stray):
         message = f"{owner} has no key `{brief(key)}`"
-        return Diagnostic(Code.UNKNOWN_KEY, message, place(at, key=True), unknown_key_help(key, value.known))
+        help = unknown_key_help(key, value.known)
+        if at[0] == "sweep" and key in _HOMES:
+            help = f"sweep it by its dotted path, `{dotted(at[1:])}`"
+        return Diagnostic(Code.UNKNOWN_KEY, message, place(at, key=True), help)
     if fault["type"] == "missing":
         return Diagnostic(
             Code.MISSING_KEY, f"{owner} needs `{key}`", place(at[:-1], key=True), "add that key"
@@ -92,6 +95,10 @@ def _finding(fault: ErrorDetails, at: At, place: Callable[..., Place]) -> Diagno
     wanted = _WANTED.get(fault["type"]) or f"`{str(context.get('expected', 'another value')).lower()}`"
     cause = context.get("cause") or f"takes {wanted}, not {described(value)}"
     help = context.get("help") or _EXAMPLES.get(str(at[0]), "")
+    if fault["type"] == "literal_error":
+        help = f"write `{key}: {wanted.strip('`')}`, or remove the key"
+    if key == "expectation" and isinstance(value, list):
+        help = "give each observable an output of its own; put a sum that starts with `[` in quotes"
     if value is None and isinstance(at[-1], str):
         help = (not NAME.fullmatch(key) and stray_key_help(key, ())) or "give it a value, or remove the key"
     return Diagnostic(Code.VALUE, f"`{brief(dotted(at))}` {cause}", place(at), help)

@@ -3,15 +3,13 @@
 import re
 from pathlib import Path
 
-from flowsim.circuit.expression import Values
-from flowsim.circuit.operations import Circuit
 from flowsim.circuit.qasm.program import Binding, Program
 from flowsim.circuit.qasm.source import Source
 from flowsim.circuit.sources import Sources
 from flowsim.codes import Code
 from flowsim.errors import ConfigError, Place
 
-__all__ = ["Binding", "Program", "parse_qasm", "read_qasm"]
+__all__ = ["Binding", "Program", "parse_qasm"]
 
 _ONLY_IN_VERSION_3 = re.compile(r"\b(?:qubit|bit|input|def|for|while|gphase)\b|@|\$\d|=\s*measure")
 
@@ -26,13 +24,6 @@ def parse_qasm(path: Path, sources: Sources, named_at: Place | None = None) -> P
     from flowsim.circuit.qasm.version3 import Program3
 
     return Program3(source)
-
-
-def read_qasm(
-    path: Path, sources: Sources, parameters: Values | None = None, named_at: Place | None = None
-) -> Circuit:
-    """The circuit in a file, for these values of its inputs. It may hold Composites."""
-    return parse_qasm(path, sources, named_at).bind(parameters or {}).circuit
 
 
 def _is_version_2(source: Source) -> bool:

@@ -24,7 +24,7 @@ _LIBRARIES = ("qelib1.inc", "stdgates.inc")
 _COMMENT = re.compile(r"""//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"|'[^'\n]*'""", re.DOTALL)
 _DIRECTIVE = re.compile(r"^[ \t]*+(?:#?pragma\b|@[^\W\d])[^\n]*", re.MULTILINE)
 _CHANGES_THE_STATE = re.compile(r"pragma\s+(?:braket\s+)?(?:noise|unitary)\b")
-_HEADER = re.compile(r"\s*+OPENQASM\s++([^\s;]*+)\s*+(;?)")
+_HEADER = re.compile(r"\s*+(?i:OPENQASM)\s++([^\s;]*+)\s*+(;?)")
 _INCLUDE = re.compile(r"""include\s*+(?:"([^"\n]*)"|'([^'\n]*)')\s*+(;?)""")
 _WORD = re.compile(r"[\w$]+")
 

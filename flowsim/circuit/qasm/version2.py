@@ -32,7 +32,15 @@ _FAULTS = (
     (re.compile("broadcast"), Code.QUBIT, "whole registers in one statement must have one size"),
     (re.compile(r"takes \d+ parameter"), Code.ANGLES, "list its angles in brackets, with points in decimals"),
     (re.compile("divide by zero|undefined for|non-positive|negative"), Code.ANGLES, "correct the angle"),
-    (re.compile("non-ASCII"), Code.QASM, "outside comments, OpenQASM 2 is plain ASCII: write `pi` for π"),
+    (
+        re.compile("non-ASCII"),
+        Code.QASM,
+        "OpenQASM 2 is plain ASCII: write `pi` for π, or start with `OPENQASM 3.0;`",
+    ),
+    (re.compile("`#`"), Code.QASM, "a comment starts with `//`"),
+    (re.compile("leading zeroes"), Code.QASM, "remove them"),
+    (re.compile(r"`\*` is not"), Code.QASM, "in OpenQASM 2 a power is written with `^`"),
+    (re.compile("register, not a gate"), Code.QASM, "rename the register"),
     (re.compile("already defined"), Code.QASM, "rename one of them"),
     (re.compile(""), Code.QASM, "correct the statement; if it is OpenQASM 3, start with `OPENQASM 3.0;`"),
 )

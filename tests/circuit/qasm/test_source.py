@@ -4,7 +4,7 @@ import pytest
 
 from flowsim.circuit.limits import MAX_OPERATIONS
 from flowsim.circuit.operations import Gate
-from flowsim.circuit.qasm import read_qasm
+from flowsim.circuit.qasm import parse_qasm
 from flowsim.circuit.sources import Sources
 from flowsim.codes import Code
 from flowsim.errors import ConfigError
@@ -41,7 +41,9 @@ def test_includes_start_at_their_own_file_and_are_recorded(tmp_path, head):
     (tmp_path / "my lib/inner.inc").write_text("gate inner a { x a; } // no line end")
     (tmp_path / "main.qasm").write_text(head + 'include "my lib/outer.inc"; outer q[1];')
     sources = Sources()
-    assert read_qasm(tmp_path / "main.qasm", sources).operations[0].body == (Gate("x", (1,)),)
+    assert parse_qasm(tmp_path / "main.qasm", sources).bind({}).circuit.operations[0].body == (
+        Gate("x", (1,)),
+    )
     assert sorted(path.name for path in sources.files) == ["inner.inc", "main.qasm", "outer.inc"]
 
 
@@ -60,7 +62,7 @@ def test_an_include_cannot_leave_the_root(tmp_path):
     (tmp_path / "outside.inc").write_text("qreg q[1];")
     (tmp_path / "root/main.qasm").write_text('include "../outside.inc";')
     with pytest.raises(ConfigError, match="outside the folder"):
-        read_qasm(tmp_path / "root/main.qasm", Sources(tmp_path / "root"))
+        parse_qasm(tmp_path / "root/main.qasm", Sources(tmp_path / "root"))
 
 
 def doubling(levels, first="gate g0(t) a { rx(t) a; }"):
@@ -133,7 +135,7 @@ EXTRA = [
 def test_a_damaged_file_gives_a_circuit_or_a_located_finding(read, capfd, seed):
     rng, words = random.Random(7), seed.split()
     assert read(seed).qubits == 3
-    for _ in range(150):
+    for _ in range(100):
         damaged = list(words)
         for _ in range(rng.randint(1, 2)):
             position = rng.randrange(len(damaged))

@@ -165,7 +165,7 @@ class Builder:
         return expression if is_constant(expression) else substituted(self.bounded(expression), self._input)
 
     def _input(self, symbol: Symbol) -> Expression:
-        if jumps.is_variable(symbol):
+        if jumps.is_variable(symbol.name):
             return symbol
         self.structural.add(symbol.name)
         return self.parameters[symbol.name]
@@ -214,7 +214,9 @@ def varies(expression: Expression) -> bool:
     """Whether it reads what only a run decides."""
     if isinstance(expression, Apply):
         return any(map(varies, expression.arguments))
-    return isinstance(expression, Bits) or (isinstance(expression, Symbol) and jumps.is_variable(expression))
+    return (
+        jumps.is_variable(expression.name) if isinstance(expression, Symbol) else isinstance(expression, Bits)
+    )
 
 
 def _is_small(expression: Expression) -> bool:

@@ -39,6 +39,8 @@ _PLAIN = re.compile(
 )
 _NUMBER = re.compile(r"\s*+-?[0-9]{1,300}+(?:\.[0-9]*+)?(?:[eE][-+]?[0-9]++)?\s*+")
 _PLAIN_NAME = re.compile(rf"\s*+(?!true\b|false\b)({_NAME})\s*+")
+_UNTYPED_FOR = re.compile(rf"for(?<!\wfor)(?=\s++{_NAME}\s++in\s*+(?:\[|\{{[-0-9,\s]*+\}}))")
+"""A loop over integers as early drafts of the language, and older Qiskit, write it."""
 _RUN_PREFIX = "_flowsim_run_"
 _BRACKET = re.compile(r"[(\[{]|([)\]}])")
 _LOCATED = re.compile(r"L(\d+):C(\d+): (.*)", re.DOTALL)
@@ -63,7 +65,7 @@ class Syntax:
         self._angles: dict[str, list[Node]] = {}
         self._shifts = [(0, 0)]
         """Where each stretch of `_text` starts, with how much further on it stands in the source."""
-        self._text = self._without_runs()
+        self._text = self._rewritten()
         self._line_starts = [0, *itertools.accumulate(len(line) + 1 for line in self._text.split("\n"))]
         self.statements = self._parse()
 
@@ -106,17 +108,21 @@ class Syntax:
             end, length = statement.end(), length + 1
         yield Run(start, end, length)
 
-    def _without_runs(self) -> str:
+    def _rewritten(self) -> str:
+        """The text that the reference parser is given."""
         text = self.source.text
-        parts: list[str] = []
-        position = length = 0
+        edits = [(loop.end(), loop.end(), " int") for loop in _UNTYPED_FOR.finditer(text)]
         for run in self._find_runs():
             if run.length >= SHORTEST_RUN:
                 name = f"{_RUN_PREFIX}{len(self._runs)}"
                 self._runs[name] = run
-                parts.append(f"{text[position : run.start]} {name} $0;")
-                position, length = run.end, length + len(parts[-1])
-                self._shifts.append((length, position - length))
+                edits.append((run.start, run.end, f" {name} $0;"))
+        parts: list[str] = []
+        position = length = 0
+        for start, end, new in sorted(edits):
+            parts.append(text[position:start] + new)
+            position, length = end, length + len(parts[-1])
+            self._shifts.append((length, position - length))
         return "".join([*parts, text[position:]]).rstrip()
 
     def _offset(self, line: int, column: int) -> int:
@@ -162,7 +168,7 @@ class Syntax:
         text = self.source.text
         start = max(text.rfind(mark, 0, offset) for mark in ";{}") + 1
         if re.match(r"\s*for\s+\w+\s+in\b", text[start : start + 200]):
-            return "give the loop variable a type, as in `for int i in [0:3]`"
+            return "give the loop variable a type, as in `for float t in {0.1, 0.2}`"
         first = re.match(r"\s*(\w{4,})", text[start : start + 200])
         keywords = _KEYWORDS.split()
         return did_you_mean(first[1], keywords) if first and first[1] not in keywords else ""

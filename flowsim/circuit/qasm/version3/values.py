@@ -102,6 +102,10 @@ def binary(operator: str, left: Value, right: Value) -> Value:
         if operator in ("==", "!="):
             left, right = _as_bits_of(left, right.type), _as_bits_of(right, left.type)
         return Value(BOOL, folded(operator, left.expression, right.expression))
+    if operator == "^" and "float" in (left.type.kind, right.type.kind):
+        raise invalid(
+            "in OpenQASM 3, `^` is exclusive or, which a float cannot take", "write a power with `**`"
+        )
     if operator in _BITWISE or operator in ("<<", ">>"):
         return _bitwise(operator, left, right)
     if left.type.is_whole and right.type.is_whole:

@@ -1,0 +1,104 @@
+import pytest
+
+from flowsim.codes import Code
+from tests.config.support import GHZ, error, findings, point, terms, write
+
+FROM_FILE = GHZ + "outputs: {e: {expectation: {file: h.paulis}}}\nparameters: {J: 2, c: [3, 4]}"
+
+
+def observable(read):
+    return terms(read.outputs["e"].observables[0], read.values)
+
+
+def from_file(folder, text, *overrides):
+    write(folder, text.encode(), "h.paulis")
+    return observable(point(folder, FROM_FILE, *overrides))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("0.5 Z0 Z1 - X2 + 1.5", {"Z0 Z1": 0.5, "X2": -1, "I": 1.5}),
+        ("0.5*Z0*Z1", {"Z0 Z1": 0.5}),
+        ("-1.2 I", {"I": -1.2}),
+        ("1e-3Y2X0 + -2e+1 z1 I0", {"X0 Y2": 1e-3, "Z1": -20}),
+        ("(0.5+0j) [Z0 Z1] + (-0.25-0j) []", {"Z0 Z1": 0.5, "I": -0.25}),
+        ("ZZI − 2 IXY", {"Z0 Z1": 1, "X1 Y2": -2}),
+        ("-J^2 X0 + c(1)/J Z(J) + J [Y0]", {"X0": -4, "Z2": 2, "Y0": 2}),
+        ("(1 - Z0 Z1)/2 - (J - 1)^2 (X0 + X1) Y2", {"I": 0.5, "Z0 Z1": -0.5, "X0 Y2": -1, "X1 Y2": -1}),
+        ("sqrt(4) Z0 + (5 % J) Z0", {"Z0": 3}),
+        ("2", {"I": 2}),
+        ("0.5 Z0\n-1 X1\n", {"Z0": 0.5, "X1": -1}),
+    ],
+)
+def test_a_sum_reads_alike_inline_and_in_a_file(tmp_path, text, expected):
+    inline = point(tmp_path, FROM_FILE, f"outputs.e.expectation={text!r}".replace("'", '"'))
+    assert observable(inline) == from_file(tmp_path, text) == expected
+
+
+def test_a_dense_string_follows_the_bit_order(tmp_path):
+    assert from_file(tmp_path, "XZI + Y0", "bit_order=zero_right") == {"Z1 X2": 1, "Y0": 1}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff# größe\r\n\r\n-0.5 Z0 Z1  # first\r\n2.0\tX2 \r\n",
+        "(-0.5+0j) [Z0 Z1] +\n2.0 [X2]",
+        "- 0.5 * Z0 Z1\n+ 2 * X2\n",
+        "-0.5,Z0 Z1\n2,X2\n,\n",
+        '"-0.5";"ZZI"\n"2";"IIX"\n',
+        "ZZI -0.5\nIIX 2\n",
+        "Z0 Z1, -0.5\nX2: (2+0j)\n",
+        "coefficient,pauli\n-0.5,ZZI\n2,IIX\n",
+    ],
+)
+def test_files_as_people_save_them(tmp_path, text):
+    assert from_file(tmp_path, text) == {"Z0 Z1": -0.5, "X2": 2}
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("0,5 Z0", "decimal comma"),
+        ("0,5;Z0", "decimal comma"),
+        ("Z0 0,5", "decimal comma"),
+        ("(0.5+0.1j) [Z0] +", "imaginary part"),
+        ("0.5j Z0", "imaginary part"),
+        ("0.5 Z0 0.3 Z1", "operator is missing"),
+        ("1 000 Z0", "operator is missing"),
+        ("Z0 X0", "twice"),
+        ("Z0 Z1 Z0", "twice"),
+        ("Z3", "0 to 2"),
+        ("ZZ", "3 qubits"),
+        ("Z 0", "3 qubits"),
+        ("0.5 Q0", "`Q0`"),
+        ("1/Z0", "divisor"),
+        ("nan Z0", "finite"),
+        ("0.5 Z0 -", "ends too early"),
+    ],
+)
+def test_what_is_ambiguous_is_refused_with_its_line(tmp_path, line, words):
+    path = write(tmp_path, f"1 Z0 Z1\n\n{line}\n", "h.paulis")
+    finding = error(tmp_path, FROM_FILE)
+    assert (finding.place.file, finding.place.line) == (str(path), 3)
+    assert words in str(finding)
+
+
+def test_every_bad_line_is_reported(tmp_path):
+    write(tmp_path, "Z7\nZ0\nZ8\n", "h.paulis")
+    assert [found.place.line for found in findings(tmp_path, FROM_FILE) if found.severity == "error"] == [
+        1,
+        3,
+    ]
+
+
+def test_an_empty_file_is_no_observable(tmp_path):
+    write(tmp_path, "# nothing\n", "h.paulis")
+    assert error(tmp_path, FROM_FILE).code == Code.OBSERVABLE
+
+
+def test_a_parameter_may_not_look_like_a_pauli_string(tmp_path):
+    text = GHZ + "parameters: {X0: 1, x1: 2}\noutputs: {e: {expectation: %s Z2}}"
+    assert "both a parameter" in error(tmp_path, text % "X0").message
+    assert observable(point(tmp_path, text % "x1")) == {"Z2": 2}
