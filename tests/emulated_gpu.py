@@ -84,8 +84,8 @@ class EmulatedModule:
 
     def launch(self, name, launch, arguments):
         words = np.array([one if isinstance(one, int) else one.ctypes.data for one in arguments] + [0] * 8)
-        # Each block of `pauli_sums` has its own result.
-        blocks = launch.blocks if name == "pauli_sums" else min(launch.blocks, MOST_BLOCKS)
+        # Each block of these has its own result, or its own tile.
+        blocks = launch.blocks if name in ("pauli_sums", "run_pass") else min(launch.blocks, MOST_BLOCKS)
         self._library.launch(
             getattr(self._library, name), blocks, launch.threads, ctypes.c_void_p(words.ctypes.data)
         )

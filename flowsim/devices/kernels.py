@@ -22,7 +22,7 @@ class Launch(NamedTuple):
 
     @classmethod
     def over(cls, units: int, threads: int, shared_bytes: int = 0) -> "Launch":
-        """A block for each unit of work, up to a cap: kernels stride over the rest.
+        """A block for each unit of work, up to a cap. The kernel strides over the rest, or is launched again.
 
         On ROCm a launch of 2^32 threads reports success and then hangs.
 

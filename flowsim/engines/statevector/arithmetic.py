@@ -95,23 +95,40 @@ class Registers(ABC):
 
     def _matrix(self, shape: Shape) -> None:
         old, side = list(self.amplitudes), 1 << len(shape.targets)
+        sums: dict[Complex, str] = {}
         bits = [target for target in shape.targets if target >= 0]
         for register in sorted(self._guarded(shape), key=lambda register: register & ~mask_of(bits)):
             setting = sum((register >> bit & 1) << place for place, bit in enumerate(bits))
-            total = None
+            row = {}
             for flips in range(side):
-                number = setting * side + flips
-                if not shape.zeros >> number & 1:
+                if not shape.zeros >> setting * side + flips & 1:
                     chosen = [target for place, target in enumerate(shape.targets) if flips >> place & 1]
-                    total = self._times(
-                        self._entry(shape, number), self._neighbour(old, register, chosen), total
-                    )
+                    row[setting * side + flips] = self._neighbour(old, register, chosen)
+            total = self._short_row(row, sums) if side > 2 else self._row(row, shape.kind == "real")
             self._assign(shape, register, total or (self.zero, self.zero), shape.tested)
 
-    def _entry(self, shape: Shape, number: int) -> tuple[str, str | None]:
-        if shape.kind == "real":
-            return self.coefficient(number), None
-        return self.coefficient(2 * number), self.coefficient(2 * number + 1)
+    def _row(self, row: dict[int, Complex], is_real: bool) -> Complex | None:
+        """The sum of each numbered entry times its amplitude."""
+        total = None
+        for number, value in row.items():
+            real = self.coefficient(number if is_real else 2 * number)
+            total = self._times((real, None if is_real else self.coefficient(2 * number + 1)), value, total)
+        return total
+
+    def _short_row(self, row: dict[int, Complex], sums: dict[Complex, str]) -> Complex | None:
+        """(a + bi)(x + yi) is k - (a + b)y + (k + (b - a)x)i, with k = a(x + y): 13 operations, not 16."""
+        shared = None
+        for number, value in row.items():
+            if value not in sums:
+                sums[value] = self.multiply(self.one, *value)
+            shared = self.multiply(self.coefficient(3 * number), sums[value], shared)
+        if shared is None:
+            return None
+        real = imaginary = shared
+        for number, (x, y) in row.items():
+            real = self.multiply(self.coefficient(3 * number + 1), y, real)
+            imaginary = self.multiply(self.coefficient(3 * number + 2), x, imaginary)
+        return real, imaginary
 
     def _neighbour(self, amplitudes: list[Complex], register: int, targets: list[int]) -> Complex:
         """The amplitude whose index differs in these targets."""

@@ -42,6 +42,7 @@ def matrix_table(
 
     `targets` are in the matrix's own order. For each setting of the register targets and each set of
     targets to flip, both counted over the sorted targets, the coefficient multiplies the flipped amplitude.
+    A matrix on two targets has no controls, and three reals an entry: its real part and `Tape.with_sums`.
     """
     lane, side = np.arange(1 << lanes), 1 << len(targets)
     order = sorted(targets)
@@ -59,7 +60,11 @@ def matrix_table(
             entries = np.where(lane & lane_mask == lane_want, entries, ZERO if flips else ONE)
             zeros |= bool((entries == ZERO).all()) << len(rows)
             rows.append(entries)
-    return _as_reals(np.array(rows), real_only=kind == "real"), zeros
+    table = np.array(rows)
+    if len(targets) == 1:
+        return _as_reals(table, real_only=kind == "real"), zeros
+    sums = np.where(table < 0, table, table + side**2)
+    return np.stack([2 * table, 2 * sums, 2 * sums + 1], axis=1).reshape(-1, len(lane)), zeros
 
 
 def sources_of(tables: list[Table], offsets: list[int]) -> Table:

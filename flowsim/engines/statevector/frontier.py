@@ -81,7 +81,7 @@ def greedy_wires(reach: Reach, size: int) -> int:
 
 
 def best_wires(reach: Reach, weights: list[float], size: int, near: int, far: int, beam: int) -> list[int]:
-    """The best sets that a beam search finds of at most `size` wires, at most `far` of them outside `near`."""
+    """The best sets that a beam search finds of at most `size` wires, at most `far` outside `near`."""
     needs, places = np.unique(np.array(list(reach.values()), np.int64), return_inverse=True)
     worth = np.bincount(places, weights)
     pool = np.zeros(1, np.int64)

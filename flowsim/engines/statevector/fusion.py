@@ -12,7 +12,7 @@ from flowsim.engines.statevector.structure import Form, Outline
 from flowsim.engines.statevector.tape import ONE, ZERO, Tape, Value
 
 # Multiply-adds for each amplitude, with a little for each operation's overhead.
-_ONE_TARGET_COST, _TWO_TARGET_COST = 4, 18
+_ONE_TARGET_COST, _TWO_TARGET_COST = 4, 15
 
 _UNSWAPPED = tuple(4 * row + column for row in (0, 2, 1, 3) for column in range(4))
 
@@ -65,7 +65,7 @@ class _Group:
 
 
 class Fusion:
-    """`wire_of[q]` is the wire on which qubit q ends, and `inputs[k]` the k-th free gate's place on the tape."""
+    """`wire_of[q]` is the wire on which qubit q ends; `inputs[k]` is free gate k's place on the tape."""
 
     def __init__(self, outlines: Sequence[Outline], qubits: int, tape: Tape) -> None:
         self.wire_of = list(range(qubits))

@@ -100,7 +100,7 @@ class Graph:
         elif len(targets) == 1:
             self._one_target(piece)
         elif len(targets) == 2 and not ones | zeros:
-            self._node("matrix", piece)
+            self._node("matrix", piece._replace(value=self._tape.with_sums(value)))
         elif value.side <= patterns.MAX_SIDE and self._is_two_level(value):
             self._two_level(piece)
         else:

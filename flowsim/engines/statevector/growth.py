@@ -41,7 +41,7 @@ def set_levels(nodes: list[Node], live: list[int], tuning: Tuning) -> list[int]:
 
 
 def growth_steps(nodes: list[Node], tuning: Tuning) -> list[int]:
-    """The levels at which the state stays for a while, rising. Each step opens about a pass's worth of work."""
+    """The levels at which the state stays for a while, rising. Each opens about a pass's worth of work."""
     counts = Counter(node.level for node in nodes)
     levels = sorted(counts, reverse=True)
     steps, opened = levels[:1], 0

@@ -48,6 +48,10 @@ class Programs:
         self._kept[program.outlines, store.qubits, store.slots] = program
         return program
 
+    def latest(self) -> Program:
+        """For benchmarks, which count its work."""
+        return next(reversed(self._kept.values()))
+
     def _new_program(self, structure: Structure, store: Store) -> Program:
         self._kept_gates += len(structure.outlines) + PROGRAM_GATES
         while self._kept and self._kept_gates > KEPT_GATES:

@@ -15,7 +15,7 @@ from flowsim.engines.statevector.tuning import PASS_NODES, PASS_TERMS, Tuning
 
 @dataclass(frozen=True)
 class WideStep:
-    """A matrix too large for registers, on slots. The state first grows from `live_before` slots to `live`."""
+    """A matrix too large for registers, on slots. The state first grows from `live_before` to `live`."""
 
     offset: int
     targets: tuple[int, ...]
@@ -26,7 +26,7 @@ class WideStep:
 
 
 class Scheduler:
-    """`slots[s]` is the wire in slot s. A number past the last qubit stands for padding, which is always 0."""
+    """`slots[s]` is the wire in slot s. A number past the last qubit is padding, which is always 0."""
 
     def __init__(self, nodes: list[Node], slots: tuple[int, ...], qubits: int, tuning: Tuning) -> None:
         self._tuning = tuning

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from flowsim.engines.statevector.engine import VectorEngine
 
 _DRIFT_GATES = 1500
-"""In single precision a gate can move the squared norm by 6e-8, always the same way. Restore it this often."""
+"""In single precision a gate can move the squared norm by 6e-8, always one way. Restore it this often."""
 
 
 @cache

@@ -85,7 +85,7 @@ class Store:
             self.backend.write(self.buffer, rows + step.ones, columns, window.reshape(len(rows), -1))
 
     def rearrange(self, slots: tuple[int, ...]) -> None:
-        """Move the qubits in memory to `slots`, which must hold the same ones as now. Takes a trip a qubit."""
+        """Move the qubits in memory to `slots`, which must hold the same ones. Takes a trip a qubit."""
         present = list(self.slots)
         for slot, qubit in enumerate(slots):
             other = present.index(qubit) if qubit < self.qubits else slot

@@ -51,7 +51,7 @@ class Scalar(NamedTuple):
 
 
 class Rotation(NamedTuple):
-    """A one-qubit unitary as `overall * diag(1, after) @ [[c, -s], [s, c]] @ diag(1, before)`, with c >= 0."""
+    """A one-qubit unitary as `overall * diag(1, after) @ [[c, -s], [s, c]] @ diag(1, before)`; c >= 0."""
 
     overall: Scalar
     after: Scalar
@@ -103,6 +103,10 @@ def _products(rows: Numbers) -> Numbers:
     side = round((rows.shape[1] / 2) ** 0.5)
     pairs = rows.reshape(-1, 2, side, side)
     return np.asarray((pairs[:, 0, :, :, None] * pairs[:, 1, None]).sum(axis=2))
+
+
+def _with_sums(rows: Numbers) -> Numbers:
+    return np.concatenate([rows, -(rows.real + rows.imag) + 1j * (rows.imag - rows.real)], axis=1)
 
 
 def _unchanged(rows: Numbers) -> Numbers:
@@ -234,6 +238,11 @@ class Tape:
     def monomials(self, value: Value) -> list[Scalar]:
         """A diagonal unitary as one phase for each subset of its qubits, applied where all of them are 1."""
         return self._derive(_monomials, value, value.side)
+
+    def with_sums(self, value: Value) -> Value:
+        """The matrix, followed by -(a + b) + (b - a)i for each of its entries a + bi."""
+        first = self._derive(_with_sums, value, 2 * value.side**2)[0]
+        return Value(first.offset, value.side, value.nonzero, value.untouched, value.unitary, first.depth)
 
     def rotation(self, value: Value) -> Rotation:
         first, *_, overall, after, before = self._derive(_split_rotations, value, 8)

@@ -6,7 +6,7 @@ from flowsim.records.machine import Gpu
 from flowsim.records.settings import AMPLITUDE_BYTES, Precision
 from flowsim.records.units import KIB
 
-PASS_NODES, PASS_TERMS = 96, 512
+PASS_NODES, PASS_TERMS = 96, 448
 """The most that a pass holds, so that its tables fit a GPU's 64 KiB of constant memory."""
 
 
@@ -24,6 +24,8 @@ class Tuning:
     """On the CPU the very lowest slots are a vector's lanes, which every stage can reach."""
     coalesced: int = 0
     """On a GPU these lowest slots must run along threads wherever a stage reads or writes the state."""
+    blocks: int = 0
+    """On a GPU, the blocks that should share a multiprocessor's registers."""
     least: int = 0
     """A smaller state is padded to this many slots."""
     window: int = 18

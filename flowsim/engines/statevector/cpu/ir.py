@@ -120,7 +120,7 @@ class Function:
     def loop(
         self, start: Operand, stop: Operand, carried: Sequence[tuple[object, Operand]] = ()
     ) -> Iterator[Loop]:
-        """Over `range(start, stop)`, carrying (type, first value) pairs. Afterwards `carried` is the result."""
+        """Over `range(start, stop)`, carrying (type, first value) pairs. Then `carried` is the result."""
         before, (head, body, after) = self.block, (self.label() for _ in range(3))
         self.do(f"br label %{head}")
         self.begin(head)

@@ -138,7 +138,7 @@ def _pauli_products(code: _Reader, first: str, products: str) -> None:
 
 
 def _pauli_sums(vector: Vector) -> str:
-    """Each part of the state adds into its own vector for each term; the caller gives the lanes their signs."""
+    """Each part of the state adds into its own vector for each term; the caller signs the lanes."""
     code = _Reader(vector, "pauli_sums", "bra ket masks imaginary signs sums", "flip above terms cells runs")
     wide = code.wide
     products = code.let(f"alloca [{2 * RUN_CELLS} x {wide}], align 64")

@@ -52,7 +52,8 @@ class GpuKernel:
         if not self.module:
             module.write("table", self._table)
         module.write("coefficients", coefficients)
-        module.launch("run_pass", self._launch, (buffer, self.step.tiles, 1 << self.step.live_before))
+        for first_tile in range(0, self.step.tiles, self._launch.blocks):
+            module.launch("run_pass", self._launch, (buffer, first_tile, 1 << self.step.live_before))
 
 
 class GpuBackend:
@@ -63,7 +64,7 @@ class GpuBackend:
 
     def _source(self, name: object, text: Callable[[], str]) -> Source:
         tuning = self.tuning
-        sizes = tuning.tile, tuning.registers, tuning.coalesced
+        sizes = tuning.tile, tuning.registers, tuning.coalesced, tuning.blocks
         return Source(f"{renderer_digest()} {self.precision} {sizes} {name}", text)
 
     @cached_property

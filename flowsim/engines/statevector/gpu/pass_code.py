@@ -1,7 +1,8 @@
 """CUDA and HIP text for passes: one kernel that interprets a table, or a kernel that spells a pass out.
 
 A block owns a tile. Each thread holds 2^registers amplitudes, `x0, y0, x1, ...`, and stores them where it
-loaded them, so a stage needs one barrier: before it loads.
+loaded them, so a stage needs one barrier: before it loads. The host launches a large pass in slices, as a
+stride loop here makes the compiler hoist addresses and coefficients into registers, and spill.
 """
 
 from collections.abc import Sequence
@@ -145,22 +146,20 @@ def _kernel(precision: Precision, tuning: Tuning, constants: str, slots: Numbers
     threads = 1 << tuning.tile - tuning.registers
     # Leave each thread twice the registers that its amplitudes take, of the 65,536 in a multiprocessor.
     amplitude_registers = (4 if precision == "double" else 2) << tuning.registers
-    blocks = min(max(65536 // (2 * amplitude_registers * threads), 1), 8)
+    blocks = tuning.blocks or min(max(65536 // (2 * amplitude_registers * threads), 1), 8)
     return "\n".join(
         [
             prelude(precision) + constants,
             f'extern "C" __global__ void __launch_bounds__({threads}, {blocks})',
-            "run_pass(amplitude* __restrict__ state, word tiles, word live) {",
+            "run_pass(amplitude* __restrict__ state, word first_tile, word live) {",
             "extern __shared__ amplitude shared_tile[];",
-            "for (word tile = blockIdx.x; tile < tiles; tile += gridDim.x) {",
-            # Tying the thread's number to the tile keeps its addresses from being hoisted into registers.
-            "const unsigned thread = threadIdx.x + (unsigned)(tile >> 48);",
+            "const word tile = first_tile + blockIdx.x;",
+            "const unsigned thread = threadIdx.x;",
             "word base = tile, index; unsigned place; amplitude held;",
             "real " + ", ".join(f"x{k}, y{k}" for k in range(1 << tuning.registers)) + ";",
             *(f"base += base >> {slot} << {slot};" for slot in slots),
             *body,
-            "if (tile + gridDim.x < tiles) __syncthreads();",
-            "}\n}\n",
+            "}\n",
         ]
     )
 
@@ -230,5 +229,6 @@ def generic_text(precision: Precision, tuning: Tuning) -> str:
     lines.append("}")
     _store_state(lines, *mapping(f"{1 + 2 * tile}"))
     words = 1 + 3 * tile + (PASS_NODES + 2) * (tile + 1) + (PASS_NODES + PASS_TERMS) * OP_WORDS
-    constants = f"__constant__ real coefficients[{32 * PASS_NODES + 2 * PASS_TERMS}];\n__constant__ unsigned table[{words}];"
+    reals = 48 * PASS_NODES + 2 * PASS_TERMS
+    constants = f"__constant__ real coefficients[{reals}];\n__constant__ unsigned table[{words}];"
     return _kernel(precision, tuning, constants, [f"table[{1 + k}]" for k in range(tile)], lines)
