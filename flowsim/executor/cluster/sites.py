@@ -2,9 +2,12 @@
 
 import logging
 import os
+import signal
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from multiprocessing import resource_tracker
 from typing import Any
 
 import dask
@@ -20,9 +23,10 @@ from flowsim.records.plan import Choices, PointPlan
 from flowsim.records.units import format_bytes
 
 LOOPBACK = "127.0.0.1"
-NO_DASHBOARD = {"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
+HTTP_ADDRESS = f"{LOOPBACK}:0"
 """Dask always opens an HTTP port, which it would offer on every interface."""
 
+_SILENT = logging.CRITICAL + 1
 _SETTINGS = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
@@ -40,8 +44,16 @@ def patience_seconds() -> float:
     return float(parse_timedelta(dask.config.get("distributed.comm.timeouts.connect")))
 
 
-def protocol() -> str:
-    return "tls" if Security().require_encryption else "tcp"
+def new_cluster(workers: list[dict[str, Any]], scheduler: dict[str, Any]) -> SpecCluster:
+    """A scheduler in this process and a process for each worker, with the TLS of Dask's config."""
+    security = Security()
+    common = {"security": security, "protocol": "tls" if security.require_encryption else "tcp"}
+    common |= {"dashboard": False, "dashboard_address": HTTP_ADDRESS}
+    return SpecCluster(
+        {rank: {"cls": Nanny, "options": common | options} for rank, options in enumerate(workers)},
+        {"cls": Scheduler, "options": {"port": 0, **common, **scheduler}},
+        security=security,
+    )
 
 
 class Site(ABC):
@@ -61,7 +73,7 @@ class Site(ABC):
         loggers = [logging.getLogger(name) for name in ("distributed", "tornado", "asyncio")]
         levels = [logger.level for logger in loggers]
         for logger in loggers:
-            logger.setLevel(logging.CRITICAL + 1)
+            logger.setLevel(_SILENT)
         try:
             with dask.config.set(_SETTINGS), self._client() as client:
                 yield client
@@ -120,19 +132,32 @@ class LocalSite(Site):
 
     @contextmanager
     def _client(self) -> Iterator[Client]:
-        common = {"host": LOOPBACK, "protocol": protocol(), "security": Security(), **NO_DASHBOARD}
         # The plan keeps a worker within the machine's memory; Dask's limit would be an even share of it.
-        worker: dict[str, Any] = {"nthreads": self._threads, "memory_limit": 0, **common}
-        worker["silence_logs"] = logging.CRITICAL + 1
-        workers = {
-            rank: {"cls": Nanny, "options": {**worker, "env": environment}}
-            for rank, environment in enumerate(self._environments)
-        }
-        scheduler = {"cls": Scheduler, "options": {"port": 0, **common}}
-        with starting("the workers did not start", "a script must start them under `__name__ == '__main__'`"):
-            cluster = SpecCluster(workers, scheduler, security=Security())
-        with cluster, Client(cluster, set_as_default=False) as client:
-            yield client
+        options = {"nthreads": self._threads, "memory_limit": 0, "silence_logs": _SILENT, "host": LOOPBACK}
+        workers = [{**options, "env": environment} for environment in self._environments]
+        advice = "a script must call `flowsim.run` under `if __name__ == '__main__':`"
+        with ExitStack() as stack:
+            with starting("the workers did not start", advice), _children_deaf_to_ctrl_c():
+                cluster = stack.enter_context(new_cluster(workers, {"host": LOOPBACK}))
+            yield stack.enter_context(Client(cluster, set_as_default=False))
+
+
+@contextmanager
+def _children_deaf_to_ctrl_c() -> Iterator[None]:
+    """A terminal signals every process of the command, but it is for the client to end its workers.
+
+    The thread that starts and restarts them is made in this block, and they inherit its signal mask.
+    """
+    if sys.platform == "win32":
+        yield
+        return
+    # Starting the tracker unblocks the signal.
+    resource_tracker.ensure_running()
+    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
 
 
 def one_gpu(rank: int) -> dict[str, str]:

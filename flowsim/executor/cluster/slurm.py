@@ -2,12 +2,13 @@
 
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
+import dask
 from dask.utils import parse_bytes
-from dask_jobqueue import SLURMCluster
+from dask_jobqueue.slurm import SLURMJob
 from distributed import Client, Security
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
@@ -16,7 +17,7 @@ from flowsim.codes import Code
 from flowsim.config.findings import quoted
 from flowsim.config.layers import Layers
 from flowsim.errors import ConfigError, Diagnostic, did_you_mean
-from flowsim.executor.cluster.sites import NO_DASHBOARD, Site, protocol, starting
+from flowsim.executor.cluster.sites import HTTP_ADDRESS, Site, new_cluster, starting
 from flowsim.executor.observer import Observer
 from flowsim.records.units import MIB
 
@@ -89,38 +90,37 @@ class SlurmSite(Site):
 
     def __init__(self, path: Path, observer: Observer) -> None:
         self._file, self._observer = read_slurm_file(path), observer
-        self._job_ids: set[str] = set()
+        self._job_ids: list[str] = []
 
     def expects_workers(self) -> bool:
         """A queue that does not answer may still hold the jobs."""
         command = ["squeue", "--me", "--noheader", "--format=%i"]
         queue = subprocess.run(command, capture_output=True, text=True, check=False)
-        return queue.returncode != 0 or not self._job_ids.isdisjoint(queue.stdout.split())
+        return queue.returncode != 0 or bool(set(self._job_ids) & set(queue.stdout.split()))
 
     @contextmanager
     def _client(self) -> Iterator[Client]:
         file = self._file
-        options = file.model_dump(exclude={"jobs"}, exclude_none=True)
-        options["scheduler_options"] = NO_DASHBOARD | file.scheduler_options
-        options["worker_extra_args"] += [
-            "--no-dashboard",
-            "--dashboard-address",
-            NO_DASHBOARD["dashboard_address"],
-        ]
-        security = Security() if protocol() == "tls" else None
-
-        async def submit() -> None:
-            cluster.scale(jobs=file.jobs)
-            await cluster
-
+        interface = file.interface or dask.config.get("jobqueue.slurm.interface")
+        options = dask.config.get("jobqueue.slurm.scheduler-options") | file.scheduler_options
         with starting("the scheduler did not start", "check `interface` and `scheduler_options`"):
-            cluster = SLURMCluster(security=security, silence_logs=False, **options)
-        with cluster:
-            with starting(
-                "the jobs were not submitted", "run it where `sbatch` works, and check the Slurm file"
-            ):
-                cluster.sync(submit)
-            self._job_ids = {job.job_id for job in cluster.workers.values()}
-            self._observer.say(f"submitted to Slurm: {', '.join(sorted(self._job_ids))}")
+            cluster = new_cluster([], options if "host" in options else {"interface": interface, **options})
+        with cluster, ExitStack() as submitted:
+            for number in range(file.jobs):
+                job = self._job(cluster.scheduler.contact_address or cluster.scheduler_address, number)
+                with starting(
+                    "a job was not submitted", "check the Slurm file, and that `sbatch` works here"
+                ):
+                    cluster.sync(job.start)
+                submitted.callback(cluster.sync, job.close)
+                self._job_ids.append(job.job_id)
+            self._observer.say(f"submitted to Slurm: {', '.join(self._job_ids)}")
             with Client(cluster, set_as_default=False) as client:
                 yield client
+
+    def _job(self, scheduler: str, number: int) -> SLURMJob:
+        options = self._file.model_dump(exclude={"jobs", "scheduler_options"}, exclude_none=True)
+        options["worker_extra_args"] += ["--no-dashboard", "--dashboard-address", HTTP_ADDRESS]
+        if (security := Security()).require_encryption:
+            options |= {"security": security, "protocol": "tls"}
+        return SLURMJob(scheduler, f"flowsim-{number}", **options)
