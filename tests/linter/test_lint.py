@@ -181,7 +181,14 @@ def test_the_examples_have_no_errors(lint):
     assert code == 0, out
 
 
-def test_the_manual_lists_every_code():
-    rows = re.findall(r"^\| [A-Z]\d{3} \|.*", (ROOT / "docs/lint.md").read_text(), re.MULTILINE)
-    assert rows == [f"| {code.identifier} | {code.description} |" for code in Code]
+def test_the_manuals_workflow_lints_as_written(write, lint):
+    shown = re.search(r"# .github/workflows/.*?(?=```)", (ROOT / "docs/lint.md").read_text(), re.DOTALL)[0]
+    _, _, *arguments = shlex.split(yaml.safe_load(shown)["jobs"]["lint"]["steps"][-1]["run"])
+    write(".github/workflows/flowsim.yml", shown)
+    write("bell.yaml", BELL + "methd: mps\n")
+    code, out = lint(*arguments)
+    assert (code, out.startswith("::error file=bell.yaml,line=6,")) == (2, True)
+
+
+def test_no_code_stands_twice():
     assert len({code.identifier for code in Code}) == len(Code)

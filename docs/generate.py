@@ -1,0 +1,143 @@
+"""Write the config's JSON Schema and the manual's generated tables: python -m docs.generate
+
+A table stands between `<!-- table NAME -->` and `<!-- end -->`. NAME is a config model or a key of TABLES.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from flowsim.circuit import edges, formula, limits, observables, sources
+from flowsim.circuit.gates import GATES
+from flowsim.circuit.generators import GENERATORS
+from flowsim.codes import Code
+from flowsim.config import data, document, inline, layers, models, options, outputs, parameters, points, sweep
+from flowsim.config.fields import Section, Words
+from flowsim.config.items import KINDS
+from flowsim.config.schema import config_schema
+from flowsim.records.units import format_bytes
+
+ROOT = Path(__file__).parents[1]
+TABLE = re.compile(r"(<!-- table ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+Rows = Iterable[Sequence[object]]
+
+
+def code(words: Iterable[object]) -> str:
+    return ", ".join(f"`{word}`" for word in words)
+
+
+def values(annotation: Any) -> list[str]:
+    """What a key of this type takes."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        words = [code(note.words) for note in arguments if isinstance(note, Words)]
+        return words or values(arguments[0])
+    if origin is Literal:
+        return [code(map(json.dumps, arguments))]
+    if annotation == float | str:
+        return ["number"]
+    if origin in (Union, UnionType):
+        return [text for argument in arguments if argument is not NoneType for text in values(argument)]
+    return [{str: "text", list: "list", Any: "any"}.get(origin or annotation, "mapping")]
+
+
+def keys(model: type[Section]) -> Rows:
+    yield "Key", "Takes", "Default", "Meaning"
+    for key, field in zip(model.known_keys(), model.model_fields.values(), strict=True):
+        default = "" if field.default in (None, {}, []) else code([field.default])
+        takes = ", ".join(values(field.rebuild_annotation()))
+        yield code([key]), takes, "required" if field.is_required() else default, field.description
+
+
+def gates() -> Rows:
+    yield "Gate", "Also", "Qubits", "Angles", "Is"
+    for spec in GATES.values():
+        yield code([spec.name]), code(spec.aliases), spec.qubits, ", ".join(spec.params), spec.doc
+
+
+TABLES: dict[str, Rows] = {
+    "gates": list(gates()),
+    "items": [("Item", "Further keys", "Meaning")]
+    + [(code([name]), code(kind.options), kind.doc) for name, kind in KINDS.items()],
+    "generators": [("Generator", "Gates")] + [(code([name]), row.doc) for name, row in GENERATORS.items()],
+    "codes": [("Code", "Meaning")] + [(row.identifier, row.description) for row in Code],
+    "file limits": [
+        ("What", "Limit"),
+        ("A text file; an OpenQASM program with its includes", format_bytes(sources.MAX_TEXT_BYTES)),
+        ("A `.npy` or `.npz` file", format_bytes(sources.MAX_ARRAY_BYTES)),
+        ("Lines, commas and colons in a YAML file", document.MAX_YAML_MARKS),
+        ("Lists and mappings inside one another", document.MAX_YAML_DEPTH),
+        ("Values that YAML aliases add; 16 characters of text count as one", document.MAX_ALIASED_VALUES),
+        ("Values in a config given as a Python mapping", data.MAX_MAPPING_VALUES),
+        ("Bases in a chain of `extends`; a cycle is refused", layers.MAX_BASES),
+        ("Lines in an edge file", edges.MAX_EDGES),
+        ("Terms in an observable, and lines in its file", observables.MAX_TERMS),
+        ("Terms made by multiplying brackets in an observable", observables.MAX_MULTIPLIED_TERMS),
+        ("Errors reported for one config", sources.MAX_FINDINGS),
+    ],
+    "expression limits": [
+        ("What", "Limit"),
+        ("Characters", formula.MAX_FORMULA_CHARACTERS),
+        ("Numbers, names and operators, with derived parameters written out", formula.MAX_FORMULA_SIZE),
+        ("Operations applied one to the result of another", formula.MAX_FORMULA_DEPTH),
+        ("Numbers in all the parameters of one point", parameters.MAX_PARAMETER_VALUES),
+    ],
+    "circuit limits": [
+        ("What", "Limit"),
+        ("Qubits", limits.MAX_QUBITS),
+        ("Classical bits", limits.MAX_BITS),
+        ("Gates, measurements and channels, with loops and definitions expanded", limits.MAX_OPERATIONS),
+        ("Brackets, blocks, definitions, calls or includes inside one another", limits.MAX_NESTING),
+        ("Items, over all turns, of a `repeat` whose inner loop varies in length", inline.MAX_UNEVEN_STEPS),
+        ("Turns of one `while`, in one shot", limits.MAX_LOOP_TURNS),
+        ("Qubits of a `unitary`, or under a fractional power", limits.MAX_MATRIX_QUBITS),
+        ("Qubits of one noise channel", limits.MAX_CHANNEL_QUBITS),
+    ],
+    "OpenQASM limits": [
+        ("What", "Limit"),
+        ("Gate definitions", limits.MAX_DEFINITIONS),
+        ("Includes; a cycle is refused", limits.MAX_INCLUDES),
+        ("Classical steps in expanding a program, beyond 20 for each operation", limits.MAX_IDLE_STEPS),
+        (
+            "Characters of version 3 outside runs of plain gates and measurements",
+            limits.MAX_PARSED_CHARACTERS,
+        ),
+        ("Bits in an integer", limits.MAX_INTEGER_BITS),
+        ("Items in an array", limits.MAX_ARRAY_ITEMS),
+    ],
+    "run limits": [
+        ("What", "Limit"),
+        ("Sweep points", sweep.MAX_POINTS),
+        ("Operations in all the different circuits of one sweep", points.MAX_SWEEP_OPERATIONS),
+        ("Shots of one output", outputs.MAX_SHOTS),
+        ("`trajectories`", options.MAX_TRAJECTORIES),
+        ("`max_iterations`", options.MAX_ITERATIONS),
+        ("`mps.max_bond`", options.MAX_BOND),
+        ("`budget.threads`", options.MAX_THREADS),
+        ("`seed`", f"2^{parameters.MAX_SEED.bit_length() - 1}"),
+    ],
+}
+
+
+def table(name: str) -> str:
+    header, *rows = TABLES.get(name) or keys(getattr(models, name))
+    lines = [header, ["---"] * len(header), *rows]
+    cells = [[f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in line] for line in lines]
+    return "".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |\n" for line in cells)
+
+
+def generated() -> Iterator[tuple[Path, str]]:
+    """Each file, with the text that it should have."""
+    yield ROOT / "schemas" / "config.schema.json", json.dumps(config_schema(), indent=2) + "\n"
+    for page in sorted((ROOT / "docs").glob("*.md")):
+        if TABLE.search(text := page.read_text(encoding="utf-8")):
+            yield page, TABLE.sub(lambda match: match[1] + table(match[2]) + match[3], text)
+
+
+if __name__ == "__main__":
+    for path, text in generated():
+        path.write_text(text, encoding="utf-8")
