@@ -58,7 +58,6 @@ def _own_seat(need_gpu: bool) -> Seat:
 
 def survey(need_gpu: bool) -> Machine:
     """On all ranks together: the machine that every one of them has at least."""
-    _turn_on_node()
     return least_share(crew().world.share(_own_seat(need_gpu)))
 
 

@@ -1,0 +1,82 @@
+"""`mpiexec -n N python -m tests.engines.distributed.on_ranks ARGUMENTS`: pytest on rank 0, which the rest serve.
+
+Also the orders that those tests give, as every rank must be able to import them.
+"""
+
+import dataclasses
+import os
+import sys
+
+from flowsim.devices.cpu import CpuDevice
+from flowsim.devices.gpu import GpuDevice
+from flowsim.engines.distributed.crew import crew
+from flowsim.engines.distributed.engine import RankEngine
+from flowsim.engines.distributed.machines import own_gpu
+from flowsim.executor.stopping import signals_interrupt
+
+SENT = []
+
+
+def open_with_small_windows(settings, device_name, window):
+    engine = RankEngine(settings, GpuDevice(own_gpu()) if device_name == "gpu" else CpuDevice())
+    backend = engine.vectors.backend
+    backend.tuning = dataclasses.replace(backend.tuning, window=window)
+    return engine
+
+
+def held_bytes(engine):
+    return crew().world.share(engine.vectors.backend.device.ledger.held)
+
+
+def count_messages():
+    world = crew().world
+    swap = type(world).swap
+
+    def counted(outgoing, incoming, size, partner):
+        SENT.append(size)
+        swap(world, outgoing, incoming, size, partner)
+
+    world.swap = counted
+
+
+def take_messages():
+    """The size of each message that each rank has sent since the last call."""
+    sent = crew().world.share(list(SENT))
+    SENT.clear()
+    return sent
+
+
+def fail_in_turn(engine, rank, turn, fault):
+    """Make one rank's read of a window fail, once."""
+    backend, turns = engine.vectors.backend, iter(range(turn, -1, -1))
+
+    def read(*arguments):
+        if next(turns) == 0:
+            del backend.read
+            raise fault
+        type(backend).read(backend, *arguments)
+
+    if crew().world.rank == rank:
+        backend.read = read
+
+
+def signal_rank(rank, number):
+    if crew().world.rank == rank:
+        os.kill(os.getpid(), number)
+
+
+def kept_objects():
+    return crew().world.share(len(crew()._kept))
+
+
+if __name__ == "__main__":
+    if crew().world.rank:
+        with signals_interrupt():
+            crew().serve()
+    else:
+        try:
+            import pytest
+
+            sys.exit(pytest.main(sys.argv[1:]))
+        finally:
+            crew().dismiss()
