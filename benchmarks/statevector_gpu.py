@@ -33,20 +33,21 @@ def _best_fusion(peer: Updater, name: str, qubits: int) -> int | None:
 
 
 def _against_peer(
-    engine: VectorEngine, peer: Updater, name: str, qubits: int, draws: range
-) -> list[list[float]]:
-    """Our times and the peer's, with new numbers for every run. Nothing may be compiled."""
+    engine: VectorEngine, peer: Updater, name: str, qubits: int, draws: range, every: int = 1
+) -> tuple[list[float], list[float]]:
+    """Our times, with new numbers for each run, and the peer's on each `every`-th. Nothing may compile."""
     compilations, fusion = engine.backend.compiler.compilations, _best_fusion(peer, name, qubits)
-    block, times = Block(instance(name, qubits).gates), [[], []]
+    block, ours, theirs = Block(instance(name, qubits).gates), [], []
     for draw in draws:
         circuit = instance(name, qubits, draw)
-        seconds, ours = harness.evolve(engine, harness.block_for(circuit, block), circuit)
-        times[0].append(seconds)
-        times[1].append(peer.evolve(circuit, fusion))
-        harness.check_equal(name, ours, peer.compared_amplitudes(), engine.backend.precision, qubits)
+        seconds, answer = harness.evolve(engine, harness.block_for(circuit, block), circuit)
+        ours.append(seconds)
+        if draw % every == 0:
+            theirs.append(peer.evolve(circuit, fusion))
+            harness.check_equal(name, answer, peer.compared_amplitudes(), engine.backend.precision, qubits)
     if engine.backend.compiler.compilations != compilations:
         raise SystemExit(f"{name}: new angles compiled a kernel")
-    return times
+    return ours, theirs
 
 
 def _compile(engine: VectorEngine, name: str, qubits: int) -> float:
@@ -70,7 +71,8 @@ def deep(device: GpuDevice, qubits: int) -> None:
                     limit, work = limits.limit_seconds(engine, qubits, trip), limits.work_of(engine, qubits)
                 times = seen, theirs / seen, seen / limit, unseen, theirs / unseen, unseen / limit
                 rows.append([name, theirs, *times, work[0], round(work[1]), compiling])
-        header = "circuit, cuStateVec (s), seen (s), ×, ÷ limit, never seen (s), ×, ÷ limit, trips, multiply-adds, compile (s)"
+        header = "circuit, cuStateVec (s), seen (s), ×, ÷ limit, never seen (s), ×, ÷ limit"
+        header += ", trips, multiply-adds, compile (s)"
         title = f"{qubits} qubits, {precision}; a trip takes {trip * 1e3:.1f} ms; cuStateVec {peer.version}"
         harness.print_table(title, header.split(", "), rows, ratios=(3, 6))
 
@@ -83,7 +85,9 @@ def sweep(device: GpuDevice, _: int) -> None:
         with contextlib.closing(Updater(qubits, precision)) as peer:
             for name in DEEP:
                 with harness.warm_engine(device, precision, qubits, SWEEP_POINTS) as engine:
-                    ours, theirs = map(mean, _against_peer(engine, peer, name, qubits, range(SWEEP_POINTS)))
+                    ours, theirs = map(
+                        mean, _against_peer(engine, peer, name, qubits, range(SWEEP_POINTS), 10)
+                    )
                     limit = limits.limit_seconds(engine, qubits, trip)
                 rows.append([name, theirs * 1e3, ours * 1e3, theirs / ours, ours / limit])
         header = "circuit", "cuStateVec (ms)", "flowsim (ms)", "×", "÷ limit"

@@ -7,7 +7,7 @@ import numpy as np
 
 from flowsim.codes import Code
 from flowsim.devices.compiler import Compiler
-from flowsim.errors import BudgetError, RunError
+from flowsim.errors import RunError
 from flowsim.records.machine import Gpu
 
 _MAX_THREADS = 1 << 28
@@ -83,15 +83,7 @@ class GpuCompiler(Compiler[Module]):
         self._rtc, self._is_cuda = nvrtc, gpu.platform == "cuda"
         flag = "--gpu-architecture" if self._is_cuda else "--offload-arch"
         self._options = (f"{flag}={gpu.architecture}", "-std=c++17")
-        try:
-            version = nvrtc.getVersion()
-        except (RuntimeError, OSError) as error:
-            raise BudgetError.of(
-                Code.LIBRARY,
-                f"the GPU's run-time compiler did not load: {error}",
-                help='in the flowsim checkout, run `pip install ".[cuda13]"` (or `cuda12`); on AMD, install ROCm',
-            ) from error
-        super().__init__(f"{gpu.platform} {version} {self._options}")
+        super().__init__(f"{gpu.platform} {nvrtc.getVersion()} {self._options}")
 
     def _compile(self, text: str) -> bytes:
         rtc = self._rtc

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,15 @@ def renderer_digest() -> str:
     """Covers all the code that writes kernels, so that a kernel's description can stand for its text."""
     files = sorted(path for path in Path(__file__).parent.rglob("*") if path.suffix in (".py", ".cu"))
     return digest(*(path.read_text(encoding="utf-8") for path in files))
+
+
+class Leaves(NamedTuple):
+    """The runs of 2^bits amplitudes that are not all 0."""
+
+    bits: int
+    numbers: Indices
+    bounds: Reals
+    """The weight before each, and then the total."""
 
 
 class Kernel(Protocol):
@@ -59,13 +68,15 @@ class Backend(Protocol):
     def leaf_weights(self, buffer: Array, leaves: int, leaf_bits: int) -> Reals:
         """The squared norm of each run of 2^leaf_bits amplitudes."""
 
-    def locate(
-        self, buffer: Array, leaf_bits: int, leaves: Indices, starts: Indices, depths: Reals
+    def draw(
+        self,
+        buffer: Array,
+        leaves: Leaves,
+        places: Sequence[int | None],
+        shots: int,
+        rng: np.random.Generator,
     ) -> Indices:
-        """For each depth, the amplitude at which its leaf's running weight passes it.
-
-        `leaves[k]` has the rising `depths[starts[k] : starts[k + 1]]`. Equal answers stand together.
-        """
+        """The index of each shot, after `bits.moved_bits` with `places`. Equal indices stand together."""
 
     def pauli_sums(
         self,

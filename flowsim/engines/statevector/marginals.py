@@ -30,10 +30,10 @@ def indices_of(
     return indices, possible
 
 
-def keys_of(store: Store, qubits: Sequence[int], indices: Indices) -> Indices:
-    """Indices in memory as outcomes of these qubits, the first being the lowest bit."""
+def places_of(store: Store, qubits: Sequence[int]) -> list[int | None]:
+    """For each slot, its qubit's place among `qubits`."""
     places = {qubit: place for place, qubit in enumerate(qubits)}
-    return moved_bits(indices, [places.get(qubit) for qubit in store.slots])
+    return [places.get(qubit) for qubit in store.slots]
 
 
 def outcomes_of(keys: Indices, weights: Indices | Reals, width: int) -> Outcomes:
@@ -97,7 +97,7 @@ def distribution(store: Store, qubits: Sequence[int], floor: float) -> Outcomes:
         if count > MAX_OUTCOMES:
             raise too_many_outcomes(floor)
     indices, weights = map(np.concatenate, zip(*parts, strict=True))
-    return outcomes_of(keys_of(store, qubits, indices), weights, len(qubits))
+    return outcomes_of(moved_bits(indices, places_of(store, qubits)), weights, len(qubits))
 
 
 def _gram(store: Store, slots: list[int]) -> Matrix:

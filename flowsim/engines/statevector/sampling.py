@@ -7,7 +7,8 @@ import numpy as np
 
 from flowsim.engines.protocol import Outcomes
 from flowsim.engines.statevector import marginals
-from flowsim.engines.statevector.backend import Indices, Reals
+from flowsim.engines.statevector.backend import Indices, Leaves, Reals
+from flowsim.engines.statevector.bits import moved_bits
 from flowsim.engines.statevector.store import Store
 
 BATCH_SHOTS = 1 << 20
@@ -25,27 +26,14 @@ def leaf_weights(store: Store) -> tuple[Reals, int]:
 
 def tally(keys: Indices, counts: np.ndarray | None = None) -> tuple[Indices, np.ndarray]:
     """Adds up the counts of equal neighbours."""
-    starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
-    return keys[starts], np.diff(starts, append=len(keys)) if counts is None else np.add.reduceat(
-        counts, starts
-    )
+    edges = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1], [True]]))
+    return keys[edges[:-1]], np.diff(edges) if counts is None else np.add.reduceat(counts, edges[:-1])
 
 
-def _draw(store: Store, weights: Reals, leaf_bits: int, shots: int, rng: np.random.Generator) -> Indices:
-    """Indices in memory, with equal ones together."""
-    leaves = np.flatnonzero(weights)
-    ends = weights[leaves].cumsum()
-    # The running sums of exponential gaps are uniform draws that come already sorted.
-    depths = rng.standard_exponential(shots + 1)
-    np.cumsum(depths, out=depths)
-    depths *= ends[-1] / depths[-1]
-    depths = depths[:-1]
-    starts = np.concatenate([[0], depths.searchsorted(ends[:-1]), [shots]])
-    hits = np.diff(starts)
-    depths -= np.concatenate([[0], ends[:-1]]).repeat(hits)
-    return store.backend.locate(
-        store.buffer, leaf_bits, leaves[hits > 0], np.append(starts[:-1][hits > 0], shots), depths
-    )
+def _leaves(store: Store) -> Leaves:
+    weights, bits = leaf_weights(store)
+    numbers = np.flatnonzero(weights)
+    return Leaves(bits, numbers, np.append(0, weights[numbers].cumsum()))
 
 
 def is_listable(live: int, width: int, shots: int) -> bool:
@@ -67,14 +55,18 @@ def sample(
     rng: np.random.Generator,
     draw: Callable[[int, np.random.Generator], Indices] | None = None,
 ) -> Outcomes:
-    """`draw` is a library's sampler, to use in place of `_draw`."""
+    """`draw` is a library's sampler, to use in place of the backend's. It gives rising indices in memory."""
     if is_listable(len(store.slot_of), len(qubits), shots):
         return counts_from(marginals.distribution(store, qubits, np.finfo(np.float64).tiny), shots, rng)
-    draw = draw or partial(_draw, store, *leaf_weights(store))
+    places = marginals.places_of(store, qubits)
+    draw_keys: Callable[[int, np.random.Generator], Indices] = (
+        (lambda count, rng: moved_bits(draw(count, rng), places))
+        if draw
+        else partial(store.backend.draw, store.buffer, _leaves(store), places)
+    )
     keys = counts = np.empty(0, np.int64)
     for done in range(0, shots, BATCH_SHOTS):
-        indices, new_counts = tally(draw(min(shots - done, BATCH_SHOTS), rng))
-        new_keys = marginals.keys_of(store, qubits, indices)
+        new_keys, new_counts = tally(draw_keys(min(shots - done, BATCH_SHOTS), rng))
         if done or not store.slot_of.keys() <= set(qubits):
             keys, counts = np.append(keys, new_keys), np.append(counts, new_counts)
             order = keys.argsort()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from flowsim.circuit.expression import Expression, Symbol, Values, evaluate, is_
 from flowsim.circuit.gates import GATES, Matrix
 from flowsim.circuit.operations import PAULI_ROTATION, UNITARY, Gate
 from flowsim.engines.statevector import patterns
-from flowsim.engines.statevector.tape import Numbers, is_unitary, snapped
+from flowsim.engines.statevector.tape import Numbers, are_unitary, is_unitary, snapped
 
 _GENERIC_ANGLES = (0.7319, 1.2847, 2.1093, 0.4561)
 
@@ -71,6 +72,17 @@ def _matrix_form(matrix: Matrix, inverse: bool) -> Form:
     )
 
 
+def _plain_forms(gates: list[Gate]) -> dict[int, Form]:
+    """By the gate's number, the forms of 4x4 unitaries with no zero: the usual case, tested all at once."""
+    numbers = [k for k, gate in enumerate(gates) if gate.matrix is not None and len(gate.matrix) == 4]
+    if len(numbers) < 2:
+        return {}
+    matrices = np.array([gates[number].matrix for number in numbers])
+    plain = matrices.all(axis=(1, 2)) & are_unitary(matrices)
+    forms = [Form(UNITARY, inverse, (), 4, 0xFFFF, 0, True, None) for inverse in (False, True)]
+    return {number: forms[gates[number].inverse] for number in compress(numbers, plain.tolist())}
+
+
 def _elementary(gate: Gate) -> Iterator[Gate]:
     """A Pauli rotation as one RZ, with its qubits turned to Z and their parity gathered on the last."""
     if gate.name != PAULI_ROTATION:
@@ -114,11 +126,13 @@ class Structure:
         expressions: dict[Expression, int] = {}
         free: dict[Form, tuple[list[int], list[object]]] = {}
         count = 0
-        for gate in (part for whole in gates for part in _elementary(whole)):
+        parts = [part for whole in gates for part in _elementary(whole)]
+        plain = _plain_forms(parts)
+        for number, gate in enumerate(parts):
             if gate.matrix is None:
                 form = _named_form(gate.name, gate.inverse, tuple(map(_fixed_angle, gate.params)))
             else:
-                form = _matrix_form(gate.matrix, gate.inverse)
+                form = plain.get(number) or _matrix_form(gate.matrix, gate.inverse)
             outlines.append(Outline(form, gate.targets, gate.all_controls, gate.anticontrols))
             if form.literal is None:
                 places, arguments = free.setdefault(form, ([], []))

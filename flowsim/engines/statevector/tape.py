@@ -67,8 +67,13 @@ def snapped(numbers: Any) -> Numbers:
     return np.where(abs(parts - whole) < _ROUNDING, whole + 0.0, parts).view(np.complex128)
 
 
+def are_unitary(matrices: Matrix) -> NDArray[np.bool_]:
+    errors = abs(matrices @ matrices.conj().swapaxes(-1, -2) - np.eye(matrices.shape[-1]))
+    return np.asarray(errors.max(axis=(-1, -2)) < 1e-13)
+
+
 def is_unitary(matrix: Matrix) -> bool:
-    return bool(abs(matrix @ matrix.conj().T - np.eye(len(matrix))).max() < 1e-13)
+    return bool(are_unitary(matrix))
 
 
 def _direction(numbers: Numbers) -> Numbers:

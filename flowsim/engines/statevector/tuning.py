@@ -48,6 +48,7 @@ def cpu_tuning(precision: Precision, vector_bytes: int) -> Tuning:
 
 def gpu_tuning(precision: Precision, gpu: Gpu) -> Tuning:
     size, registers = AMPLITUDE_BYTES[precision], 4
-    tile = min(_bits(min(gpu.shared_bytes, 64 * KIB) // size), _bits(gpu.block_threads) + registers)
+    # A larger tile saves a few trips, but leaves fewer blocks at work while others wait at a barrier.
+    tile = min(_bits(min(gpu.shared_bytes, 32 * KIB) // size), _bits(gpu.block_threads) + registers)
     low = _bits(128 // size)
     return Tuning(tile=tile, registers=registers, low=low, coalesced=low, least=tile, window=22)

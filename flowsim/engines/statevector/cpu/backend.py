@@ -11,8 +11,8 @@ from flowsim.devices.compiler import Source
 from flowsim.devices.device import Array, Device
 from flowsim.devices.llvm import Library, LlvmCompiler, host_vector_bytes
 from flowsim.devices.threads import Team
-from flowsim.engines.statevector.backend import REAL_TYPE, Indices, Reals, renderer_digest
-from flowsim.engines.statevector.bits import parity_signs
+from flowsim.engines.statevector.backend import REAL_TYPE, Indices, Leaves, Reals, renderer_digest
+from flowsim.engines.statevector.bits import moved_bits, parity_signs
 from flowsim.engines.statevector.cpu import measure_code, stage_code, tables
 from flowsim.engines.statevector.cpu.ir import Vector
 from flowsim.engines.statevector.passes import Pass, Stage
@@ -129,13 +129,26 @@ class CpuBackend:
         )
         return weights
 
-    def locate(
-        self, buffer: Array, leaf_bits: int, leaves: Indices, starts: Indices, depths: Reals
+    def draw(
+        self,
+        buffer: Array,
+        leaves: Leaves,
+        places: Sequence[int | None],
+        shots: int,
+        rng: np.random.Generator,
     ) -> Indices:
-        found = np.empty(len(depths), np.int64)
-        arrays = buffer, leaves, starts, depths, found
-        self._call("locate", arrays, [1 << leaf_bits], len(leaves), len(leaves) << leaf_bits)
-        return found
+        # The running sums of exponential gaps are uniform draws that come already sorted.
+        depths = rng.standard_exponential(shots + 1)
+        np.cumsum(depths, out=depths)
+        depths *= leaves.bounds[-1] / depths[-1]
+        depths = depths[:-1]
+        starts = np.append(depths.searchsorted(leaves.bounds[:-1]), shots)
+        hits = np.diff(starts)
+        depths -= leaves.bounds[:-1].repeat(hits)
+        found, hit = np.empty(shots, np.int64), np.flatnonzero(hits)
+        arrays = buffer, leaves.numbers[hit], np.append(starts[hit], shots), depths, found
+        self._call("locate", arrays, [1 << leaves.bits], len(hit), len(hit) << leaves.bits)
+        return moved_bits(found, places)
 
     def pauli_sums(
         self,

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from flowsim.devices.compiler import Compiler, Source
 from flowsim.devices.device import Array, Device
 from flowsim.devices.kernels import Launch, Module
-from flowsim.engines.statevector.backend import Indices, Reals, renderer_digest
+from flowsim.engines.statevector.backend import Indices, Leaves, Reals, renderer_digest
 from flowsim.engines.statevector.bits import parity_signs
 from flowsim.engines.statevector.gpu import pass_code
 from flowsim.engines.statevector.gpu.layout import generic_table
@@ -114,13 +114,25 @@ class GpuBackend:
         )
         return self.device.to_host(weights)
 
-    def locate(
-        self, buffer: Array, leaf_bits: int, leaves: Indices, starts: Indices, depths: Reals
+    def draw(
+        self,
+        buffer: Array,
+        leaves: Leaves,
+        places: Sequence[int | None],
+        shots: int,
+        rng: np.random.Generator,
     ) -> Indices:
         xp = self.device.xp
-        found = xp.empty(len(depths), np.int64)
-        arguments = buffer, *map(xp.asarray, (leaves, starts, depths)), found, len(leaves), 1 << leaf_bits
-        self._measure.launch("locate", Launch.over(len(leaves), _THREADS), arguments)
+        # Sorted uniform draws lie exponential gaps apart, and the sum of k such gaps is a gamma variate.
+        sizes = np.diff(np.arange(0, shots, _THREADS), append=shots)
+        ends = rng.standard_gamma(np.append(sizes, 1)).cumsum()
+        bounds = xp.asarray(np.append(0, ends[:-1]) * (leaves.bounds[-1] / ends[-1]))
+        depths, found = xp.empty(shots, np.float64), xp.empty(shots, np.int64)
+        self._each("sorted_draws", shots, (bounds, depths, shots, int(rng.integers(1 << 63))))
+        self._measure.write("slot_keys", np.array([0 if at is None else 1 << at for at in places], np.int64))
+        tables = map(xp.asarray, (leaves.numbers, leaves.bounds))
+        arguments = buffer, *tables, depths, found, len(leaves.numbers), 1 << leaves.bits, shots
+        self._measure.launch("locate", Launch.over(len(leaves.numbers), _THREADS), arguments)
         return self.device.to_host(found)
 
     def pauli_sums(

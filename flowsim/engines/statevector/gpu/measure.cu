@@ -61,17 +61,57 @@ KERNEL leaf_weights(const amplitude* __restrict__ state, double* weights, word l
   }
 }
 
+// SplitMix64's output at this step of its counter, as an exponential variate.
+__device__ __forceinline__ double exponential(word seed, word step) {
+  word z = seed + step * 0x9e3779b97f4a7c15ull;
+  z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9ull;
+  z = (z ^ z >> 27) * 0x94d049bb133111ebull;
+  return -log(((double)((z ^ z >> 31) >> 12) + 0.5) * 0x1p-52);
+}
+
+// Run k of THREADS rising draws ends at bounds[k + 1]. Exponential gaps spread it from bounds[k] to there.
+KERNEL sorted_draws(const double* bounds, double* depths, word shots, word seed) {
+  __shared__ double gaps[THREADS];
+  for (word k = blockIdx.x; k * THREADS < shots; k += gridDim.x) {
+    const word shot = k * THREADS + threadIdx.x;
+    gaps[threadIdx.x] = shot < shots ? exponential(seed, shot) : 0;
+    __syncthreads();
+    double own = 0, total = 0;
+    for (unsigned other = 0; other < THREADS; other++) {
+      total += gaps[other];
+      if (other == threadIdx.x) own = total;
+    }
+    const double from = bounds[k], to = bounds[k + 1];
+    if (shot < shots) depths[shot] = fmin(from + (to - from) * (own / total), to);
+    __syncthreads();
+  }
+}
+
+__device__ __forceinline__ word count_below(const double* rising, word count, double bound) {
+  word low = 0;
+  while (low < count) {
+    const word middle = (low + count) / 2;
+    if (rising[middle] < bound) low = middle + 1; else count = middle;
+  }
+  return low;
+}
+
+__constant__ word slot_keys[64];
+
 // A block weighs its leaf's strands. Each thread then takes shots: it picks a strand, and walks along it.
 // Rounding can never pick a strand or an amplitude of weight 0.
-KERNEL locate(const amplitude* __restrict__ state, const word* leaves, const word* starts,
-              const double* depths, word* found, word count, word size) {
+KERNEL locate(const amplitude* __restrict__ state, const word* leaves, const double* bounds,
+              const double* depths, word* found, word count, word size, word shots) {
   __shared__ double strands[THREADS];
   for (word k = blockIdx.x; k < count; k += gridDim.x) {
+    const word start = count_below(depths, shots, bounds[k]);
+    const word stop = k + 1 < count ? count_below(depths, shots, bounds[k + 1]) : shots;
+    if (start == stop) continue;
     const word first = leaves[k] * size;
     strands[threadIdx.x] = strand_weight(state + first, size);
     __syncthreads();
-    for (word shot = starts[k] + threadIdx.x; shot < starts[k + 1]; shot += THREADS) {
-      const double depth = depths[shot];
+    for (word shot = start + threadIdx.x; shot < stop; shot += THREADS) {
+      const double depth = depths[shot] - bounds[k];
       double passed = 0, before = 0;
       unsigned strand = 0;
       for (unsigned s = 0; s < THREADS && passed <= depth; s++) {
@@ -84,7 +124,9 @@ KERNEL locate(const amplitude* __restrict__ state, const word* leaves, const wor
         if (weight > 0) chosen = i;
         before += weight;
       }
-      found[shot] = first + chosen;
+      word key = 0, index = first + chosen;
+      for (unsigned slot = 0; index; slot++, index >>= 1) key |= index & 1 ? slot_keys[slot] : 0;
+      found[shot] = key;
     }
     __syncthreads();
   }
