@@ -43,8 +43,11 @@ class KernelCache:
         aside = self.folder / f"{uuid.uuid4().hex}.partial{_SUFFIX}"
         with contextlib.suppress(OSError):
             self.folder.mkdir(parents=True, exist_ok=True)
-            aside.write_bytes(_checksum(key, code) + code)
-            aside.replace(self.folder / f"{key}{_SUFFIX}")
+            try:
+                aside.write_bytes(_checksum(key, code) + code)
+                aside.replace(self.folder / f"{key}{_SUFFIX}")
+            finally:
+                aside.unlink(missing_ok=True)
             self._room -= len(code) + _DIGEST_BYTES
             if self._room < 0:
                 self._trim()
@@ -52,7 +55,11 @@ class KernelCache:
     def _trim(self) -> None:
         """Drop the least recently used entries, leaving room so that not every write lists the folder."""
         self._room = self._limit // 16
-        entries = [(path.stat(), path) for path in self.folder.glob(f"*{_SUFFIX}")]
+        entries = []
+        for path in self.folder.glob(f"*{_SUFFIX}"):
+            # Another run may rename or remove an entry at any moment.
+            with contextlib.suppress(FileNotFoundError):
+                entries.append((path.stat(), path))
         total = self._room
         for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
             total += status.st_size
