@@ -77,6 +77,10 @@ def past_limits() -> Iterator[tuple[str, Files]]:
     aliases = (f"a{k + 1}: &a{k + 1} [{', '.join([f'*a{k}'] * 9)}]\n" for k in range(20))
     yield "YAML aliases", config("a0: &a0 [x]\n", *aliases, BELL)
     yield "extends cycle", config("extends: base.yaml\n") | {"base.yaml": ["extends: config.yaml\n"]}
+    yield (
+        "inline gates",
+        {"config.yaml": chain([INLINE], repeat("  - x: 0\n" * 1000, MAX_OPERATIONS // 1000))},
+    )
     yield "expression 9**9**9", config(INLINE, "  - {rx: 0, params: 9**9**9}\n")
     yield "expression length", config(INLINE, "  - {rx: 0, params: ", "1+" * 10**6, "1}\n")
     yield "repeat", config(INLINE, "  - {repeat: 1e6, gates: [{repeat: 1e6, gates: [x: 0]}]}\n")
@@ -85,6 +89,11 @@ def past_limits() -> Iterator[tuple[str, Files]]:
     yield "shots", config(BELL, "outputs: {many: {counts: 1e18}}\n")
     axes = ", ".join(f"{name}: {{from: 0, to: 1, points: 10000}}" for name in "abc")
     yield "sweep points", config(BELL, f"parameters: {{a: 0, b: 0, c: 0}}\nsweep: {{{axes}}}\n")
+    seeds = "sweep: {seed: {from: 1, to: 1e5, points: 1e5}}\n"
+    yield "operations of a sweep", config("circuit: {generator: brickwork, qubits: 50}\n", seeds)
+    brackets = " ".join(f"(X{qubit} + Z{qubit})" for qubit in range(50))
+    wide = "circuit: {generator: ghz, qubits: 50}\n"
+    yield "observable terms", config(wide, f"outputs: {{e: {{expectation: {brackets}}}}}\n")
     doubling = [f"gate g{k + 1}(t) a {{ g{k}(2*t) a; g{k}(2*t + 1) a; }}\n" for k in range(50)]
     for version, head in (("2", VERSION_2), ("3", VERSION_3)):
         yield f"QASM {version} include cycle", qasm([head, 'include "main.qasm";\n'])

@@ -20,7 +20,7 @@ from flowsim.circuit.formula import (
 )
 from flowsim.circuit.limits import MAX_QUBITS
 from flowsim.circuit.pauli import PauliString, PauliSum
-from flowsim.circuit.sources import MAX_FINDINGS, line_place
+from flowsim.circuit.sources import MAX_FINDINGS, line_place, without_comment
 from flowsim.codes import Code
 from flowsim.errors import ConfigError, Diagnostic
 
@@ -34,11 +34,11 @@ _IDENTITY = PauliString()
 _FACTOR = r"([IXYZ])_?([0-9]{1,9})"
 _SPARSE = re.compile(f"(?:{_FACTOR})+")
 _DENSE = re.compile("[IXYZ]+")
-_COMMENT = re.compile(r"(#|//).*")
+_EMPTY_COLUMN = re.compile(rf"[-+]?{NUMBER}\s*[,;]+")
 _WORDS = r"[IXYZ][IXYZ0-9]*(?: +[IXYZ][0-9]+)*"
 _HEADINGS = re.compile(r'"?([^\W\d]{2}[\w ]*)"?\s*[,;\t]\s*"?([^\W\d]{2}[\w ]*)"?')
 _COEFFICIENT_FIRST = re.compile(rf'"?([-+]?{NUMBER})"?\s*[,;]\s*"?({_WORDS})"?')
-_COEFFICIENT_LAST = re.compile(rf'"?({_WORDS})"?[\s,;:]+"?([-+−]?{NUMBER}|\([^A-Z]*j\))"?')
+_COEFFICIENT_LAST = re.compile(rf'"?({_WORDS})"?[\s,;:]+"?([-+]?{NUMBER}|\([^A-Z]*j\))"?')
 
 
 class _PauliParser(Parser):
@@ -217,11 +217,10 @@ def parse_pauli_lines(
     findings: list[Diagnostic] = []
     parser = _PauliParser(names, qubits, zero_right)
     for number, line in enumerate(text.split("\n"), 1):
-        term = _as_expression(line)
-        if not terms and not findings and _is_header(term, names):
-            continue
         try:
-            terms += parser.read(term) if term else []
+            term = _as_expression(without_comment(line))
+            if term and (terms or findings or not _is_header(term, names)):
+                terms += parser.read(term)
             _check_count(len(terms))
         except ConfigError as error:
             place = line_place(file, number, line) if file else None
@@ -248,8 +247,12 @@ def _is_header(line: str, names: Names) -> bool:
 
 
 def _as_expression(line: str) -> str:
-    """A line without its comment and final `+`, and with the two columns of a table as a product."""
-    term = _COMMENT.sub("", line).strip().rstrip(",;\t ").removesuffix("+").strip()
+    """A line without its final `+`, and with the two columns of a table as a product."""
+    if _EMPTY_COLUMN.fullmatch(line):
+        raise ConfigError.of(
+            Code.OBSERVABLE, "the Pauli string's column is empty", help="write the identity as I"
+        )
+    term = line.rstrip(",;\t ").removesuffix("+").strip()
     if match := _COEFFICIENT_FIRST.fullmatch(term):
         return f"{match[1]} {match[2]}"
     if match := _COEFFICIENT_LAST.fullmatch(term):

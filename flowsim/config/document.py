@@ -264,6 +264,8 @@ class Document:
             return _too_deep(place)
         if "\t" in line[: len(line) - len(line.lstrip("- \t"))]:
             message, help = "the line is indented with a tab, which YAML forbids", "indent with spaces"
+        elif mark and "\xa0" in "".join(self._lines[max(mark.line - 1, 0) : mark.line + 1]):
+            help = "this line or the one before has a no-break space: retype it as a plain one"
         elif re.search(r"[\w)] *\[$", before):
             message = "inside braces or brackets, YAML allows `[` in a value only if the value is in quotes"
             help = 'write theta(3), or "theta[3]" with the quotes'

@@ -118,7 +118,7 @@ def _check(shared: Shared, overrides: Sequence[str], name: str) -> tuple[Config,
     try:
         for index, settings in enumerate(sweep.points):
             findings.point, findings.settings = index, {setting.key: setting.value for setting in settings}
-            if point := builder.point(index, sweep.count, settings):
+            if point := builder.point(index, sweep, settings):
                 points.append(point)
     except ConfigError as error:
         findings.record(error)

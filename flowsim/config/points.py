@@ -1,6 +1,7 @@
 """Points, put together from parts that are built once and shared wherever they come out the same."""
 
 import contextlib
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -27,6 +28,7 @@ from flowsim.config.parameters import Parameters
 from flowsim.config.point import Objective, Point
 from flowsim.config.scope import SEED, Memo, Scope, Setting, Shared, symbols_of
 from flowsim.config.stream import Stream
+from flowsim.config.sweep import Sweep
 from flowsim.config.validation import validate
 from flowsim.errors import ConfigError, Place
 from flowsim.records.settings import BitOrder, EngineName, Method, Precision
@@ -95,7 +97,7 @@ class PointBuilder:
         self._parameters.resolve(scope, definitions, options.free_parameters(config))
         return scope, config
 
-    def point(self, index: int, count: int, settings: Sequence[Setting]) -> Point | None:
+    def point(self, index: int, sweep: Sweep, settings: Sequence[Setting]) -> Point | None:
         """None if it is in error. The findings say why."""
         scope, config = self._scope(settings)
         written = self._written(scope, config.circuit, self._qasm)
@@ -106,7 +108,7 @@ class PointBuilder:
         requests = self._requests(scope, config.outputs, written)
         own_index = index if any(entry.values is not None for entry in config.expect.values()) else 0
         checks = self._checks(
-            scope, config.expect, config.outputs, requests, written, config.precision, own_index, count
+            scope, config.expect, config.outputs, requests, written, config.precision, own_index, sweep.count
         )
         budget, mps = self._budget(scope, config.budget), self._mps(scope, config.mps)
         trajectories = self._trajectories(scope, config.trajectories)
@@ -116,10 +118,8 @@ class PointBuilder:
         for coefficient in requests.watched:
             _value(scope, coefficient, requests.watched)
         stream = lowered.stream.digest(lambda angle: _value(scope, angle, written.watched)) if lowered else ""
-        if self._operations > MAX_SWEEP_OPERATIONS:
-            message = (
-                f"the sweep's different circuits pass the limit of {MAX_SWEEP_OPERATIONS:,} operations in all"
-            )
+        if self._operations * (1 if index else self._copies(sweep)) > MAX_SWEEP_OPERATIONS:
+            message = f"the sweep's different circuits pass the limit of {MAX_SWEEP_OPERATIONS:,} operations"
             raise scope.error(Code.LIMIT, message, ("sweep",), "split it into several runs", key=True)
         if lowered is None or scope.findings.errors:
             return None
@@ -142,6 +142,15 @@ class PointBuilder:
             objective=objective,
             checks=checks,
             place=lowered.place,
+        )
+
+    def _copies(self, sweep: Sweep) -> int:
+        """How many circuits as long as the first the grid makes, by other seeds and strengths of noise."""
+        paths = {("parameters", name) for name in self._lowered.by_value - self._written.by_value}
+        paths |= {("seed",)} if SEED in self._written.by_value else set()
+        axes = (axis for axis in sweep.axes if axis[0].at in paths or axis[0].at[0] == "noise")
+        return math.prod(
+            len({one.value for one in axis if type(one.value) in (int, float)}) or 1 for axis in axes
         )
 
     def _config(self, scope: Scope, settings: tuple[Setting, ...]) -> Config:

@@ -271,7 +271,7 @@ class Memo(Generic[T]):
 
     def __init__(self, build: Callable[..., T]) -> None:
         self.by_value: set[str] = set()
-        """The symbols whose values shaped any of the parts."""
+        """The symbols whose values shaped any of the parts, and SEED if it did."""
         self._build = build
         self._built: dict[tuple[Hashable, ...], dict[tuple[Read, ...], dict[Hashable, T]]] = {}
         self._arguments: list[Any] = []  # Kept alive, as they are known by their ids.
@@ -287,6 +287,6 @@ class Memo(Generic[T]):
         part = self._build(scope, *arguments)
         reads = tuple(scope.reads)
         by_reads.setdefault(reads, {})[tuple(map(scope.probe, reads))] = part
-        self.by_value.update(read.name for read in reads if read.by_value)
+        self.by_value.update(read.name for read in reads if read.by_value or read.name == SEED)
         self._arguments.append(arguments)
         return part

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +31,8 @@ class Sweep:
     points: Iterable[tuple[Setting, ...]] = ((),)
     undeclared: dict[str, Place] = field(default_factory=dict)
     """The parameters that only the sweep brings in."""
+    axes: Sequence[Sequence[Setting]] = ()
+    """Of a grid."""
 
 
 def expand(scope: Scope, section: Mapping[str, Any] | list[dict[str, Any]] | None) -> Sweep:
@@ -77,7 +79,7 @@ class _Expander:
         self._check_distinct(lengths, SWEEP)
         self._check_count(math.prod(lengths.values()), SWEEP)
         settings = [self._axis(key, axes[key], length) for key, length in lengths.items()]
-        return Sweep(math.prod(lengths.values()), itertools.product(*settings), self._undeclared)
+        return Sweep(math.prod(lengths.values()), itertools.product(*settings), self._undeclared, settings)
 
     def _learn(self, key: str, value: Any, origin: At) -> None:
         if key in self._paths:

@@ -15,7 +15,7 @@ from tests.conftest import SHARED
     [
         "0 1 0.5\n2 1\n",
         "# graph\n\n  0   1   .5  # heavy\n2\t1\t1\n% end",
-        "source,target,weight\n0,1,0.5\n2,1,\n,,\n",
+        "source,target,weight\n0,1,0.5,\n2,1\n,,\n",
         "A graph\n\nu; v; w\n0; 1; 5e-1\n2;1;1;\n",
         '"a","b","c"\n"0","1","0.5"\n"2","1","1"\n',
         "0, 1, 0.5\n2, 1, 1\n",
@@ -114,3 +114,15 @@ def test_an_edge_listed_in_both_directions_is_warned_of(tmp_path):
     write(tmp_path, "0 1\n1 2\n2 1\n", "g.edges")
     (warning,) = load(tmp_path, ON_EDGES % "g.edges").warnings
     assert (warning.code, "qubits 1 and 2" in warning.message) == (Code.REPEATED_EDGE, True)
+
+
+def test_a_header_that_names_the_columns_lets_others_stand_between():
+    text = "Source,Target,Type,Id,Label,Weight\n0,1,Undirected,7,,0.5\n"
+    assert parse_edges(text, "g", 3) == [(0, 1, 0.5)]
+
+
+@pytest.mark.parametrize("line", ["1,2,", "1;2;", "1,2,#N/A", "#REF!,2,1", "1 2 #DIV/0!"])
+def test_a_spreadsheets_empty_or_failed_cell_is_not_passed_over(line):
+    with pytest.raises(ConfigError) as caught:
+        parse_edges(f"0,1,0.5\n{line}\n", "g", 3)
+    assert [finding.place.line for finding in caught.value.diagnostics] == [2]

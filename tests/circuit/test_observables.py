@@ -63,6 +63,8 @@ def test_files_as_people_save_them(tmp_path, text):
         ("0,5 Z0", "decimal comma"),
         ("0,5;Z0", "decimal comma"),
         ("Z0 0,5", "decimal comma"),
+        ("0.5,", "column is empty"),
+        ("#N/A,Z0", "cannot stand"),
         ("(0.5+0.1j) [Z0] +", "imaginary part"),
         ("0.5j Z0", "imaginary part"),
         ("0.5 Z0 0.3 Z1", "operator is missing"),

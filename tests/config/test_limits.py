@@ -20,7 +20,7 @@ def turn(formula):
 PAST_A_LIMIT = {
     "nesting": "a: " + "[" * 100_000,
     "block nesting": "a:\n" + "- " * 200 + "1",
-    "lines": GHZ + "\n" * 10**7,
+    "lines": GHZ.encode() + b"\n" * 10**7,
     "aliases": doubling("a0: &a0 [x, x]", "a{0}: &a{0} [*a{1}, *a{1}]", 60),
     "aliased text": f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 1000}]",
     "extends cycle": "extends: config.yaml",
@@ -45,6 +45,9 @@ PAST_A_LIMIT = {
     "trajectories": GHZ + "trajectories: 1e18",
     "range": turn("a") + "\nsweep: {a: {from: 0, to: 1, points: 1e12}}",
     "grid": turn("a") + "\nsweep: {a: &r {from: 1, to: 1e5, points: 1e5}, seed: *r}",
+    "seeds": "circuit: {generator: brickwork, qubits: 50}\nsweep: {seed: {from: 1, to: 3e4, points: 3e4}}",
+    "noise strengths": with_gates("{repeat: 9999, gates: [h: 0]}")
+    + "noise: [{after: h, bit_flip: p}]\nsweep: {p: {from: 0, to: 1, points: 2000}}",
     "observable brackets": GHZ + f"outputs: {{e: {{expectation: {'(' * 5000}Z0}}}}",
     "observable product": "circuit: {generator: ghz, qubits: 80}\noutputs:\n  e:\n    expectation: "
     + " ".join(f"(X{qubit} + Y{qubit} + Z{qubit})" for qubit in range(80)),

@@ -37,8 +37,10 @@ _PLAIN = re.compile(
     rf"(?P<name>(?(target)measure\b|(?!(?:{_KEYWORDS.replace(' ', '|')})\b){_NAME}))"
     rf"\s*+(?:\((?P<angles>[^;{{}}@]*)\)\s*+)?(?P<operands>{_OPERAND}(?:\s*+,\s*+{_OPERAND})*+)\s*+;"
 )
-_NUMBER = re.compile(r"\s*+-?[0-9]{1,300}+(?:\.[0-9]*+)?(?:[eE][-+]?[0-9]++)?\s*+")
-_PLAIN_NAME = re.compile(rf"\s*+(?!true\b|false\b)({_NAME})\s*+")
+_FACTOR = re.compile(
+    r"\s*+(-?)(?:([0-9]{1,300}+)|([0-9]++(?:\.[0-9]*+)?(?:[eE][-+]?[0-9]++)?)"
+    rf"|(?!true\b|false\b)({_NAME}))\s*+"
+)
 _UNTYPED_FOR = re.compile(rf"for(?<!\wfor)(?=\s++{_NAME}\s++in\s*+(?:\[|\{{[-0-9,\s]*+\}}))")
 """A loop over integers as early drafts of the language, and older Qiskit, write it."""
 _RUN_PREFIX = "_flowsim_run_"
@@ -84,11 +86,9 @@ class Syntax:
 
     def angles(self, text: str) -> list[Node]:
         """The trees of a plain statement's angles."""
-        parts = text.split(",")
-        if all(map(_NUMBER.fullmatch, parts)):
-            return [ast.FloatLiteral(float(part)) for part in parts]
-        if name := _PLAIN_NAME.fullmatch(text):
-            return [ast.Identifier(name[1])]
+        products = list(map(_product, text.split(",")))
+        if all(products):
+            return products
         if text not in self._angles:
             if _too_deep_at(text) is not None:
                 raise too_deep(None)
@@ -172,6 +172,25 @@ class Syntax:
         first = re.match(r"\s*(\w{4,})", text[start : start + 200])
         keywords = _KEYWORDS.split()
         return did_you_mean(first[1], keywords) if first and first[1] not in keywords else ""
+
+
+def _product(text: str) -> Node | None:
+    """The tree of an angle such as `0.5` or `-3*pi/4`, as exporters write nearly all. None for any other."""
+    first, *rest = re.split("([*/])", text, maxsplit=MAX_NESTING)
+    tree = _factor(first)
+    for operator, factor in zip(rest[::2], map(_factor, rest[1::2]), strict=True):
+        tree = tree and factor and ast.BinaryExpression(ast.BinaryOperator[operator], tree, factor)
+    return tree
+
+
+def _factor(text: str) -> Node | None:
+    if not (match := _FACTOR.fullmatch(text)):
+        return None
+    minus, whole, real, name = match.groups()
+    if real:
+        return ast.FloatLiteral(float(minus + real))
+    node = ast.IntegerLiteral(int(whole)) if whole else ast.Identifier(name)
+    return ast.UnaryExpression(ast.UnaryOperator["-"], node) if minus else node
 
 
 def _quiet_parse(text: str) -> Node:
