@@ -259,7 +259,7 @@ def test_what_passes_a_limit_is_refused(read, text):
 
 
 @pytest.mark.parametrize(
-    "angle", ["-3*pi/4", "pi*-0.25", "1/2/4", " 2e-1 * n", "6/n", "2**3/n", "-n", "1.", "pi/2 + 1"]
+    "angle", ["-3*pi/4", "pi*-0.25", "1/2/4", " 2e-1 * n", "6/n", "2**3*n", "-n", "1.", "pi/2 + 1"]
 )
 def test_an_angle_reads_alike_alone_and_among_plain_gates(read, angle):
     alone, among = (read(f"{HEAD}const int n = 3; {f'rz({angle}) q[0];' * count}") for count in (1, 20))
