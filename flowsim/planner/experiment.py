@@ -33,6 +33,7 @@ class PlannedPoint:
     """One for each part of the route."""
     machine: Machine
     gpu: Gpu | None
+    results_room: int
     safe_bond_cap: int | None = None
     """For an MPS whose worst case passes the limit: the largest cap that does not."""
 
@@ -51,7 +52,7 @@ def plan_experiment(
     Raises ConfigError for outputs that cannot be given, and BudgetError for what does not fit.
     """
     check_rank_count(ranks)
-    survey = survey or partial(this_machine, wanted=_gpu_indices(points, keep or {}))
+    survey = survey or partial(this_machine, wanted=gpu_indices(points, keep or {}))
     chooser = Chooser(machine or survey(False), Bulk.of(points), ranks, simplify, {})
     try:
         planned, errors = _plan_all(points, chooser, keep or {})
@@ -63,7 +64,7 @@ def plan_experiment(
     return planned
 
 
-def _gpu_indices(points: Sequence[Point], keep: Mapping[int, Choices]) -> set[int]:
+def gpu_indices(points: Sequence[Point], keep: Mapping[int, Choices]) -> set[int]:
     devices = {point.device for point in points} | {kept.device or "cpu" for kept in keep.values()}
     return {int(device.partition(":")[2] or 0) for device in devices - {"cpu"}}
 
@@ -137,7 +138,8 @@ def _plan(point: Point, chooser: Chooser, kept: Choices | None, alike: int) -> P
     sizing = choice.sizing
     safe_cap = fit_bond_cap(sizing.with_cap(1)).settings.max_bond if sizing.shortfall else None
     plan = point_plan(choice, safe_cap)
-    return PlannedPoint(point, plan, sizing.route, sizing.jobs, chooser.machine, sizing.target.gpu, safe_cap)
+    hardware = chooser.machine, sizing.target.gpu
+    return PlannedPoint(point, plan, sizing.route, sizing.jobs, *hardware, sizing.results_room, safe_cap)
 
 
 def _at_point(error: FlowsimError, point: Point) -> FlowsimError:

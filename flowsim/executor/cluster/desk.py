@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -23,6 +24,8 @@ from flowsim.executor.point import PointRunner
 from flowsim.executor.source import Ended, attempt
 from flowsim.executor.stopping import Interrupted
 from flowsim.planner import PlannedPoint, plan_experiment
+from flowsim.planner.experiment import gpu_indices
+from flowsim.planner.results import RESULTS
 from flowsim.records.documents import to_json
 from flowsim.records.machine import Machine
 from flowsim.records.plan import Choices, PointPlan
@@ -33,7 +36,10 @@ CHUNK_BYTES = 4 << 20
 """Files travel in pieces, so that no process holds a whole state for that."""
 TOPIC = "flowsim"
 """Of the events in which a running point sends its progress and its newest evaluations."""
+BATCH_SECONDS = 0.25
+"""A trip to a worker takes tens of milliseconds, so quick points share one."""
 
+_BATCH_BYTES = 1 << 20
 _REPORT_SECONDS = 0.5
 
 
@@ -79,19 +85,26 @@ class Desk:
         if experiment.digest != digest:
             message = "an input file changed after the experiment was loaded"
             raise RunError.of(Code.FILE, message, help="run the command again")
-        self._planned = plan_experiment(experiment.points, keep=keep, survey=self._own_share)
+        survey = partial(self._own_share, gpu_indices(experiment.points, keep or {}))
+        self._planned = plan_experiment(experiment.points, keep=keep, survey=survey)
         choices = [planned.plan.choices for planned in self._planned]
         return Offer(choices, *needs_and_room(self._planned), describe_environment(self._planned))
 
     def plans(self) -> list[PointPlan]:
         return [planned.plan for planned in self._planned]
 
-    def run(self, index: int, earlier: list[Evaluation]) -> tuple[Ended, list[Evaluation]]:
-        """The point's end, and its whole trace."""
-        reporter = _Reporter(earlier)
+    def run(self, batch: list[int], earlier: list[Evaluation]) -> tuple[list[Ended], list[Evaluation]]:
+        """Run the first point, and further ones while they are quick and small. A search comes alone."""
+        reporter, due = _Reporter(earlier), time.monotonic() + BATCH_SECONDS
         trace = Trace(earlier, reporter.record)
-        work = (self._runner, self._planned[index], self._folder, reporter.tick, trace)
-        return self._thread.submit(attempt, *work).result(), reporter.evaluations
+        ended, results_bytes = [], 0
+        for planned in (self._planned[index] for index in batch):
+            work = (self._runner, planned, self._folder, reporter.tick, trace)
+            ended.append(self._thread.submit(attempt, *work).result())
+            results_bytes += sum(row.bytes for row in planned.plan.allocations if row.name == RESULTS)
+            if time.monotonic() > due or results_bytes > _BATCH_BYTES:
+                break
+        return ended, reporter.evaluations
 
     def hand_over(self, name: str, offset: int) -> bytes:
         """A piece of an array that a point saved. The file goes with its last, short piece."""
@@ -105,8 +118,9 @@ class Desk:
     def give_back_memory(self) -> None:
         self._thread.submit(self._runner.close).result()
 
-    def _own_share(self, need_gpu: bool) -> Machine:
-        machine = replace(this_machine(need_gpu), name="the worker", cores=self._worker.state.nthreads)
+    def _own_share(self, gpus: set[int], need_gpu: bool) -> Machine:
+        machine = this_machine(need_gpu, gpus)
+        machine = replace(machine, name="the worker", cores=self._worker.state.nthreads)
         # Dask pauses a worker well below its memory limit, and kills it near that limit.
         manager = self._worker.memory_manager
         limit = int((manager.memory_limit or 0) * (manager.memory_pause_fraction or 1))

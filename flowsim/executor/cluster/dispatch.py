@@ -64,15 +64,15 @@ class Dispatcher(ExitStack):
                 for link in crew.idle():
                     self._occupy(link, queue, workplace)
                 for link, news in self._news():
-                    if isinstance(news, Gone) and link.point is not None:
-                        losses[link.point] += 1
-                        if losses[link.point] < MOST_LOSSES:
-                            queue.appendleft(link.point)
-                            continue
-                        news = failure(self._plans[link.point], _deadly_point())
-                    if isinstance(news, Ended):
-                        left -= 1
-                        yield news
+                    if isinstance(news, Gone):
+                        # Only a point that flew alone is to blame.
+                        losses.update(link.points if len(link.points) == 1 else ())
+                        deadly = [index for index in link.points if losses[index] == MOST_LOSSES]
+                        queue.extendleft(index for index in reversed(link.points) if index not in deadly)
+                        news = [failure(self._plans[index], _deadly_point()) for index in deadly]
+                    if isinstance(news, list):
+                        left -= len(news)
+                        yield from news
 
     @property
     def crew(self) -> Crew:
@@ -108,7 +108,7 @@ class Dispatcher(ExitStack):
             self._room = offer.room | self._room
         if queue and fits(offer.needs[queue[0]], others, self._room):
             workplace.also_in(offer.environment)
-            crew.begin(link, link.run(queue.popleft(), workplace))
+            crew.begin(link, link.run(queue, workplace))
         elif link.held and queue:
             crew.begin(link, link.rest())
 
@@ -131,7 +131,8 @@ class Dispatcher(ExitStack):
 
     def _note_departure(self, link: Link, error: FlowsimError | None) -> None:
         if error is None:
-            cost = "" if link.point is None else f" with point {link.point} in flight"
+            cost = f" with point {link.points[0]} in flight" if link.points else ""
+            cost += f", and {len(link.points) - 1} more" if link.points[1:] else ""
             self._observer.say(f"the worker {link.address} was lost{cost}")
             return
         self._refusals.append(error)

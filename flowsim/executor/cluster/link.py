@@ -6,6 +6,7 @@ every worker and none waits for another's files.
 
 import io
 import uuid
+from collections import deque
 from collections.abc import Callable, Generator, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
@@ -19,7 +20,7 @@ from distributed import Client, Future
 from flowsim.archive.layout import CONFIG
 from flowsim.config.experiment import Experiment
 from flowsim.errors import Diagnostic, FlowsimError
-from flowsim.executor.cluster.desk import CHUNK_BYTES, Desk, Offer
+from flowsim.executor.cluster.desk import BATCH_SECONDS, CHUNK_BYTES, Desk, Offer
 from flowsim.executor.cluster.memory import Amounts
 from flowsim.executor.source import Ended, Workplace
 from flowsim.records.documents import from_json
@@ -36,10 +37,10 @@ class Link:
 
     def __init__(self, client: Client, address: str, experiment: Experiment) -> None:
         self.address = address
-        self.point: int | None = None
-        """The point in flight."""
+        self.points: list[int] = []
+        """Those in flight."""
         self.fraction = 0.0
-        """How much of it is done."""
+        """How much of a long one is done."""
         self.held: Amounts = {}
         """The needs of its last point, as an engine keeps its buffers for the next."""
         self.is_new = True
@@ -47,6 +48,7 @@ class Link:
         self._client, self._experiment = client, experiment
         self._desk: Future | None = None
         self._folder = ""
+        self._pace = 1
         self._trace, self._traced = Trace(), 0
 
     def plan(self, keep: Mapping[int, Choices] | None) -> Errand:
@@ -64,18 +66,22 @@ class Link:
         plans = yield self._ask("plans")
         return [replace(plan, warnings=tuple(map(self._finding_at_home, plan.warnings))) for plan in plans]
 
-    def run(self, index: int, workplace: Workplace) -> Errand:
-        """Returns the point's end, once its arrays and its trace are with the client."""
-        self.point, self.fraction, self.held = index, 0.0, self.offer.needs[index]
-        is_search = self._experiment.points[index].objective
-        with workplace.trace(index) if is_search else nullcontext(Trace()) as self._trace:
+    def run(self, queue: deque[int], workplace: Workplace) -> Errand:
+        """Run the queue's next points. Returns their ends, once the client has their arrays and traces."""
+        self.held, self.points = self.offer.needs[queue[0]], [queue.popleft()]
+        is_search = self._experiment.points[self.points[0]].objective
+        while queue and len(self.points) < self._pace and not is_search and self._is_alike(queue[0]):
+            self.points.append(queue.popleft())
+        with workplace.trace(self.points[0]) if is_search else nullcontext(Trace()) as self._trace:
             self._traced = len(self._trace.earlier)
-            ended, evaluations = yield self._ask("run", index, self._trace.earlier)
+            batch, evaluations = yield self._ask("run", self.points, self._trace.earlier)
             self._extend_trace(0, evaluations)
-        for name in dict.fromkeys(ended.result.files()):
+        for name in dict.fromkeys(name for ended in batch for name in ended.result.files()):
             yield from self._fetch(name, workplace.folder / name)
-        self.point, self.fraction = None, 0.0
-        return Ended(ended.result, ended.error and self.at_home(ended.error))
+        queue.extendleft(reversed(self.points[len(batch) :]))
+        is_quick = sum(ended.result.seconds.total for ended in batch) < BATCH_SECONDS / 2
+        self.points, self.fraction, self._pace = [], 0.0, len(batch) * (1 + is_quick)
+        return [Ended(ended.result, ended.error and self.at_home(ended.error)) for ended in batch]
 
     def rest(self) -> Errand:
         yield self._ask("give_back_memory")
@@ -100,6 +106,9 @@ class Link:
         file = self._experiment.inputs.get(finding.place.file.removeprefix(self._folder)[1:])
         place = replace(finding.place, file=str(file.path)) if file else self._experiment.points[0].place
         return replace(finding, place=place)
+
+    def _is_alike(self, index: int) -> bool:
+        return self.offer.needs[index] == self.held and not self._experiment.points[index].objective
 
     def _ask(self, method: str, *arguments: object) -> Future:
         """Call a method of the worker's Desk."""

@@ -57,14 +57,14 @@ def on_workers(cluster, name, change, workers=None):
 
 @pytest.fixture
 def in_flight(monkeypatch):
-    """The worker of each point, and how many points were in flight as it began."""
+    """The worker of each batch of points, and how many workers were then busy."""
     seen, flying, run = [], set(), link.Link.run
 
-    def watched(self, index, workplace):
-        flying.add(index)
+    def watched(self, queue, workplace):
+        flying.add(self)
         seen.append((self.address, len(flying)))
-        ended = yield from run(self, index, workplace)
-        flying.remove(index)
+        ended = yield from run(self, queue, workplace)
+        flying.remove(self)
         return ended
 
     monkeypatch.setattr(link.Link, "run", watched)
@@ -94,6 +94,13 @@ def test_every_kind_of_point_equals_the_serial_one(cluster, tmp_path, text):
     assert findings(tmp_path / "spread") == findings(archive_of(tmp_path, text))
 
 
+def test_quick_points_share_their_trips(cluster, tmp_path, in_flight):
+    text = SWEEP.replace("  psi: {state: true}\n", "").replace("points: 6", "points: 100")
+    spread(cluster, tmp_path, text)
+    assert len(in_flight) < 100
+    assert findings(tmp_path / "spread") == findings(archive_of(tmp_path, text))
+
+
 def test_a_state_of_several_pieces_travels_there_and_back(cluster, tmp_path):
     state = np.random.default_rng(0).normal(size=(1 << 19, 2)) @ [1, 1j]
     np.save(tmp_path / "start.npy", state / np.linalg.norm(state))
@@ -112,7 +119,7 @@ def test_points_run_one_at_a_time_where_the_host_has_room_for_only_one(cluster, 
 
     with on_workers(cluster, "needs_and_room", without_room):
         spread(cluster, tmp_path, SWEEP)
-    assert [count for _, count in in_flight] == [1] * 6
+    assert {count for _, count in in_flight} == {1}
 
 
 def test_a_worker_plans_within_its_dask_limit(cluster, tmp_path):
@@ -176,7 +183,7 @@ def test_a_point_that_takes_every_worker_with_it_fails_alone(cluster, tmp_path):
     with on_workers(cluster, "attempt", deadly):
         ran = spread(cluster, tmp_path, SWEEP, "--json", expect=1)
     assert [point["status"] for point in ran.json["points"]] == ["ok", "ok", "failed", "ok", "ok", "ok"]
-    assert ran.err.count("was lost with point 2") == MOST_LOSSES
+    assert f"{MOST_LOSSES} workers were lost" in ran.json["points"][2]["error"]
 
 
 def test_a_scheduler_that_is_not_there_is_an_error(tmp_path):
