@@ -7,11 +7,14 @@ reference at a larger cap.
 """
 
 import argparse
+import contextlib
 import functools
 import json
 import os
 import sys
 from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from multiprocessing import get_context
 from typing import Any
 
 import numpy as np
@@ -92,22 +95,37 @@ def peers(cap: int) -> dict[str, Callable[[Circuit, int], Tensors]]:
     return ways
 
 
+def peer_in_process_of_its_own(name: str, cap: int, depth: int) -> tuple[float, Tensors] | None:
+    """None if it crashes three times, as Aer's LAPACK split may."""
+    for _ in range(3):
+        with contextlib.suppress(BrokenExecutor), ProcessPoolExecutor(1, get_context("spawn")) as process:
+            return process.submit(_time_peer, name, cap, depth).result()
+    return None
+
+
+def _time_peer(name: str, cap: int, depth: int) -> tuple[float, Tensors]:
+    run = peers(cap)[name]
+    run(brickwork(6, 6), 4)
+    return best_of(3 if cap <= 32 else 1, functools.partial(run, brickwork(50, depth), cap))
+
+
 def evolution(caps: list[int]) -> bool:
     device, agree = CpuDevice(THREADS), True
     print_header("50 qubits", "Cap", "Depth", "Seconds", "Fidelity", "flowsim is faster by")
     for cap in caps:
         depth, reference_cap = DEPTH_AND_REFERENCE_CAP[cap]
-        circuit, repeats = brickwork(50, depth), 3 if cap <= 32 else 1
+        circuit = brickwork(50, depth)
         reference = evolve(mps_engine(device, reference_cap), circuit).chain.tensors
         own_seconds, state = best_of(3, functools.partial(evolve, mps_engine(device, cap), circuit))
         own_fidelity = overlap(state.chain.tensors, reference)
-        print_row("flowsim", cap, depth, f"{own_seconds:.2f}", f"{own_fidelity:.4f}", "")
-        for name, run in peers(cap).items():
-            run(brickwork(6, 6), 4)
-            seconds, tensors = best_of(repeats, functools.partial(run, circuit, cap))
-            fidelity = overlap(tensors, reference)
+        print_row("flowsim", cap, depth, f"{own_seconds:.2f}", f"{own_fidelity:.6f}", "")
+        for name in peers(cap):
+            if (ran := peer_in_process_of_its_own(name, cap, depth)) is None:
+                print_row(name, cap, depth, "crashed", "", "")
+                continue
+            seconds, fidelity = ran[0], overlap(ran[1], reference)
             agree &= own_fidelity > 0.98 * fidelity and state.truncation.max_bond == cap
-            print_row(name, cap, depth, f"{seconds:.2f}", f"{fidelity:.4f}", f"{seconds / own_seconds:.1f}×")
+            print_row(name, cap, depth, f"{seconds:.2f}", f"{fidelity:.6f}", f"{seconds / own_seconds:.1f}×")
     return agree
 
 

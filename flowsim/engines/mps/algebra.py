@@ -5,7 +5,8 @@ Weights, indices and scale factors live on the host.
 """
 
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -20,9 +21,13 @@ from flowsim.engines.mps.workspace import Request, Workspace
 Reals: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.int64]
 Adjoint: TypeAlias = Literal["left", "right", None]
+Wanted: TypeAlias = Callable[[Reals], int]
+"""From a matrix's falling eigenvalues, how many of their vectors are of use."""
 
 SVD_DRIVERS = {"cpu": ("gesdd", "gesvd"), "cuda": ("gesvd", "gesvdj", "gesvdp"), "rocm": ("gesvd",)}
 """For each platform, in the order in which they are tried."""
+
+_ORTHONORMAL_TO = 1e-13
 
 
 class Algebra(ABC):
@@ -69,6 +74,10 @@ class Algebra(ABC):
         self._matmul(left, right, adjoint, out)
         return out
 
+    def gram(self, stack: Array) -> Array:
+        """Each matrix's adjoint times itself, for `eigh` alone: a part that it does not read may be unset."""
+        return self.matmul(stack, stack, "left")
+
     def eigh_request(self, count: int, side: int) -> Request:
         """The workspace that `eigh` takes for a stack of this shape."""
         problem_bytes = count * side * side * sizes.WIDE_BYTES
@@ -76,11 +85,14 @@ class Algebra(ABC):
             ("eigh", count, side), problem_bytes, lambda: self._query_eigh(count, side)
         )
 
-    def eigh(self, stack: Array, rows: Array) -> Reals:
-        """Falling eigenvalues of Hermitian matrices, which are spoilt. `rows` get the adjoint vectors."""
+    def eigh(self, stack: Array, rows: Array, wanted: Wanted = len) -> Reals:
+        """Falling eigenvalues of Hermitian matrices, which are spoilt.
+
+        `rows` get the adjoint vectors, of which those that are not wanted may be zero.
+        """
         request = self.eigh_request(*stack.shape[:2])
         with self.workspace.scope(), self.workspace.borrowed(request.host, self.device.host_ledger):
-            return self._eigh(stack, rows, self.empty((request.device,), np.uint8), request.host)
+            return self._eigh(stack, rows, wanted, self.empty((request.device,), np.uint8), request.host)
 
     def svd(self, stack: Array, rows: Array, driver: str) -> Reals:
         """Falling singular values. `rows` get the adjoint right vectors."""
@@ -89,6 +101,10 @@ class Algebra(ABC):
 
     def lq(self, matrix: Array) -> tuple[Array, Array]:
         """Two factors of a matrix, the second with orthonormal rows."""
+        if matrix.shape[0] <= matrix.shape[1]:
+            with suppress(np.linalg.LinAlgError):
+                rows = self._cholesky_rows(matrix)
+                return self.matmul(matrix, rows, "right"), rows
         with self.workspace.borrowed(sizes.library_bytes(1, *matrix.shape, self.on_gpu)):
             columns, triangle = self.device.xp.linalg.qr(matrix.T)
             return self.copied(triangle.T), self.copied(columns.T)
@@ -109,6 +125,18 @@ class Algebra(ABC):
     def close(self) -> None:
         self.lanes.close()
         self.workspace.release()
+
+    def _cholesky_rows(self, matrix: Array) -> Array:
+        """Several times faster than QR. The error goes with the condition squared; a second pass mends it."""
+        rows, square = self.copied(matrix), self.empty((len(matrix), len(matrix)))
+        for tolerable in (_ORTHONORMAL_TO**0.5, 0):
+            self._orthonormalise(rows, square)
+            error = np.abs(self.row_weights(rows) - 1).max()
+            if error < _ORTHONORMAL_TO:
+                return rows
+            if not error < tolerable:
+                break
+        raise np.linalg.LinAlgError("the rows are too nearly dependent")
 
     def _query_eigh(self, count: int, side: int) -> Request:
         return Request()
@@ -137,7 +165,11 @@ class Algebra(ABC):
     def _matmul(self, left: Array, right: Array, adjoint: Adjoint, out: Array) -> None: ...
 
     @abstractmethod
-    def _eigh(self, stack: Array, rows: Array, buffer: Array, host_bytes: int) -> Reals: ...
+    def _orthonormalise(self, rows: Array, square: Array) -> None:
+        """Divide rows by the Cholesky factor of their Gram matrix, for which `square` is room."""
+
+    @abstractmethod
+    def _eigh(self, stack: Array, rows: Array, wanted: Wanted, buffer: Array, host_bytes: int) -> Reals: ...
 
     @abstractmethod
     def _svd(self, stack: Array, rows: Array, driver: str) -> Reals: ...

@@ -1,7 +1,8 @@
-"""The MPS's array operations through NumPy."""
+"""The MPS's array operations through NumPy and LAPACK."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,8 @@ from threadpoolctl import ThreadpoolController
 
 from flowsim.circuit.gates import Matrix
 from flowsim.devices.device import Array, Device
-from flowsim.engines.mps import sizes
-from flowsim.engines.mps.algebra import SVD_DRIVERS, Adjoint, Algebra, Indices, Reals
+from flowsim.engines.mps import lapack, sizes
+from flowsim.engines.mps.algebra import SVD_DRIVERS, Adjoint, Algebra, Indices, Reals, Wanted
 from flowsim.engines.mps.lanes import Lanes
 
 _SHARED_SIDE, _SHARED_PRODUCT = 512, 1 << 25
@@ -24,6 +25,8 @@ class CpuAlgebra(Algebra):
 
     def __init__(self, device: Device) -> None:
         super().__init__(device, Lanes(device, device.threads))
+        # SciPy brings a BLAS of its own, and only one that is loaded can be limited.
+        import_module("scipy.linalg")
         self._blas: list[Any] = ThreadpoolController().select(user_api="blas").lib_controllers
 
     def upload(self, array: NDArray[Any]) -> Array:
@@ -55,6 +58,14 @@ class CpuAlgebra(Algebra):
         """BLAS is held to one thread: on small matrices more gain nothing, and on a busy host they stall."""
         return self._blas_threads(1)
 
+    def gram(self, stack: Array) -> Array:
+        count, _, width = stack.shape
+        grams = self.empty((count, width, width))
+        with self._shared_if(width >= _SHARED_SIDE):
+            for matrix, out in zip(stack, grams, strict=True):
+                lapack.gram(matrix, out)
+        return grams
+
     def lq(self, matrix: Array) -> tuple[Array, Array]:
         with self._shared_if(min(matrix.shape) >= _SHARED_SIDE):
             return super().lq(matrix)
@@ -85,13 +96,16 @@ class CpuAlgebra(Algebra):
                 else:
                     np.matmul(left, np.conjugate(right, out=self.empty(right.shape)).mT, out=out)
 
-    def _eigh(self, stack: Array, rows: Array, buffer: Array, host_bytes: int) -> Reals:
-        with self.workspace.borrowed(sizes.library_bytes(*stack.shape, on_gpu=False)):
-            # The transpose is the conjugate, so its eigenvectors are the conjugates that are wanted.
-            with self._shared_if(stack.shape[1] >= _SHARED_SIDE):
-                values, vectors = np.linalg.eigh(stack.mT)
-            rows[...] = vectors.mT[:, ::-1]
-        return np.asarray(values[:, ::-1], np.float64)
+    def _orthonormalise(self, rows: Array, square: Array) -> None:
+        lapack.orthonormalise(rows, square)
+
+    def _eigh(self, stack: Array, rows: Array, wanted: Wanted, buffer: Array, host_bytes: int) -> Reals:
+        side = stack.shape[1]
+        with (
+            self.workspace.borrowed(sizes.library_bytes(1, side, side, on_gpu=False)),
+            self._shared_if(side >= _SHARED_SIDE),
+        ):
+            return np.array([lapack.eigh(*pair, wanted) for pair in zip(stack, rows, strict=True)])
 
     def _svd(self, stack: Array, rows: Array, driver: str) -> Reals:
         if driver == "gesdd":
@@ -100,13 +114,5 @@ class CpuAlgebra(Algebra):
             return np.asarray(values, np.float64)
         values = np.empty(rows.shape[:2])
         for index, matrix in enumerate(stack):
-            values[index], rows[index] = lapack_gesvd(matrix)
+            values[index], rows[index] = lapack.gesvd(matrix)
         return values
-
-
-def lapack_gesvd(matrix: Matrix) -> tuple[Reals, Matrix]:
-    """Singular values and adjoint right vectors by QR iteration, the slowest driver and the surest."""
-    from scipy.linalg import svd
-
-    _, values, rows = svd(matrix, full_matrices=False, lapack_driver="gesvd", check_finite=False)
-    return values, rows

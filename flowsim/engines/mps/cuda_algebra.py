@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from flowsim.devices.device import Array, Device
 from flowsim.devices.faults import missing_library
-from flowsim.engines.mps.algebra import SVD_DRIVERS, Reals
-from flowsim.engines.mps.gpu_algebra import ON_HOST, GpuAlgebra
+from flowsim.engines.mps.algebra import SVD_DRIVERS, Reals, Wanted
+from flowsim.engines.mps.gpu_algebra import ON_HOST, GpuAlgebra, check_status
 from flowsim.engines.mps.workspace import Request
 
 REAL_64, COMPLEX_64 = 1, 5
@@ -46,7 +46,7 @@ class CudaAlgebra(GpuAlgebra):
     def _query_eigh(self, count: int, side: int) -> Request:
         return Request(*self._solver.xsyev_batched_buffer_size(*self._eigh_problem(side, 0, 0), count))
 
-    def _eigh(self, stack: Array, rows: Array, buffer: Array, host_bytes: int) -> Reals:
+    def _eigh(self, stack: Array, rows: Array, wanted: Wanted, buffer: Array, host_bytes: int) -> Reals:
         count, side, _ = stack.shape
         values, status = self.empty((count, side), np.float64), self.empty((count,), np.int32)
         problem = self._eigh_problem(side, stack.data.ptr, values.data.ptr)
@@ -104,6 +104,5 @@ def _buffers(device: Array, host: NDArray[np.uint8]) -> tuple[int, int, int, int
 
 
 def _checked(values: Array, status: Array) -> Reals:
-    if status.get().any():
-        raise np.linalg.LinAlgError("cuSOLVER did not converge")
+    check_status(status)
     return np.asarray(values.get(), np.float64)

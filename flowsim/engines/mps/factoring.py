@@ -80,23 +80,29 @@ def svd_bases(algebra: Algebra, stack: Array, rows: Array, ranks: Indices, rule:
 
 
 def _gram_bases(algebra: Algebra, stack: Array, rows: Array, ranks: Indices, rule: Rule) -> Bases:
+    def wanted(squares: Reals) -> int:
+        """Those within the cap, unless the second stage may need them all."""
+        is_sure = rule.cap < len(squares) and squares[rule.cap] > 2 * _FIRST_STAGE_FLOOR * squares.sum()
+        return rule.cap if is_sure else len(squares)
+
     with algebra.workspace.scope():
-        squares = algebra.eigh(algebra.matmul(stack, stack, "left"), rows)
+        squares = algebra.eigh(algebra.gram(stack), rows, wanted)
     bases = cut_bases(rows, squares, ranks, rule)
     smallest_kept = bases.weights[np.arange(len(ranks)), bases.kept - 1]
-    unsure = np.where(bases.kept < ranks, np.minimum(bases.dropped, smallest_kept), smallest_kept)
-    if unsure.min() >= _FIRST_STAGE_FLOOR:
+    at_cut = np.where(bases.kept < ranks, np.minimum(bases.dropped, smallest_kept), smallest_kept)
+    if at_cut.min() >= _FIRST_STAGE_FLOOR:
         return bases
-    return cut_bases(rows, _resolve_tails(algebra, stack, bases, rule), ranks, rule)
+    starts = (bases.weights > _SECOND_STAGE_BELOW).sum(axis=1)
+    starts[at_cut >= _FIRST_STAGE_FLOOR] = stack.shape[2]
+    return cut_bases(rows, _resolve_tails(algebra, stack, bases, starts, rule), ranks, rule)
 
 
-def _resolve_tails(algebra: Algebra, stack: Array, bases: Bases, rule: Rule) -> Reals:
+def _resolve_tails(algebra: Algebra, stack: Array, bases: Bases, starts: Indices, rule: Rule) -> Reals:
     """The squared singular values, the faint ones worked out again with the large ones projected away.
 
-    The faint rows of `bases` are replaced with the better ones.
+    The faint rows of `bases`, which are each matrix's from its start on, are replaced with better ones.
     """
     squares = bases.weights * bases.totals[:, None]
-    starts = (bases.weights > _SECOND_STAGE_BELOW).sum(axis=1)
     first, side = int(starts.min()), squares.shape[1]
     wanted, planned = (algebra.eigh_request(len(starts), size) for size in (side - first, side))
     if wanted.device > planned.device or wanted.host > planned.host:

@@ -12,9 +12,8 @@ from flowsim.devices.device import Array, Device
 from flowsim.devices.faults import missing_library
 from flowsim.devices.gpu import GpuDevice
 from flowsim.devices.kernels import Launch
-from flowsim.engines.mps import sizes
-from flowsim.engines.mps.algebra import SVD_DRIVERS, Adjoint, Algebra, Indices, Reals
-from flowsim.engines.mps.cpu_algebra import lapack_gesvd
+from flowsim.engines.mps import lapack, sizes
+from flowsim.engines.mps.algebra import SVD_DRIVERS, Adjoint, Algebra, Indices, Reals, Wanted
 from flowsim.engines.mps.lanes import Lanes
 
 BLOCK_THREADS = 256
@@ -22,7 +21,6 @@ ON_HOST = "host"
 """The last driver to be tried: LAPACK, on a copy of the matrix."""
 
 _ONE, _ZERO = np.ones(1, np.complex128), np.zeros(1, np.complex128)
-_ORTHONORMAL_TO = 1e-13
 
 
 def kernel_source() -> str:
@@ -79,18 +77,6 @@ class GpuAlgebra(Algebra):
         self._launch("take", chosen, rows, self.upload(indices), self.upload(scales), length, chosen.size)
         return chosen
 
-    def lq(self, matrix: Array) -> tuple[Array, Array]:
-        """Through the Cholesky factor, twice if once leaves an error, which is far faster than by QR."""
-        rows = matrix
-        for _ in range(2 * (matrix.shape[0] <= matrix.shape[1])):
-            rows, error = self._cholesky_rows(rows)
-            if error < _ORTHONORMAL_TO:
-                return self.matmul(matrix, rows, "right"), rows
-            if not error < _ORTHONORMAL_TO**0.5:
-                break
-        del rows
-        return super().lq(matrix)
-
     def tidy(self) -> None:
         pool = self._cupy.get_default_memory_pool()
         if pool.free_bytes() > sizes.POOL_BYTES // 2:
@@ -124,11 +110,10 @@ class GpuAlgebra(Algebra):
             len(out) if out.ndim == 3 else 1,
         )
 
-    def _cholesky_rows(self, matrix: Array) -> tuple[Array, float]:
-        """Orthonormal rows with the same span, and how far their norms are from 1."""
-        blas, (height, width) = self._blas, matrix.shape
-        gram, rows = self.matmul(matrix, matrix, "right"), self.copied(matrix)
-        upper, factor = blas.CUBLAS_FILL_MODE_UPPER, (gram.data.ptr, height)
+    def _orthonormalise(self, rows: Array, square: Array) -> None:
+        blas, (height, width) = self._blas, rows.shape
+        self.matmul(rows, rows, "right", out=square)
+        upper, factor = blas.CUBLAS_FILL_MODE_UPPER, (square.data.ptr, height)
         solver = self._cupy.cuda.device.get_cusolver_handle()
         size = self._lapack.zpotrf_bufferSize(solver, upper, height, *factor)
         buffer, status = self.empty((max(size, 1),)), self.empty((1,), np.int32)
@@ -136,10 +121,9 @@ class GpuAlgebra(Algebra):
         form = (blas.CUBLAS_SIDE_RIGHT, upper, blas.CUBLAS_OP_N, blas.CUBLAS_DIAG_NON_UNIT)
         handle = self._cupy.cuda.get_cublas_handle()
         blas.ztrsm(handle, *form, width, height, _ONE.ctypes.data, *factor, rows.data.ptr, width)
-        error = float(np.abs(self.row_weights(rows) - 1).max())
-        return rows, np.inf if status.get().any() else error
+        check_status(status)
 
-    def _eigh(self, stack: Array, rows: Array, buffer: Array, host_bytes: int) -> Reals:
+    def _eigh(self, stack: Array, rows: Array, wanted: Wanted, buffer: Array, host_bytes: int) -> Reals:
         values = np.empty(stack.shape[:2])
         with self.workspace.borrowed(sizes.library_bytes(*stack.shape, on_gpu=True)), _strict():
             for index, matrix in enumerate(stack):
@@ -157,12 +141,17 @@ class GpuAlgebra(Algebra):
         if driver == ON_HOST:
             size = sizes.library_bytes(1, *matrix.shape, on_gpu=False)
             with self.workspace.borrowed(size, self.device.host_ledger):
-                host_values, host_rows = lapack_gesvd(matrix.get())
+                host_values, host_rows = lapack.gesvd(matrix.get())
                 rows.set(np.ascontiguousarray(host_rows))
             return host_values
         _, values, vectors = self._cupy.linalg.svd(matrix, full_matrices=False)
         self.assign(rows, vectors)
         return np.asarray(values.get(), np.float64)
+
+
+def check_status(status: Array) -> None:
+    if status.get().any():
+        raise np.linalg.LinAlgError("the GPU's solver did not converge")
 
 
 def _strict() -> Any:

@@ -43,10 +43,10 @@ def with_library(engine, monkeypatch, workspace_bytes):
         queries.append((count, side))
         return Request(workspace_bytes(count, side))
 
-    def eigh(stack, rows, buffer, host_bytes):
+    def eigh(stack, rows, wanted, buffer, host_bytes):
         assert buffer.size == workspace_bytes(*stack.shape[:2])
         buffer.fill(255)
-        return true_eigh(stack, rows, buffer, host_bytes)
+        return true_eigh(stack, rows, wanted, buffer, host_bytes)
 
     monkeypatch.setattr(algebra, "_query_eigh", query)
     monkeypatch.setattr(algebra, "_eigh", eigh)
