@@ -47,8 +47,8 @@ def load(source: Source, overrides: Overrides = ()) -> Experiment:
 
 def lint(paths: AnyPath | Iterable[AnyPath], *, machine: AnyPath | None = None) -> list[Diagnostic]:
     """Every finding in these configs and folders. `machine` is a preset's name or a machine file."""
-    from flowsim.devices.machine import described_machine
     from flowsim.linter import lint_paths
+    from flowsim.planner.described import described_machine
 
     files = [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
     return lint_paths(files, None if machine is None else described_machine(os.fspath(machine)))
@@ -58,8 +58,8 @@ def plan(
     source: Source, overrides: Overrides = (), *, machine: AnyPath | None = None, ranks: int = 1
 ) -> list[PointPlan]:
     """Each point's method, allocations and peak. Allocates nothing; raises BudgetError if it cannot fit."""
-    from flowsim.devices.machine import described_machine
     from flowsim.planner import plan_experiment
+    from flowsim.planner.described import described_machine
 
     described = None if machine is None else described_machine(os.fspath(machine))
     return [planned.plan for planned in plan_experiment(load(source, overrides).points, described, ranks)]

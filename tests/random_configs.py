@@ -194,7 +194,7 @@ def _operator(gate):
 
 def _draw_steps(rng, active, is_qasm):
     # Few wide gates leave unconnected parts and narrow cones.
-    wide_share, collapse_share = rng.choice([0.1, 0.4]), rng.choice([0, 0, 0.2])
+    wide_share, collapse_share = rng.choice([0.1, 0.4]), rng.choice([0, 0.3 * is_qasm, 0.2])
 
     def gate():
         name = str(rng.choice((WIDE if rng.random() < wide_share else NARROW) + INLINE_ONLY * (not is_qasm)))
@@ -209,8 +209,10 @@ def _draw_steps(rng, active, is_qasm):
         qubit = int(rng.integers(active))
         if rng.random() < collapse_share:
             steps.append(measure(qubit) if rng.random() < 0.7 else ("reset", qubit))
-        elif rng.random() < 0.15:
-            steps.append(("if", qubit, gate()) if is_qasm else ("snapshot",))
+        elif not is_qasm and rng.random() < 0.15:
+            steps.append(("snapshot",))
+        elif is_qasm and any(step[::2] == ("measure", qubit) for step in steps):
+            steps.append(("if", qubit, gate()))
         else:
             steps.append(gate())
     return steps + [measure(qubit) for qubit in range(active) if rng.random() < 0.5]

@@ -32,8 +32,8 @@ def lint(
 ) -> int:
     """Report all that is wrong with configs and the files they name, without running."""
     from flowsim import linter
-    from flowsim.devices.machine import described_machine
     from flowsim.linter.formats import FORMATS
+    from flowsim.planner.described import described_machine
 
     report = linter.lint(paths, None if machine is None else described_machine(machine))
     show(FORMATS[format](report))

@@ -27,8 +27,8 @@ def plan(
 ) -> None:
     """Show the method, every allocation, the peak and a rough time, without running."""
     from flowsim.config.experiment import load_experiment
-    from flowsim.devices.machine import described_machine
     from flowsim.planner import plan_experiment
+    from flowsim.planner.described import described_machine
     from flowsim.records.plan import plan_document
     from flowsim.report.plan import plan_table
 

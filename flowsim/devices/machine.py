@@ -1,22 +1,18 @@
-"""The machine that a plan is made for: this one, a preset, or one that a file describes."""
+"""This machine, as a plan needs to know it."""
 
-import os
 import sys
 from collections.abc import Collection
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from flowsim.codes import Code
 from flowsim.devices.gpu import find_gpus
 from flowsim.devices.limits import host_memory, resident_bytes, usable_cores
-from flowsim.devices.machine_file import read_machine_file
-from flowsim.devices.presets import GPU_PRESETS, preset_machine
-from flowsim.errors import BudgetError, ConfigError, did_you_mean
+from flowsim.errors import BudgetError
 from flowsim.records.machine import Machine
 
 _DRIVER_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
-_LARGE_LIBRARIES = ("cupy", "llvmlite.binding", "scipy.linalg", "scipy.optimize")
+_LARGE_LIBRARIES = ("cupy", "llvmlite.binding", "openqasm3", "qiskit", "scipy.linalg", "scipy.optimize")
 
 
 def this_machine(need_gpu: bool = False, wanted: Collection[int] | None = None) -> Machine:
@@ -32,17 +28,6 @@ def this_machine(need_gpu: bool = False, wanted: Collection[int] | None = None) 
         finding = error.diagnostics[0]
         return replace(_this_host(), no_gpu_reason=finding.message, no_gpu_help=finding.help)
     return replace(_this_host(), gpus=gpus)
-
-
-def described_machine(name_or_path: str) -> Machine:
-    """A preset, or what a machine file describes. Raises ConfigError if it is neither."""
-    if name_or_path.lower() in GPU_PRESETS:
-        return preset_machine(GPU_PRESETS[name_or_path.lower()])
-    path = Path(name_or_path)
-    if path.suffix or os.path.lexists(path):
-        return read_machine_file(path)
-    advice = f"{did_you_mean(name_or_path.lower(), GPU_PRESETS)} presets: {', '.join(GPU_PRESETS)}".strip()
-    raise ConfigError.of(Code.USAGE, f"`{name_or_path}` is neither a machine preset nor a file", help=advice)
 
 
 def _this_host() -> Machine:

@@ -22,6 +22,7 @@ from flowsim.executor import jobs
 from flowsim.executor.assemble import assemble_counts, assemble_distribution, assemble_sums, sensitivities
 from flowsim.executor.jobs import JobContext, RawOutput
 from flowsim.executor.jobs.readers import PROBABILITY_FLOOR
+from flowsim.executor.jobs.room import Room
 from flowsim.planner import PlannedPoint
 from flowsim.planner.flow import flow_of
 from flowsim.planner.job import Job
@@ -51,6 +52,7 @@ class Evaluator:
         self._engine = cast(Engine, engine)
         """None only where there is no job."""
         self._folder, self._tick = folder, tick
+        self.room = Room(planned.results_room)
         self._jobs_done = 0
         self._jobs_expected = max(evaluations(planned.point) * len(planned.jobs), 1)
         self.evolve_seconds = self.measure_seconds = 0.0
@@ -83,10 +85,14 @@ class Evaluator:
             return float(cast(NDArray[Any], self.outputs(values, name)[name].values[-1]).item())
 
         if not isinstance(self._point.outputs[name], Expectation):
-            return optimise(objective, self._point.values, evaluate, None, trace, adjoint=False)
+            return optimise(
+                objective, self._point.values, evaluate, None, trace, False, self._point.precision
+            )
         adjoint = all(jobs.has_adjoint(job, name) for job in self._jobs(name).values())
         gradient = functools.partial(self.gradient, name)
-        return optimise(objective, self._point.values, evaluate, gradient, trace, adjoint=adjoint)
+        return optimise(
+            objective, self._point.values, evaluate, gradient, trace, adjoint, self._point.precision
+        )
 
     def gradient(
         self, name: str, values: Values, symbols: Sequence[str]
@@ -138,7 +144,7 @@ class Evaluator:
     def _context(self, part: int, values: Values) -> JobContext:
         seeds = functools.partial(self._seeds, self._planned.route.parts[part].label)
         return JobContext(
-            values, seeds, self._folder, f"arrays/{self._point.index}", self._advance, self._ledger
+            values, seeds, self._folder, f"arrays/{self._point.index}", self._advance, self._ledger, self.room
         )
 
     def _advance(self, fraction: float = 0.0) -> None:
@@ -160,9 +166,9 @@ class Evaluator:
         ordered = {part: answers[part] for part in sorted(answers, key=recipe.of_part.__getitem__)}
         if isinstance(request, Counts):
             rng = np.random.default_rng(self._seeds("pairing", name))
-            return assemble_counts(recipe, request, ordered, passes, rng, self._advance)
+            return assemble_counts(recipe, request.shots, ordered, passes, rng, self.room, self._advance)
         return assemble_distribution(
-            recipe, request, ordered, passes, PROBABILITY_FLOOR[self._point.precision]
+            recipe, ordered, passes, PROBABILITY_FLOOR[self._point.precision], self.room
         )
 
 

@@ -7,17 +7,20 @@ from pathlib import Path
 from typing import Self
 
 from flowsim.codes import Code
-from flowsim.devices.ledger import Ledger
+from flowsim.devices.limits import resident_bytes
 from flowsim.engines.protocol import Outcomes
 from flowsim.errors import BudgetError
 from flowsim.executor.evaluation import Evaluator
 from flowsim.executor.jobs import RawOutput, render
 from flowsim.executor.resources import PeakMeter, Resources
 from flowsim.planner import PlannedPoint
-from flowsim.planner.overheads import LARGE_TEXT_BYTES, text_bytes
+from flowsim.planner.results import FEWER_RESULTS, LARGE_TEXT_BYTES, text_bytes
 from flowsim.records.results import PointResult, Seconds
 from flowsim.records.trace import Trace
-from flowsim.records.units import format_bytes
+from flowsim.records.units import MIB, format_bytes
+
+_AFTERWARDS_BYTES = 16 * MIB
+"""What archiving and printing have yet to load."""
 
 
 class PointRunner:
@@ -68,7 +71,7 @@ class PointRunner:
         optimum = evaluator.optimise(point.objective, trace) if point.objective else None
         answers = evaluator.outputs(optimum.values if optimum else point.values)
         compile_seconds = engine.compile_seconds - compiled if engine else 0.0
-        self._make_room_for_text(planned, answers, device.host_ledger)
+        self._make_room_for_text(planned, answers, evaluator.room.free)
         outputs = {name: render(point.outputs[name], raw, point.bit_order) for name, raw in answers.items()}
         return PointResult(
             index=point.index,
@@ -90,21 +93,20 @@ class PointRunner:
             optimisation=optimum.optimisation if optimum else None,
         )
 
-    def _make_room_for_text(
-        self, planned: PlannedPoint, answers: Mapping[str, RawOutput], ledger: Ledger
-    ) -> None:
+    def _make_room_for_text(self, planned: PlannedPoint, answers: Mapping[str, RawOutput], room: int) -> None:
         """Bitstrings take far more memory as text than packed."""
         tables = [value for raw in answers.values() for value in raw.values if isinstance(value, Outcomes)]
         size = sum(text_bytes(len(table.weights), table.width) for table in tables)
-        if size > min(LARGE_TEXT_BYTES, ledger.room()):
-            self._resources.close()
-        if size > ledger.room():
+        if size <= min(LARGE_TEXT_BYTES, room):
+            return
+        self._resources.close()
+        room = max(room, planned.plan.limit["host"] - resident_bytes()[0] - _AFTERWARDS_BYTES)
+        if size > room:
             message = (
                 f"the results hold {sum(len(table.weights) for table in tables):,} bitstrings, which need "
-                f"{format_bytes(size)} of host memory, but only {format_bytes(max(ledger.room(), 0))} is left"
+                f"{format_bytes(size)} of host memory, but only {format_bytes(room)} is left"
             )
-            advice = "ask for fewer shots or fewer `qubits`, or raise `budget.host_memory`"
-            raise BudgetError.of(Code.MEMORY, message, planned.point.place, advice)
+            raise BudgetError.of(Code.MEMORY, message, planned.point.place, FEWER_RESULTS)
 
 
 def _out_of_memory(planned: PlannedPoint, fault: MemoryError) -> BudgetError:

@@ -15,6 +15,7 @@ from flowsim.engines import registry
 from flowsim.engines.protocol import Engine
 from flowsim.planner import PlannedPoint
 from flowsim.planner.overheads import RUNTIME
+from flowsim.planner.results import RESULTS
 from flowsim.records.plan import PointPlan, Space
 from flowsim.records.results import MemoryUse
 from flowsim.records.settings import EngineSettings
@@ -78,8 +79,10 @@ def _open_device(planned: PlannedPoint) -> Device:
 
 
 def _ledger(plan: PointPlan, space: Space) -> Ledger:
-    runtime = sum(row.bytes for row in plan.allocations if row.space == space and row.name == RUNTIME)
-    return Ledger(space, plan.limit[space], plan.workspace_limit, reserved=runtime)
+    others = sum(
+        row.bytes for row in plan.allocations if row.space == space and row.name in (RUNTIME, RESULTS)
+    )
+    return Ledger(space, plan.limit[space], plan.workspace_limit, reserved=others)
 
 
 class PeakMeter:

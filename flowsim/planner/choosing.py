@@ -147,9 +147,9 @@ def _fit_mps(sizing: Sizing) -> Sizing:
     least = sizing.with_cap(1)
     if least.shortfall:
         return least
-    if sizing.settings.max_bond is None:
+    if (cap := sizing.settings.max_bond) is None:
         return fit_bond_cap(least)
-    return sizing if sizing.shortfall else fit(sizing)
+    return least.with_half_for_results().with_cap(cap) if sizing.shortfall else fit(sizing)
 
 
 def _least(sizing: Sizing) -> Sizing:

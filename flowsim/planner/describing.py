@@ -6,6 +6,7 @@ from flowsim.codes import Code
 from flowsim.errors import Diagnostic
 from flowsim.planner.choosing import Choice
 from flowsim.planner.refusal import describe
+from flowsim.planner.results import FEWER_RESULTS
 from flowsim.planner.sizing import ADJOINT_STATES, Sizing
 from flowsim.records.plan import PointPlan, peak_bytes
 from flowsim.records.units import format_bytes
@@ -88,5 +89,4 @@ def _warnings(sizing: Sizing, safe_cap: int | None) -> Iterator[Diagnostic]:
     elif (most := sizing.results_need) > sizing.results_limit:
         room = format_bytes(sizing.results_limit)
         message = f"the results may take {format_bytes(most)}, and the run stops if they pass the {room} left"
-        advice = "ask for fewer shots or fewer `qubits`, or raise `budget.host_memory`"
-        yield Diagnostic(Code.MAY_NOT_FIT, message, place, advice, "warning")
+        yield Diagnostic(Code.MAY_NOT_FIT, message, place, FEWER_RESULTS, "warning")

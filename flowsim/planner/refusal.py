@@ -7,7 +7,8 @@ from flowsim.codes import Code
 from flowsim.config.point import Budget
 from flowsim.errors import BudgetError
 from flowsim.planner.methods import NOUNS
-from flowsim.planner.overheads import RESULTS, RUNTIME
+from flowsim.planner.overheads import RUNTIME
+from flowsim.planner.results import RESULTS
 from flowsim.planner.route import Route
 from flowsim.planner.sizing import Sizing, fit_bond_cap
 from flowsim.planner.target import Shortfall, Target

@@ -7,6 +7,9 @@ from typing import NamedTuple, TypeAlias
 from flowsim.circuit.operations import Circuit
 from flowsim.circuit.requests import Request
 
+MAX_PAIRED_SHOTS = 10**9 - 1
+"""NumPy's hypergeometric draws, which pair independent shots, take no more."""
+
 
 @dataclass(frozen=True, eq=False)
 class Part:

@@ -11,7 +11,8 @@ from flowsim.engines import registry
 from flowsim.engines.protocol import Needs, Workload
 from flowsim.planner.flow import flow_of
 from flowsim.planner.job import Job
-from flowsim.planner.overheads import RESULTS, Bulk, results_bytes, runtime_rows
+from flowsim.planner.overheads import Bulk, runtime_rows
+from flowsim.planner.results import RESULTS, results_bytes
 from flowsim.planner.route import Part, Route
 from flowsim.planner.target import Shortfall, Target
 from flowsim.records.plan import Allocation, Space, peak_bytes
@@ -94,6 +95,15 @@ class Sizing:
     def room(self, space: Space) -> int:
         return self.target.limits[space].bytes - peak_bytes(self.allocations, space)
 
+    @property
+    def results_room(self) -> int:
+        """What the results may really take: their row, and whatever the plan leaves over."""
+        return min(self.results_need, self.results_limit) + max(self.room("host"), 0)
+
+    def with_half_for_results(self) -> "Sizing":
+        """For an MPS, whose tensors and results may both ask for more than there is."""
+        return replace(self, results_limit=self.results_limit + self.room("host") // 2)
+
     def with_cap(self, cap: int) -> "Sizing":
         return replace(self, settings=replace(self.settings, max_bond=cap), workspace=0)
 
@@ -156,7 +166,7 @@ def _with_held_states(sizing: Sizing) -> Sizing:
 
 def fit_bond_cap(least: Sizing) -> Sizing:
     """The largest cap whose worst case fits. `least` has a cap of 1, and must fit."""
-    base = _with_held_states(replace(least, results_limit=least.results_limit + least.room("host") // 2))
+    base = _with_held_states(least.with_half_for_results())
     exact = 1 << min(least.route.width // 2, BOND_CAPS[-1].bit_length())
     return _with_workspace(_largest([cap for cap in BOND_CAPS if cap <= exact], base.with_cap) or base)
 

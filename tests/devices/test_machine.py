@@ -1,8 +1,9 @@
 import pytest
 
 from flowsim.codes import Code
-from flowsim.devices.machine import described_machine, this_machine
+from flowsim.devices.machine import this_machine
 from flowsim.errors import ConfigError
+from flowsim.planner.described import described_machine
 from flowsim.records.units import GIB
 
 

@@ -5,11 +5,11 @@ import pytest
 
 from flowsim.codes import Code
 from flowsim.config.experiment import load_experiment
-from flowsim.devices.machine import described_machine
 from flowsim.devices.presets import GPU_PRESETS
 from flowsim.engines import registry
 from flowsim.errors import BudgetError, ConfigError
 from flowsim.planner import plan_experiment, plan_findings
+from flowsim.planner.described import described_machine
 from flowsim.records.machine import Machine
 from flowsim.records.plan import Choices, peak_bytes
 from flowsim.records.units import GIB, MIB
@@ -168,7 +168,7 @@ def test_results_count_in_the_plan_but_only_outcomes_that_can_occur():
         return next(row.bytes for row in plan(config).allocations if row.name == "results")
 
     outputs = {"shots": {"counts": 10**6}}
-    assert results(ghz(24, outputs=outputs)) < MIB and results(deep(24, outputs=outputs)) > 50 * MIB
+    assert results(ghz(24, outputs=outputs)) < 2 * MIB and results(deep(24, outputs=outputs)) > 50 * MIB
 
 
 def test_points_of_one_structure_are_sized_once(monkeypatch):

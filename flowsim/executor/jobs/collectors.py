@@ -12,6 +12,7 @@ from flowsim.executor.jobs import tally
 from flowsim.executor.jobs.branch import Branch
 from flowsim.executor.jobs.columns import Columns
 from flowsim.executor.jobs.results import RawValue
+from flowsim.executor.jobs.room import Room, check_listable
 
 Answer = tuple[RawValue, NDArray[np.float64] | None]
 """A value and, if it is an average over trajectories, its standard error."""
@@ -28,21 +29,24 @@ class Collector(Protocol):
 class Shots:
     """Counts. Readout error is drawn at the end, for all branches at once."""
 
-    def __init__(self, columns: Columns, rng: np.random.Generator) -> None:
-        self._columns, self._rng = columns, rng
-        self._tallies: dict[tally.Rates, tally.Tally] = defaultdict(tally.Tally)
+    def __init__(self, columns: Columns, rng: np.random.Generator, room: Room) -> None:
+        self._columns, self._rng, self._room = columns, rng, room
+        self._tallies: dict[tally.Rates, tally.Tally] = defaultdict(lambda: tally.Tally(room))
 
     def add(self, load: float, branch: Branch, state: State) -> None:
-        shots = int(load)
-        counts = self._columns.table(branch, shots, lambda qubits: state.sample(qubits, shots, self._rng))
+        shots, rng, room = int(load), self._rng, self._room
+        counts = self._columns.table(
+            branch, shots, lambda qubits: tally.sample(state, qubits, shots, rng, room)
+        )
         if branch.records is not None:
-            counts = tally.paired(counts, self._columns.recorded(branch.records), self._rng)
+            counts = tally.paired([counts, self._columns.recorded(branch.records)], rng, room)
         self._tallies[self._columns.rates(branch)].add(counts)
 
     def answer(self) -> Answer:
-        total = tally.Tally()
-        for rates, counts in self._tallies.items():
-            total.add(tally.misread_counts(counts.total(), rates, self._rng) if rates else counts.total())
+        total = tally.Tally(self._room)
+        for rates in list(self._tallies):
+            counts = self._tallies.pop(rates).total()
+            total.add(tally.misread_counts(counts, rates, self._rng, self._room) if rates else counts)
         return total.total(), None
 
 
@@ -69,14 +73,14 @@ class Mean:
 class Distribution:
     """Every probability of at least `floor`."""
 
-    def __init__(self, columns: Columns, floor: float, sampled: bool) -> None:
-        self._columns, self._floor, self._sampled = columns, floor, sampled
+    def __init__(self, columns: Columns, floor: float, sampled: bool, room: Room) -> None:
+        self._columns, self._floor, self._sampled, self._room = columns, floor, sampled, room
         self._load = 0.0
-        self._sums, self._squares = tally.Tally(), tally.Tally()
+        self._sums, self._squares = tally.Tally(room), tally.Tally(room)
 
     def add(self, load: float, branch: Branch, state: State) -> None:
-        table = true_distribution(self._columns, self._floor, branch, state)
-        table = tally.misread_distribution(table, self._columns.rates(branch), self._floor)
+        table = true_distribution(self._columns, self._floor, branch, state, self._room)
+        table = tally.misread_distribution(table, self._columns.rates(branch), self._floor, self._room)
         self._load += load
         self._sums.add(tally.reweighted(table, load * table.weights))
         if self._sampled:
@@ -84,18 +88,19 @@ class Distribution:
 
     def answer(self) -> Answer:
         sums = self._sums.total()
-        tally.check_listable(sums)
+        check_listable(len(sums.weights))
+        self._room.check(len(sums.weights), sums.width)
         means = sums.weights / self._load
         kept = means >= self._floor
-        value = Outcomes(sums.packed[kept], means[kept], sums.width)
+        value = self._room.keep(Outcomes(sums.packed[kept], means[kept], sums.width))
         if not self._sampled:
             return value, None
         return value, _stderr(self._squares.total().weights - self._load * means**2, self._load)[kept]
 
 
-def true_distribution(columns: Columns, floor: float, branch: Branch, state: State) -> Outcomes:
+def true_distribution(columns: Columns, floor: float, branch: Branch, state: State, room: Room) -> Outcomes:
     """A branch's distribution over the columns, before readout error."""
-    return columns.table(branch, 1.0, lambda qubits: state.distribution(qubits, floor))
+    return columns.table(branch, 1.0, lambda qubits: room.distribution(state, qubits, floor))
 
 
 def _stderr(squared_deviations: NDArray[np.float64], count: float) -> NDArray[np.float64]:

@@ -8,6 +8,7 @@ from flowsim.executor.jobs.branch import Branch
 from flowsim.executor.jobs.liveness import Liveness
 from flowsim.executor.jobs.program import Program
 from flowsim.executor.jobs.records import Records
+from flowsim.executor.jobs.room import Room
 
 
 class Merger:
@@ -22,10 +23,10 @@ class Merger:
         self._mask = sum(1 << bit for bit in recorded)
         self._rng = rng
 
-    def merge(self, branch: Branch, into: Branch) -> None:
+    def merge(self, branch: Branch, into: Branch, room: Room) -> None:
         if branch.records or into.records or (branch.bits ^ into.bits) & self._mask:
             into.records = self._records(into)
-            into.records.add(self._records(branch))
+            into.records.add(self._records(branch), room)
         into.load += branch.load
 
     def _records(self, branch: Branch) -> Records:

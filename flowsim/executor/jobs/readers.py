@@ -66,13 +66,13 @@ class Reader:
     def _collector(self, turn: int) -> collectors.Collector:
         request = self.request
         if isinstance(request, Counts):
-            return collectors.Shots(self._columns, self.rng)
+            return collectors.Shots(self._columns, self.rng, self._context.room)
         if isinstance(request, Expectation):
             return collectors.Mean(self._expectations(request), self._sampled)
         if not isinstance(request, Probabilities):
             return WholeState(self.name, request, turn, self._job, self._context)
         if request.bitstrings is None:
-            return collectors.Distribution(self._columns, self._floor, self._sampled)
+            return collectors.Distribution(self._columns, self._floor, self._sampled, self._context.room)
         rows = bit_rows(request.bitstrings, self._columns.width)
         return collectors.Mean(lambda branch, state: self._probabilities(rows, branch, state), self._sampled)
 
@@ -94,5 +94,5 @@ class Reader:
         rates = self._columns.rates(branch)
         if not rates:
             return self._columns.probabilities(rows, branch, state)
-        truth = collectors.true_distribution(self._columns, self._floor, branch, state)
+        truth = collectors.true_distribution(self._columns, self._floor, branch, state, self._context.room)
         return misread_probabilities(truth, rates, rows)

@@ -8,9 +8,7 @@ import numpy as np
 
 from flowsim.engines.protocol import Outcomes
 from flowsim.executor.jobs import tally
-
-MOST_SHOTS = 10**9 - 1
-"""NumPy draws without replacement from no more."""
+from flowsim.executor.jobs.room import Room
 
 
 class Records:
@@ -39,8 +37,8 @@ class Records:
         taken, self.counts = tally.deal(self.counts, shots, self._rng)
         return Records(self.columns, taken, self._rng)
 
-    def add(self, other: Records) -> None:
-        self.counts = tally.merge([self.counts, other.counts])
+    def add(self, other: Records, room: Room) -> None:
+        self.counts = tally.merge([self.counts, other.counts], room)
 
     def places(self, bits: Iterable[int]) -> list[int]:
         return [self.columns[bit] for bit in bits]

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from flowsim.circuit.expression import Values
 from flowsim.devices.ledger import Ledger
 from flowsim.engines.protocol import Outcomes
+from flowsim.executor.jobs.room import Room
 from flowsim.records.results import Accuracy, Truncation
 
 TRAJECTORIES = ""
@@ -30,6 +31,7 @@ class JobContext:
     tick: Callable[[float], None] = lambda fraction: None
     """Called often with the share of the work that is done. It may raise to stop the job."""
     host_ledger: Ledger = field(default_factory=lambda: Ledger("host"))
+    room: Room = field(default_factory=Room)
 
 
 RawValue: TypeAlias = Outcomes | NDArray[Any] | PurePosixPath

@@ -1,29 +1,31 @@
 """Arithmetic on weighted bitstrings: adding them up, laying them out, and readout error."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flowsim.codes import Code
-from flowsim.engines.protocol import MAX_OUTCOMES, Outcomes
-from flowsim.errors import BudgetError
+from flowsim.engines.protocol import MAX_OUTCOMES, Outcomes, State
+from flowsim.executor.jobs.room import Room, check_listable
 
 Rates = Sequence[tuple[float, float]]
 """For each column, p(1|0) and p(0|1). Empty for perfect readout."""
 
 _CHUNK_BYTES = 1 << 22
 _LEAST_BATCH = 1 << 12
+_LEAST_ROUND = 1 << 15
+_FIRST_ROUND_BITS, _ROUND_GROWTH = 1 << 23, 7
 
 
 def pack(bits: NDArray[np.uint8]) -> NDArray[np.uint8]:
     return np.packbits(bits, axis=1, bitorder="little")
 
 
-def merge(parts: Sequence[Outcomes]) -> Outcomes:
+def merge(parts: Sequence[Outcomes], room: Room) -> Outcomes:
     """The sum of some tables of one width, whose rows may repeat. The order depends on the rows alone."""
     width = parts[0].width
+    room.check(sum(len(part.weights) for part in parts), width)
     size = (width + 7) // 8
     packed = np.concatenate([part.packed[:, :size] for part in parts])
     weights = np.concatenate([part.weights for part in parts])
@@ -35,25 +37,26 @@ def merge(parts: Sequence[Outcomes]) -> Outcomes:
     is_first = np.ones(len(keys), bool)
     is_first[1:] = (keys[1:] != keys[:-1]).any(axis=1)
     starts = np.flatnonzero(is_first)
-    return Outcomes(packed[order[starts]], np.add.reduceat(weights[order], starts), width)
+    return room.keep(Outcomes(packed[order[starts]], np.add.reduceat(weights[order], starts), width))
 
 
 class Tally:
     """A running sum of tables, merged often enough that its size follows the distinct rows."""
 
-    def __init__(self) -> None:
+    def __init__(self, room: Room) -> None:
+        self._room = room
         self._parts: list[Outcomes] = []
         self._rows = self._merged_rows = 0
 
     def add(self, outcomes: Outcomes) -> None:
-        self._parts.append(outcomes)
+        self._parts.append(self._room.keep(outcomes))
         self._rows += len(outcomes.weights)
         if self._rows > 2 * self._merged_rows + _LEAST_BATCH:
             self.total()
 
     def total(self) -> Outcomes:
         if len(self._parts) > 1:
-            self._parts = [merge(self._parts)]
+            self._parts = [merge(self._parts, self._room)]
         self._rows = self._merged_rows = len(self._parts[0].weights)
         return self._parts[0]
 
@@ -90,23 +93,47 @@ def _without_zeros(outcomes: Outcomes, weights: NDArray[np.int64]) -> Outcomes:
     return Outcomes(outcomes.packed.take(kept, axis=0), weights[kept], outcomes.width)
 
 
-def paired(first: Outcomes, second: Outcomes, rng: np.random.Generator) -> Outcomes:
-    """Pair the shots of two tables at random. Both are equally wide, and 0 where the other has its bits."""
-    few, many = sorted((first, second), key=lambda counts: len(counts.weights))
-    shots, total = int(few.weights.sum()), Tally()
-    if len(few.weights) * len(many.weights) <= shots:
+def paired(
+    tables: Sequence[Outcomes],
+    rng: np.random.Generator,
+    room: Room,
+    widened: Callable[[int, Outcomes], Outcomes] = lambda place, table: table,
+) -> Outcomes:
+    """Join the shots of tables at random. Once widened, each is 0 where the others have their bits."""
+    left, total = list(tables), Tally(room)
+    shots, lengths = int(left[0].weights.sum()), [len(table.weights) for table in left]
+    if len(left) == 2 and lengths[0] * lengths[1] <= shots:
+        few, many = sorted(map(widened, range(2), left), key=lambda table: len(table.weights))
         for row, count in zip(few.packed, few.weights.tolist(), strict=True):
             part, many = deal(many, count, rng)
             total.add(Outcomes(part.packed | row, part.weights, part.width))
         return total.total()
-    step = max(_CHUNK_BYTES // (few.packed.shape[1] + 8), 1)
+    # Dealing takes time for each row of a table, so a round has no fewer shots.
+    step = max(_LEAST_ROUND, *lengths)
     for start in range(0, shots, step):
         size = min(step, shots - start)
-        (left, few), (right, many) = deal(few, size, rng), deal(many, size, rng)
-        rows = left.packed.repeat(left.weights.astype(np.int64), axis=0)
-        rows |= right.packed.repeat(right.weights.astype(np.int64), axis=0)[rng.permutation(size)]
-        total.add(merge([Outcomes(rows, np.ones(size, np.int64), first.width)]))
+        rows: Any = np.uint8(0)
+        for place, table in enumerate(left):
+            dealt, left[place] = deal(table, size, rng)
+            dealt = widened(place, dealt)
+            room.check(size, dealt.width)
+            rows |= dealt.packed[rng.permutation(np.arange(len(dealt.weights)).repeat(dealt.weights))]
+        total.add(merge([Outcomes(rows, np.ones(size, np.int64), dealt.width)], room))
     return total.total()
+
+
+def sample(state: State, qubits: Sequence[int], shots: int, rng: np.random.Generator, room: Room) -> Outcomes:
+    """Many shots are drawn in growing rounds, as each shows how many outcomes the next can have."""
+    drawn = _FIRST_ROUND_BITS // max(len(qubits), 64)
+    if min(shots, 1 << len(qubits)) <= drawn:
+        return state.sample(qubits, shots, rng)
+    counts = state.sample(qubits, drawn, rng)
+    while more := min(shots - drawn, _ROUND_GROWTH * drawn):
+        # Good and Turing: new outcomes come as often as the shots so far gave one that is still alone.
+        room.check(len(counts.weights) + int((counts.weights == 1).sum()) * more // drawn, counts.width)
+        counts = merge([counts, state.sample(qubits, more, rng)], room)
+        drawn += more
+    return counts
 
 
 def rearranged(
@@ -121,25 +148,26 @@ def rearranged(
     return Outcomes(np.concatenate(parts), outcomes.weights, len(blank))
 
 
-def misread_counts(counts: Outcomes, rates: Rates, rng: np.random.Generator) -> Outcomes:
+def misread_counts(counts: Outcomes, rates: Rates, rng: np.random.Generator, room: Room) -> Outcomes:
     """Flip each bit of each shot with its probability."""
-    counts = merge([counts])
+    counts = merge([counts], room)
     for column, pair in enumerate(rates):
         if any(pair):
             flipped = rng.binomial(counts.weights.astype(np.int64), _flip_chances(counts, column, pair))
-            counts = _flip(counts, column, flipped, floor=1)
+            counts = _flip(counts, column, flipped, 1, room)
     return counts
 
 
-def misread_distribution(distribution: Outcomes, rates: Rates, floor: float) -> Outcomes:
+def misread_distribution(distribution: Outcomes, rates: Rates, floor: float, room: Room) -> Outcomes:
     """The distribution of what is read, without the terms below `floor`."""
     if rates and all(map(all, rates)) and 1 << distribution.width <= MAX_OUTCOMES:
+        room.check(1 << distribution.width, distribution.width)
         return _misread_densely(distribution, rates, floor)
     for column, pair in enumerate(rates):
         if any(pair):
             flipped = distribution.weights * _flip_chances(distribution, column, pair)
-            distribution = _flip(distribution, column, flipped, floor)
-            check_listable(distribution)
+            distribution = _flip(distribution, column, flipped, floor, room)
+            check_listable(len(distribution.weights))
     return distribution
 
 
@@ -169,23 +197,15 @@ def misread_probabilities(
     return total
 
 
-def check_listable(distribution: Outcomes) -> None:
-    if len(distribution.weights) > MAX_OUTCOMES:
-        message = f"`probabilities: all` has more than {MAX_OUTCOMES:,} outcomes"
-        raise BudgetError.of(
-            Code.MEMORY, message, help="list bitstrings, name fewer bits, or ask for `counts`"
-        )
-
-
 def _flip_chances(outcomes: Outcomes, column: int, pair: tuple[float, float]) -> NDArray[np.float64]:
     return np.where(outcomes.packed[:, column // 8] >> column % 8 & 1, pair[1], pair[0])
 
 
-def _flip(outcomes: Outcomes, column: int, flipped: NDArray[Any], floor: float) -> Outcomes:
+def _flip(outcomes: Outcomes, column: int, flipped: NDArray[Any], floor: float, room: Room) -> Outcomes:
     """Move some of each row's weight to the row that differs in this column."""
     remaining = outcomes.weights - flipped
     stay, move = remaining >= floor, flipped >= floor
     moved = outcomes.packed[move]
     moved[:, column // 8] ^= 1 << column % 8
     unmoved = Outcomes(outcomes.packed[stay], remaining[stay], outcomes.width)
-    return merge([unmoved, Outcomes(moved, flipped[move], outcomes.width)])
+    return merge([unmoved, Outcomes(moved, flipped[move], outcomes.width)], room)

@@ -22,11 +22,11 @@ from flowsim.executor.jobs.frontier import Frontier, entries_of
 from flowsim.executor.jobs.liveness import Liveness
 from flowsim.executor.jobs.merging import Merger
 from flowsim.executor.jobs.program import Join, Jump, Misread, Noisy, Program, Turn
-from flowsim.executor.jobs.records import MOST_SHOTS
 from flowsim.executor.jobs.results import JobContext
 from flowsim.executor.jobs.states import States, first_state
 from flowsim.executor.jobs.stretch import Stretch
 from flowsim.planner.job import Job
+from flowsim.planner.route import MAX_PAIRED_SHOTS
 
 MAX_BRANCHES = 4096
 """The most branches that an exact walk follows."""
@@ -106,7 +106,7 @@ class Walk:
 
     @cached_property
     def _merger(self) -> Merger:
-        keeps_records = self._audience.counts_shots and self._load <= MOST_SHOTS
+        keeps_records = self._audience.counts_shots and self._load <= MAX_PAIRED_SHOTS
         return Merger(self._program, self._audience.observed, self._rng if keeps_records else None)
 
     def _values(self, branch: Branch) -> Values:
@@ -243,7 +243,7 @@ class Walk:
         if equal is None:
             branch.parked = self._states.park(1)
         else:
-            self._merger.merge(branch, into=equal)
+            self._merger.merge(branch, equal, self._context.room)
         return None
 
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from flowsim.circuit.operations import Assign, Circuit, If, Snapshot, Store, While, walk
 from flowsim.circuit.requests import Amplitudes, Counts, Entropy, Expectation, Request, SavedState
 from flowsim.planner.flow import flow_of, qubits_of
-from flowsim.planner.route import Direct, Part, Recipe, Route
+from flowsim.planner.route import MAX_PAIRED_SHOTS, Direct, Part, Recipe, Route
 from flowsim.planner.simplify.commuting import ChannelShapes, X, Y
 from flowsim.planner.simplify.cones import Cone, Probe, TooWideError, find_cones
 from flowsim.planner.simplify.cutting import PHASE_QUBIT, Group, cut_circuits
@@ -18,8 +18,6 @@ Aim: TypeAlias = Literal["time", "memory", "one cone"]
 """The cheapest route; the narrowest; or a single circuit, for a method whose cost is not set by width."""
 
 MAX_CONE_WIDTH = 62
-MAX_PAIRED_SHOTS = 10**9 - 1
-"""NumPy's hypergeometric draws, which pair the shots of parts, take no more."""
 
 _PAIRING_COST = 50
 """Of one shot of one part, in the units of `Grouping.cost`."""

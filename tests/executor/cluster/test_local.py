@@ -11,10 +11,10 @@ import psutil
 import pytest
 
 from flowsim import api
-from flowsim.devices.machine import described_machine
 from flowsim.executor.cluster import sites
 from flowsim.executor.observer import Observer
 from flowsim.planner import plan_experiment
+from flowsim.planner.described import described_machine
 from tests.commands import BELL, SWEEP, archive_of, findings, flowsim, write_config
 from tests.executor.cluster.support import SLOW_SWEEP, lines_in, process, wait_until
 

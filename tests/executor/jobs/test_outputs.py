@@ -9,6 +9,7 @@ from flowsim.circuit.pauli import PauliString, PauliSum
 from flowsim.circuit.requests import Amplitudes, Counts, Entropy, Expectation, Probabilities, SavedState
 from flowsim.engines.protocol import Outcomes
 from flowsim.executor.jobs import RawOutput, render, tally
+from flowsim.executor.jobs.room import Room
 from flowsim.records.settings import EngineSettings
 from tests import oracle
 from tests.executor.jobs import support
@@ -126,7 +127,7 @@ def table(rows, weights):
 def test_tables_add_up_at_any_width(width):
     rng = np.random.default_rng(width)
     rows = np.unique(np.tile(rng.integers(2, size=width), (40, 1)) ^ (rng.random((40, width)) < 0.02), axis=0)
-    picks, total = rng.integers(len(rows), size=(60, 200)), tally.Tally()
+    picks, total = rng.integers(len(rows), size=(60, 200)), tally.Tally(Room())
     for pick in picks:
         total.add(table(rows[pick], np.ones(200, int)))
     found = render(Counts(1, qubits=()), RawOutput((total.total(),))).value
@@ -141,7 +142,7 @@ def test_pairing_keeps_both_tables_and_makes_them_independent(shots):
     low, high = (
         tally.rearranged(one, range(5), range(k, k + 5), blank) for one, k in zip(sides, (0, 5), strict=True)
     )
-    pairs = tally.paired(low, high, rng)
+    pairs = tally.paired([low, high], rng, Room())
     for side, bits in zip(sides, np.hsplit(pairs.bits(), 2), strict=True):
         assert np.array_equal(np.bincount(bits @ 2 ** np.arange(5), pairs.weights, 32), side.weights)
     agreeing = pairs.weights @ (pairs.bits()[:, 4] == pairs.bits()[:, 9])

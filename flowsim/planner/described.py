@@ -1,5 +1,6 @@
-"""Reads the small YAML file that describes a machine."""
+"""A machine that is not here: a preset, or one that a small YAML file describes."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,7 +22,18 @@ _UNNAMED_GPU = "a100-80gb"
 """Lends its rates to a GPU of which only the memory is given."""
 
 
-def read_machine_file(path: Path) -> Machine:
+def described_machine(name_or_path: str) -> Machine:
+    """A preset, or what a machine file describes. Raises ConfigError if it is neither."""
+    if name_or_path.lower() in GPU_PRESETS:
+        return preset_machine(GPU_PRESETS[name_or_path.lower()])
+    path = Path(name_or_path)
+    if path.suffix or os.path.lexists(path):
+        return _read(path)
+    advice = f"{did_you_mean(name_or_path.lower(), GPU_PRESETS)} presets: {', '.join(GPU_PRESETS)}".strip()
+    raise ConfigError.of(Code.USAGE, f"`{name_or_path}` is neither a machine preset nor a file", help=advice)
+
+
+def _read(path: Path) -> Machine:
     """Raises ConfigError, with its place, for the first fault."""
     layers = Layers.read(path, Sources())
     if layers.findings:
