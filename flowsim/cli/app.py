@@ -10,8 +10,8 @@ from typing import Annotated
 import typer
 
 from flowsim.cli import terminal
+from flowsim.cli.ranks import run_once
 from flowsim.codes import Code
-from flowsim.engines.distributed.launch import launch
 from flowsim.errors import ConfigError, Diagnostic, FlowsimError
 from flowsim.executor.faults import DEBUG_VARIABLE, as_flowsim_error
 from flowsim.executor.stopping import Interrupted, signals_interrupt
@@ -33,15 +33,13 @@ COMMANDS = {
 }
 """Each command is the function of its name in this module of `flowsim.cli`, and returns its exit code."""
 
-_RANK_COMMANDS = ("run", "plan", "reproduce")
-
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit code."""
     arguments = list(sys.argv[1:] if argv is None else argv)
     try:
         with signals_interrupt():
-            return _dispatch_once(arguments)
+            return run_once(_dispatch, arguments)
     except Interrupted as stop:
         terminal.tell(str(stop))
         return _conclude(arguments, "interrupted", stop.exit_code, ())
@@ -55,16 +53,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         error = as_flowsim_error(fault)
         terminal.tell_findings(error.diagnostics)
         return _conclude(arguments, "error", error.exit_code, error.diagnostics)
-
-
-def _dispatch_once(arguments: list[str]) -> int:
-    """Under `mpiexec`, a command that can use ranks is run by rank 0, and the others serve it."""
-    if not (ranks := launch()) or not arguments or arguments[0] not in _RANK_COMMANDS:
-        return _dispatch(arguments)
-    from flowsim.executor.ranks import joined
-
-    with joined(ranks, arguments) as is_first:
-        return _dispatch(arguments) if is_first else 0
 
 
 def _dispatch(arguments: list[str]) -> int:

@@ -13,7 +13,7 @@ from flowsim.devices.limits import resident_bytes
 from flowsim.engines.distributed.crew import crew
 from flowsim.engines.distributed.launch import ALONE, Launch
 from flowsim.engines.distributed.machines import survey
-from flowsim.errors import BudgetError, ConfigError
+from flowsim.errors import BudgetError, ConfigError, FlowsimError
 from flowsim.executor.source import Ended, ThisProcess, Workplace
 from flowsim.planner.experiment import PlannedPoint, check_rank_count, plan_experiment
 from flowsim.records.plan import Choices, PointPlan
@@ -35,7 +35,7 @@ def joined(launch: Launch, arguments: Sequence[str]) -> Iterator[bool]:
 
     is_alike = len(set(crew().world.share((str(Path.cwd()), *arguments)))) == 1
     if crew().world.rank:
-        crew().serve()
+        _serve()
         yield False
         return
     try:
@@ -45,6 +45,17 @@ def joined(launch: Launch, arguments: Sequence[str]) -> Iterator[bool]:
         yield True
     finally:
         crew().dismiss()
+
+
+def _serve() -> None:
+    try:
+        crew().serve()
+    except Exception:
+        from mpi4py.run import set_abort_status
+
+        # An order could not even be read, so the others cannot be told. Exiting must not wait for them.
+        set_abort_status(FlowsimError.exit_code)
+        raise
 
 
 def _start(launch: Launch) -> None:

@@ -1,18 +1,16 @@
 """Rank 0 gives orders, and every rank carries them out."""
 
-import signal
 import weakref
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
+from flowsim.engines.distributed.signals import HeldSignals
 from flowsim.engines.distributed.world import Abandoned, World
 
 Result = TypeVar("Result")
-
-_STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGALRM)
 
 
 class Handle:
@@ -43,8 +41,7 @@ class Crew:
         self._numbers = count()
         self._kept: dict[int | None, Any] = {}
         self._forgotten: list[int] = []
-        self._signals: set[int] = set()
-        self._handlers: dict[int, Any] = {}
+        self._signals = HeldSignals()
         self._is_stoppable = False
 
     def order(self, function: Callable[..., Result], *arguments: Any) -> Result:
@@ -70,14 +67,14 @@ class Crew:
 
     def serve(self) -> None:
         """On the other ranks: carry out orders until dismissed."""
-        with self._signals_held():
+        with self._signals:
             while (order := self.world.broadcast(None)).function:
                 for number in order.forget:
                     self._kept.pop(number, None)
                 # Rank 0 has been told of any failure, and reports it.
                 with suppress(Exception):
                     self._follow(order)
-            self._signals.clear()
+            self._signals.pending.clear()
 
     def _follow(self, order: _Order) -> None:
         result = self._carry_out(order, lambda handle: self._kept.get(handle.number))
@@ -85,7 +82,7 @@ class Crew:
             self._kept[order.keep_as] = result
 
     def _give(self, order: _Order) -> Any:
-        with self._signals_held():
+        with self._signals:
             forget = [self._forgotten.pop() for _ in range(len(self._forgotten))]
             self.world.broadcast(order._replace(forget=forget))
             try:
@@ -108,35 +105,17 @@ class Crew:
             raise
         return result
 
-    @contextmanager
-    def _signals_held(self) -> Iterator[None]:
-        """A handler that raised in the middle of a transfer would leave the other ranks waiting for ever."""
-        self._handlers = {stop: handler for stop in _STOPS if callable(handler := signal.getsignal(stop))}
-        try:
-            for stop in self._handlers:
-                signal.signal(stop, lambda number, _: self._signals.add(number))
-            yield
-        finally:
-            for stop, handler in self._handlers.items():
-                signal.signal(stop, handler)
-            self._deliver_signals()
-
-    def _deliver_signals(self) -> None:
-        while self._signals:
-            number = self._signals.pop()
-            self._handlers[number](number, None)
-
     def _report_signal(self) -> int:
-        if not self._is_stoppable or not self._signals:
+        if not self._is_stoppable or not self._signals.pending:
             return 0
         if self.world.rank:
-            return self._signals.pop()
-        self._deliver_signals()
+            return self._signals.pending.pop()
+        self._signals.deliver()
         return 0
 
     def _hear_signal(self, number: int) -> None:
-        if number in self._handlers and not self.world.rank:
-            self._signals.add(number)
+        if number and not self.world.rank:
+            self._signals.pending.add(number)
 
 
 @cache
