@@ -1,5 +1,6 @@
 """Where workers come from: processes started here, or a cluster that is running already."""
 
+import asyncio
 import logging
 import os
 import signal
@@ -8,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from multiprocessing import resource_tracker
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import dask
@@ -26,14 +28,15 @@ LOOPBACK = "127.0.0.1"
 HTTP_ADDRESS = f"{LOOPBACK}:0"
 """Dask always opens an HTTP port, which it would offer on every interface."""
 
+_GRACE_SECONDS = 1
 _SILENT = logging.CRITICAL + 1
+_LOGGERS = ("distributed", "tornado", "asyncio")
 _SETTINGS = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
     # Dask's own would hold BLAS to one thread, and make the allocator give every array back at once.
     "distributed.nanny.pre-spawn-environ": {},
-    "distributed.deploy.lost-worker-timeout": "60s",
     "distributed.admin.large-graph-warning-threshold": "1 GiB",
 }
 _GPU_VARIABLES = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
@@ -44,16 +47,17 @@ def patience_seconds() -> float:
     return float(parse_timedelta(dask.config.get("distributed.comm.timeouts.connect")))
 
 
-def new_cluster(workers: list[dict[str, Any]], scheduler: dict[str, Any]) -> SpecCluster:
-    """A scheduler in this process and a process for each worker, with the TLS of Dask's config."""
+def listening() -> dict[str, Any]:
+    """Options for a scheduler or a worker: no dashboard, and TLS as Dask's config has it."""
     security = Security()
-    common = {"security": security, "protocol": "tls" if security.require_encryption else "tcp"}
-    common |= {"dashboard": False, "dashboard_address": HTTP_ADDRESS}
-    return SpecCluster(
-        {rank: {"cls": Nanny, "options": common | options} for rank, options in enumerate(workers)},
-        {"cls": Scheduler, "options": {"port": 0, **common, **scheduler}},
-        security=security,
-    )
+    protocol = "tls" if security.require_encryption else "tcp"
+    return {"security": security, "protocol": protocol, "dashboard": False, "dashboard_address": HTTP_ADDRESS}
+
+
+def new_cluster(options: Mapping[str, Any]) -> SpecCluster:
+    """A scheduler in this process, with no worker yet."""
+    scheduler = {"cls": Scheduler, "options": {"port": 0, **listening(), **options}}
+    return SpecCluster(scheduler=scheduler, security=Security())
 
 
 class Site(ABC):
@@ -70,7 +74,8 @@ class Site(ABC):
     @contextmanager
     def connected(self) -> Iterator[Client]:
         """Dask logs a traceback for each lost connection, which the run reports in its own words."""
-        loggers = [logging.getLogger(name) for name in ("distributed", "tornado", "asyncio")]
+        names = [name for name in logging.root.manager.loggerDict if name.startswith(_LOGGERS)]
+        loggers = [logging.getLogger(name) for name in names]
         levels = [logger.level for logger in loggers]
         for logger in loggers:
             logger.setLevel(_SILENT)
@@ -127,18 +132,31 @@ class LocalSite(Site):
         if why:
             self._observer.say(f"starting {count} of the {self._asked} workers, as {why}")
         self._threads = max(planned[0].machine.cores // count, 1)
-        self._environments = [one_gpu(rank) if _takes_any_gpu(planned) else {} for rank in range(count)]
+        self._gpus = [one_gpu(rank) if _takes_any_gpu(planned) else {} for rank in range(count)]
         return [point.plan for point in planned]
 
     @contextmanager
     def _client(self) -> Iterator[Client]:
-        # The plan keeps a worker within the machine's memory; Dask's limit would be an even share of it.
-        options = {"nthreads": self._threads, "memory_limit": 0, "silence_logs": _SILENT, "host": LOOPBACK}
-        workers = [{**options, "env": environment} for environment in self._environments]
-        advice = "a script must call `flowsim.run` under `if __name__ == '__main__':`"
         with ExitStack() as stack:
-            with starting("the workers did not start", advice), _children_deaf_to_ctrl_c():
-                cluster = stack.enter_context(new_cluster(workers, {"host": LOOPBACK}))
+            folder = stack.enter_context(TemporaryDirectory(dir=dask.config.get("temporary-directory")))
+            with starting("the scheduler did not start", "check Dask's config"), _children_deaf_to_ctrl_c():
+                cluster = stack.enter_context(new_cluster({"host": LOOPBACK}))
+            # The plan keeps a worker within the machine's memory; Dask's limit would be an even share of it.
+            options = {"nthreads": self._threads, "memory_limit": 0, "local_directory": folder}
+            options |= {"host": LOOPBACK, "silence_logs": _SILENT, **listening()}
+            nannies: list[Nanny] = []
+
+            async def start() -> None:
+                nannies.extend(Nanny(cluster.scheduler_address, env=env, **options) for env in self._gpus)
+                await asyncio.gather(*nannies)
+
+            async def end() -> None:
+                await asyncio.gather(*(nanny.close(timeout=_GRACE_SECONDS) for nanny in nannies))
+
+            stack.callback(cluster.sync, end)
+            advice = "a script must call `flowsim.run` under `if __name__ == '__main__':`"
+            with starting("the workers did not start", advice):
+                cluster.sync(start)
             yield stack.enter_context(Client(cluster, set_as_default=False))
 
 

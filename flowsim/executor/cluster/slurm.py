@@ -104,7 +104,7 @@ class SlurmSite(Site):
         interface = file.interface or dask.config.get("jobqueue.slurm.interface")
         options = dask.config.get("jobqueue.slurm.scheduler-options") | file.scheduler_options
         with starting("the scheduler did not start", "check `interface` and `scheduler_options`"):
-            cluster = new_cluster([], options if "host" in options else {"interface": interface, **options})
+            cluster = new_cluster(options if "host" in options else {"interface": interface, **options})
         with cluster, ExitStack() as submitted:
             for number in range(file.jobs):
                 job = self._job(cluster.scheduler.contact_address or cluster.scheduler_address, number)
