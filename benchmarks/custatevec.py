@@ -2,12 +2,15 @@
 
 import ctypes
 import time
+from itertools import starmap
 
 import numpy as np
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
 from benchmarks.circuits import Instance
 from benchmarks.harness import compared_runs
+from flowsim.circuit.expression import Values
+from flowsim.circuit.operations import Gate
 
 _DATA_TYPE = {"single": 4, "double": 5}
 _DENSE, _DIAGONAL = 1, 2
@@ -18,6 +21,15 @@ FUSION_SIZES = (None, 4, 5)
 
 def _integers(values: tuple[int, ...]) -> ctypes.Array:
     return (ctypes.c_int32 * len(values))(*values)
+
+
+def _arguments(gate: Gate, values: Values) -> tuple[object, ...]:
+    matrix, targets, controls = gate.target_matrix(values), gate.targets, gate.all_controls
+    diagonal = not np.any(matrix - np.diag(matrix.diagonal()))
+    entries = (matrix.diagonal() if diagonal else matrix).astype(np.complex128).tobytes()
+    form = _DATA_TYPE["double"], _DIAGONAL if diagonal else _DENSE, _ROW_MAJOR, 0
+    ones = _integers((1,) * len(controls))
+    return entries, *form, _integers(targets), len(targets), _integers(controls), ones, len(controls)
 
 
 class Updater:
@@ -49,32 +61,24 @@ class Updater:
         self._call("SVUpdaterCreate", ctypes.byref(updater), settings, None)
         return updater
 
-    def evolve(self, circuit: Instance, fusion: int | None) -> float:
-        """The seconds to fuse and apply the gates. Queueing them and clearing the state are not counted."""
-        updater = self._updaters[fusion]
+    def evolve(self, circuit: Instance, fusion: int | None) -> tuple[float, float]:
+        """The seconds from no gates to the final state, and the part of them in fusing and applying.
+
+        The gates' matrices and the calls' arguments are made beforehand, at no charge.
+        """
+        updater, enqueue = self._updaters[fusion], self._library.custatevecExSVUpdaterEnqueueMatrix
+        calls = [(updater, *_arguments(gate, circuit.values)) for gate in circuit.gates]
         self._call("SVUpdaterClear", updater)
-        for gate in circuit.gates:
-            matrix, controls = gate.target_matrix(circuit.values), gate.all_controls
-            diagonal = not np.any(matrix - np.diag(matrix.diagonal()))
-            entries = np.ascontiguousarray(matrix.diagonal() if diagonal else matrix)
-            form = (
-                ctypes.c_void_p(entries.ctypes.data),
-                _DATA_TYPE["double"],
-                _DIAGONAL if diagonal else _DENSE,
-            )
-            wires = (
-                _integers(gate.targets),
-                len(gate.targets),
-                _integers(controls),
-                _integers((1,) * len(controls)),
-            )
-            self._call("SVUpdaterEnqueueMatrix", updater, *form, _ROW_MAJOR, 0, *wires, len(controls))
-        self._call("StateVectorSetZeroState", self._state)
-        self._call("StateVectorSynchronize", self._state)
         start = time.perf_counter()
+        self._call("StateVectorSetZeroState", self._state)
+        if any(starmap(enqueue, calls)):
+            raise RuntimeError("custatevecExSVUpdaterEnqueueMatrix failed")
+        self._call("StateVectorSynchronize", self._state)
+        queued = time.perf_counter()
         self._call("SVUpdaterApply", updater, self._state, None, 0)
         self._call("StateVectorSynchronize", self._state)
-        return time.perf_counter() - start
+        end = time.perf_counter()
+        return end - start, end - queued
 
     def compared_amplitudes(self) -> np.ndarray:
         runs = compared_runs(self._qubits)

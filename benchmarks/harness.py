@@ -51,7 +51,8 @@ def warm_engine(
     """With its generic kernels loaded, and memory taken for a state of `qubits`."""
     engine = open_engine(EngineSettings(precision=precision, repeats=repeats), device)
     with contextlib.closing(engine.start(qubits)) as state:
-        state.apply(Block([Gate("h", (0,))]), {})
+        for gate in (Gate("h", (0,)), Gate("rxx", (0, 1), (1.0,))):
+            state.apply(Block([gate]), {})
         state.expectations([PauliString(0, 1)])
     return contextlib.closing(engine)
 

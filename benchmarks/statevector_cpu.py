@@ -134,7 +134,7 @@ def _best(peer: Callable[[Instance], Runs], circuit: Instance, ours: np.ndarray,
 
 
 def _engine(precision: str, repeats: int = 1) -> contextlib.closing[VectorEngine]:
-    return harness.warm_engine(CpuDevice(THREADS), precision, 1, repeats)
+    return harness.warm_engine(CpuDevice(THREADS), precision, 2, repeats)
 
 
 def double(qubits: int) -> None:

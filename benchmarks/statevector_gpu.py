@@ -34,7 +34,7 @@ def _best_fusion(peer: Updater, name: str, qubits: int) -> int | None:
 
 def _against_peer(
     engine: VectorEngine, peer: Updater, name: str, qubits: int, draws: range, every: int = 1
-) -> tuple[list[float], list[float]]:
+) -> tuple[list[float], list[tuple[float, float]]]:
     """Our times, with new numbers for each run, and the peer's on each `every`-th. Nothing may compile."""
     compilations, fusion = engine.backend.compiler.compilations, _best_fusion(peer, name, qubits)
     block, ours, theirs = Block(instance(name, qubits).gates), [], []
@@ -66,7 +66,8 @@ def deep(device: GpuDevice, qubits: int) -> None:
                     unseen, first = harness.evolve(engine, Block(circuit.gates), circuit)
                 with harness.warm_engine(device, precision, qubits, harness.ALWAYS_SPECIALISE) as engine:
                     compiling = _compile(engine, name, qubits)
-                    seen, theirs = map(median, _against_peer(engine, peer, name, qubits, range(2, -1, -1)))
+                    ours, peers = _against_peer(engine, peer, name, qubits, range(2, -1, -1))
+                    seen, theirs = median(ours), median(whole for whole, _ in peers)
                     harness.check_equal(name, first, peer.compared_amplitudes(), precision, qubits)
                     limit, work = limits.limit_seconds(engine, qubits, trip), limits.work_of(engine, qubits)
                 times = seen, theirs / seen, seen / limit, unseen, theirs / unseen, unseen / limit
@@ -78,22 +79,27 @@ def deep(device: GpuDevice, qubits: int) -> None:
 
 
 def sweep(device: GpuDevice, _: int) -> None:
-    """The engine picks its tier as a run would, and its first point's scheduling is counted."""
-    qubits = SWEEP_QUBITS
-    for precision in PRECISIONS:
-        trip, rows = limits.trip_seconds(device, qubits, precision), []
-        with contextlib.closing(Updater(qubits, precision)) as peer:
-            for name in DEEP:
-                with harness.warm_engine(device, precision, qubits, SWEEP_POINTS) as engine:
-                    ours, theirs = map(
-                        mean, _against_peer(engine, peer, name, qubits, range(SWEEP_POINTS), 10)
-                    )
-                    limit = limits.limit_seconds(engine, qubits, trip)
-                rows.append([name, theirs * 1e3, ours * 1e3, theirs / ours, ours / limit])
-        header = "circuit", "cuStateVec (ms)", "flowsim (ms)", "×", "÷ limit"
-        harness.print_table(
-            f"A point of {SWEEP_POINTS}, {qubits} qubits, {precision}", header, rows, ratios=(3,)
-        )
+    """The engine picks its tier as a run would: with an empty cache, then with the circuit's kernels in it.
+
+    Its first point's scheduling is counted both times.
+    """
+    qubits, precision, points, rows = SWEEP_QUBITS, "double", range(SWEEP_POINTS), []
+    trip = limits.trip_seconds(device, qubits, precision)
+    with contextlib.closing(Updater(qubits, precision)) as peer:
+        for name in DEEP:
+            with harness.warm_engine(device, precision, qubits, SWEEP_POINTS) as engine:
+                unseen, peers = _against_peer(engine, peer, name, qubits, points, every=10)
+            with harness.warm_engine(device, precision, qubits, harness.ALWAYS_SPECIALISE) as engine:
+                _compile(engine, name, qubits)
+            with harness.warm_engine(device, precision, qubits, SWEEP_POINTS) as engine:
+                seen, _ = _against_peer(engine, peer, name, qubits, points, every=SWEEP_POINTS)
+                limit = limits.limit_seconds(engine, qubits, trip) * 1e3
+            theirs, applying = np.median(peers, axis=0) * 1e3
+            times = mean(unseen) * 1e3, mean(seen) * 1e3
+            rows.append([name, theirs, applying, *(x for ms in times for x in (ms, theirs / ms, ms / limit))])
+    header = "circuit, cuStateVec (ms), without queueing, never seen (ms), ×, ÷ limit, seen (ms), ×, ÷ limit"
+    title = f"A point of {SWEEP_POINTS}, {qubits} qubits, {precision}"
+    harness.print_table(title, header.split(", "), rows, ratios=(4, 7))
 
 
 def _measure(engine: VectorEngine, qubits: int) -> list[float]:

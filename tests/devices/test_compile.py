@@ -56,7 +56,8 @@ def texts_of(gpu, settings, qubits, gates):
 
 def generic_texts(gpu):
     settings = [EngineSettings(precision=precision) for precision in ("double", "single")]
-    return [text for one in settings for text in texts_of(gpu, one, 1, [Gate("h", (0,))])]
+    blocks = [Gate("h", (0,))], [Gate("rxx", (0, 1), (1.0,))]
+    return {text for one in settings for gates in blocks for text in texts_of(gpu, one, 2, gates)}
 
 
 def specialised_texts(gpu, rng):

@@ -40,7 +40,8 @@ class Leaves(NamedTuple):
 class Kernel(Protocol):
     """A pass, ready to run."""
 
-    specialised: bool
+    @property
+    def specialised(self) -> bool: ...
 
     def run(self, buffer: Array, coefficients: np.ndarray) -> None: ...
 

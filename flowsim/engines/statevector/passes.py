@@ -66,6 +66,11 @@ class Pass:
     def tiles(self) -> int:
         return 1 << self.live - len(self.reads)
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether it has a matrix on two targets, whose coefficients take many registers."""
+        return any(len(op.shape.targets) == 2 for stage in self.stages for op in stage.ops)
+
 
 def generic_shape(shape: Shape) -> Shape:
     """The shape in the generic kernel that gives the same bits as this one."""

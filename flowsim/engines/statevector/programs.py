@@ -30,7 +30,8 @@ def structures_of(block: Block) -> Iterator[Structure]:
         return chunks
     if Structure not in block.derived:
         block.derived[Structure] = list(chunks)
-    return iter(block.derived[Structure])
+    kept: list[Structure] = block.derived[Structure]
+    return iter(kept)
 
 
 class Programs:

@@ -1,6 +1,7 @@
 """Splits gates into their structure, which decides the schedule, and their numbers, which do not."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import compress
@@ -83,11 +84,18 @@ def _plain_forms(gates: list[Gate]) -> dict[int, Form]:
     return {number: forms[gates[number].inverse] for number in compress(numbers, plain.tolist())}
 
 
-def _elementary(gate: Gate) -> Iterator[Gate]:
+def _elementary(gates: Sequence[Gate]) -> list[Gate]:
+    parts: list[Gate] = []
+    for gate in gates:
+        if gate.name == PAULI_ROTATION:
+            parts += _rotation_parts(gate)
+        else:
+            parts.append(gate)
+    return parts
+
+
+def _rotation_parts(gate: Gate) -> Iterator[Gate]:
     """A Pauli rotation as one RZ, with its qubits turned to Z and their parity gathered on the last."""
-    if gate.name != PAULI_ROTATION:
-        yield gate
-        return
     *others, last = gate.qubits
     turns = zip(gate.qubits, gate.paulis, strict=True)
     around = [Gate("h" if letter == "X" else "sx", (qubit,)) for qubit, letter in turns if letter != "Z"]
@@ -124,22 +132,25 @@ class Structure:
     def __init__(self, gates: Sequence[Gate]) -> None:
         outlines = []
         expressions: dict[Expression, int] = {}
-        free: dict[Form, tuple[list[int], list[object]]] = {}
+        free: dict[Form, tuple[list[int], list[object]]] = defaultdict(lambda: ([], []))
         count = 0
-        parts = [part for whole in gates for part in _elementary(whole)]
+        parts = _elementary(gates)
         plain = _plain_forms(parts)
         for number, gate in enumerate(parts):
             if gate.matrix is None:
                 form = _named_form(gate.name, gate.inverse, tuple(map(_fixed_angle, gate.params)))
+                outlines.append(Outline(form, gate.targets, gate.all_controls, gate.anticontrols))
             else:
                 form = plain.get(number) or _matrix_form(gate.matrix, gate.inverse)
-            outlines.append(Outline(form, gate.targets, gate.all_controls, gate.anticontrols))
+                outlines.append(Outline(form, gate.qubits, gate.controls, gate.anticontrols))
             if form.literal is None:
-                places, arguments = free.setdefault(form, ([], []))
+                places, arguments = free[form]
                 places.append(count)
                 count += 1
-                angles = [expressions.setdefault(angle, len(expressions)) for angle in gate.params]
-                arguments.append(angles if gate.matrix is None else gate.matrix)
+                if gate.matrix is None:
+                    arguments.append([expressions.setdefault(one, len(expressions)) for one in gate.params])
+                else:
+                    arguments.append(gate.matrix)
         self.outlines = Outlines(outlines)
         self.is_constant = all(map(is_constant, expressions))
         self.is_unitary = all(outline.form.unitary for outline in outlines)

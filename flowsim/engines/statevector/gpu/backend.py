@@ -44,13 +44,14 @@ class GpuKernel:
         return self.module is not None
 
     @cached_property
-    def _table(self) -> np.ndarray:
-        return generic_table(self.step, self._backend.tuning)
+    def _generic(self) -> tuple[Module, np.ndarray]:
+        return self._backend.generic(self.step.is_dense), generic_table(self.step, self._backend.tuning)
 
     def run(self, buffer: Array, coefficients: np.ndarray) -> None:
-        module = self.module or self._backend.generic
-        if not self.module:
-            module.write("table", self._table)
+        module = self.module
+        if module is None:
+            module, table = self._generic
+            module.write("table", table)
         module.write("coefficients", coefficients)
         for first_tile in range(0, self.step.tiles, self._launch.blocks):
             module.launch("run_pass", self._launch, (buffer, first_tile, 1 << self.step.live_before))
@@ -61,16 +62,18 @@ class GpuBackend:
         self, device: Device, precision: Precision, tuning: Tuning, compiler: Compiler[Module]
     ) -> None:
         self.device, self.precision, self.tuning, self.compiler = device, precision, tuning, compiler
+        self._generics: dict[bool, Module] = {}
 
     def _source(self, name: object, text: Callable[[], str]) -> Source:
         tuning = self.tuning
         sizes = tuning.tile, tuning.registers, tuning.coalesced, tuning.blocks
         return Source(f"{renderer_digest()} {self.precision} {sizes} {name}", text)
 
-    @cached_property
-    def generic(self) -> Module:
-        source = self._source("generic", partial(pass_code.generic_text, self.precision, self.tuning))
-        return self.compiler.build([source])[0]
+    def generic(self, dense: bool) -> Module:
+        if dense not in self._generics:
+            text = partial(pass_code.generic_text, self.precision, self.tuning, dense)
+            self._generics[dense] = self.compiler.build([self._source(("generic", dense), text)])[0]
+        return self._generics[dense]
 
     @cached_property
     def _measure(self) -> Module:

@@ -4,15 +4,17 @@ A position's *place* is an integer: its bit in the low half, and its offset in s
 half. An amplitude's place is the exclusive or of its positions' places.
 """
 
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flowsim.engines.statevector.passes import Pass, generic_code
+from flowsim.engines.statevector.passes import Pass, Stage, generic_code
 from flowsim.engines.statevector.tuning import Tuning
 
-OP_WORDS = 6
+RECORD_WORDS = 6
+NO_CASE, TURNS_SHIFT = 255, 24
 
 
 class Mapping(NamedTuple):
@@ -65,25 +67,38 @@ def layout_of(step: Pass, tuning: Tuning) -> Layout:
     return Layout(through(step.reads, positions[0]), through(step.writes, positions[-1]), stages)
 
 
+def _records(stage: Stage, tile: int, tuning: Tuning) -> list[list[int]]:
+    """A record is one operation, or none, and the rotations on rising registers that follow it.
+
+    Rotations are the commonest operation, and finding a case takes a GPU as long as applying one. The words
+    are: the generic code with the rotations' mask; both first coefficients; and the test, in two parts.
+    """
+    records: list[list[int]] = []
+    within = (1 << tile) - 1
+    for shape, first, mask, want in stage.ops:
+        if shape.kind != "shears":
+            test = mask & within, want & within, mask >> tile, want >> tile
+            records.append([generic_code(shape, tuning), first, *test])
+            continue
+        turn = TURNS_SHIFT + shape.targets[0]
+        if not records or records[-1][0] >> turn:
+            records.append([NO_CASE, 0, 0, 0, 0, 0])
+        if not records[-1][0] >> TURNS_SHIFT:
+            records[-1][1] |= first << 16
+        records[-1][0] |= 1 << turn
+    return records
+
+
 def generic_table(step: Pass, tuning: Tuning) -> NDArray[np.uint32]:
     """The pass as the generic kernel reads it.
 
     First come the number of stages, the tile's slots, the reads and the writes. Each stage then has its
-    places, its number of operations and those operations.
+    places, its number of records and those records.
     """
-    layout, tile = layout_of(step, tuning), len(step.reads)
+    layout = layout_of(step, tuning)
     words = [len(step.stages), *step.reads, *layout.reads.threads, *layout.reads.registers]
     words += [*layout.writes.threads, *layout.writes.registers]
-    within = (1 << tile) - 1
     for stage, places in zip(step.stages, layout.stages, strict=True):
-        words += [*places.threads, *places.registers, len(stage.ops)]
-        for shape, first, mask, want in stage.ops:
-            words += [
-                generic_code(shape, tuning),
-                first,
-                mask & within,
-                want & within,
-                mask >> tile,
-                want >> tile,
-            ]
+        records = _records(stage, len(step.reads), tuning)
+        words += [*places.threads, *places.registers, len(records), *chain.from_iterable(records)]
     return np.array(words, np.uint32)

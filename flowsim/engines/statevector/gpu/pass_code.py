@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from itertools import count
 
 from flowsim.engines.statevector.arithmetic import Complex, Registers
-from flowsim.engines.statevector.gpu.layout import OP_WORDS, Mapping, layout_of
+from flowsim.engines.statevector.gpu.layout import NO_CASE, RECORD_WORDS, TURNS_SHIFT, Mapping, layout_of
 from flowsim.engines.statevector.passes import Op, Pass, Shape, generic_shapes
 from flowsim.engines.statevector.tuning import PASS_NODES, PASS_TERMS, Tuning
 from flowsim.records.settings import Precision
@@ -142,11 +142,15 @@ def _store_tile(lines: list[str], registers: Numbers) -> None:
     lines += [f"{_in_tile(registers, k)} = make_amplitude(x{k}, y{k});" for k in range(1 << len(registers))]
 
 
-def _kernel(precision: Precision, tuning: Tuning, constants: str, slots: Numbers, body: list[str]) -> str:
+def _kernel(
+    precision: Precision, tuning: Tuning, dense: bool, constants: str, slots: Numbers, body: list[str]
+) -> str:
     threads = 1 << tuning.tile - tuning.registers
-    # Leave each thread twice the registers that its amplitudes take, of the 65,536 in a multiprocessor.
+    # A multiprocessor has 65,536 registers. A thread gets twice what its amplitudes take, or more.
     amplitude_registers = (4 if precision == "double" else 2) << tuning.registers
-    blocks = tuning.blocks or min(max(65536 // (2 * amplitude_registers * threads), 1), 8)
+    blocks = tuning.blocks or min(
+        max(int(65536 / ((2.6 if dense else 2) * amplitude_registers * threads)), 1), 8
+    )
     return "\n".join(
         [
             prelude(precision) + constants,
@@ -182,22 +186,34 @@ def specialised_text(precision: Precision, tuning: Tuning, step: Pass) -> str:
         previous = places
     _store_state(lines, *layout.writes)
     constants = f"__constant__ real coefficients[{max(len(step.sources), 1)}];"
-    return _kernel(precision, tuning, constants, step.reads, lines)
+    return _kernel(precision, tuning, step.is_dense, constants, step.reads, lines)
 
 
-def _generic_cases(lines: list[str], tuning: Tuning) -> None:
+def _generic_record(lines: list[str], tuning: Tuning, dense: bool) -> None:
     registers = _Scalars(lines, tuning)
+    lines += [
+        "const unsigned* op = table + at; const unsigned code = op[0];",
+        "unsigned first = op[1] & 65535;",
+        f"if ((code & 255) != {NO_CASE}) switch (code & 255) {{",
+    ]
     for shape, number in generic_shapes(tuning).items():
-        lines.append(f"case {number}: {{")
-        registers.running = "running_x", "running_y"
-        registers.apply(shape)
+        if shape.kind != "shears" and (dense or len(shape.targets) < 2):
+            lines.append(f"case {number}: {{")
+            registers.running = "running_x", "running_y"
+            registers.apply(shape)
+            registers.settle()
+            running = registers.running or (registers.one, registers.zero)
+            lines.append(f"running_x = {running[0]}; running_y = {running[1]}; break; }}")
+    lines += ["default: __builtin_unreachable(); }", "first = op[1] >> 16;"]
+    for bit in range(tuning.registers):
+        lines.append(f"if (code & {1 << TURNS_SHIFT + bit}) {{")
+        registers.apply(Shape("shears", (bit,)))
         registers.settle()
-        running = registers.running or (registers.one, registers.zero)
-        lines.append(f"running_x = {running[0]}; running_y = {running[1]}; break; }}")
+        lines.append("first += 2; }")
 
 
-def generic_text(precision: Precision, tuning: Tuning) -> str:
-    """Reads `layout.generic_table`."""
+def generic_text(precision: Precision, tuning: Tuning, dense: bool) -> str:
+    """Reads `layout.generic_table`. Without `dense` it is smaller and faster, for passes that are not."""
     tile, thread_bits = tuning.tile, tuning.tile - tuning.registers
 
     def mapping(start: str) -> tuple[list[str], list[str]]:
@@ -218,17 +234,15 @@ def generic_text(precision: Precision, tuning: Tuning) -> str:
     lines += [
         "}",
         "real running_x = 1, running_y = 0;",
-        f"const unsigned end = at + {tile + 1} + {OP_WORDS} * table[at + {tile}];",
-        f"for (at += {tile + 1}; at < end; at += {OP_WORDS}) {{",
-        "const unsigned* op = table + at; const unsigned code = op[0], first = op[1];",
-        "switch (code & 255) {",
+        f"const unsigned end = at + {tile + 1} + {RECORD_WORDS} * table[at + {tile}];",
+        f"for (at += {tile + 1}; at < end; at += {RECORD_WORDS}) {{",
     ]
-    _generic_cases(lines, tuning)
-    lines += ["default: __builtin_unreachable();", "}}", "if (++stage == table[0]) break;"]
+    _generic_record(lines, tuning, dense)
+    lines += ["}", "if (++stage == table[0]) break;"]
     _store_tile(lines, registers)
     lines.append("}")
     _store_state(lines, *mapping(f"{1 + 2 * tile}"))
-    words = 1 + 3 * tile + (PASS_NODES + 2) * (tile + 1) + (PASS_NODES + PASS_TERMS) * OP_WORDS
+    words = 1 + 3 * tile + (PASS_NODES + 2) * (tile + 1) + (PASS_NODES + PASS_TERMS) * RECORD_WORDS
     reals = 48 * PASS_NODES + 2 * PASS_TERMS
     constants = f"__constant__ real coefficients[{reals}];\n__constant__ unsigned table[{words}];"
-    return _kernel(precision, tuning, constants, [f"table[{1 + k}]" for k in range(tile)], lines)
+    return _kernel(precision, tuning, dense, constants, [f"table[{1 + k}]" for k in range(tile)], lines)
