@@ -75,10 +75,6 @@ def read_tensors(path: Path) -> Iterator[Matrix]:
             yield tensor
 
 
-def saved_qubits(path: Path) -> int:
-    return len(read_outline(path).order)
-
-
 def read_vector(path: Path, qubits: int) -> NDArray[Any]:
     """A state vector's `.npy`, mapped into memory."""
     with _reading(path):

@@ -15,7 +15,7 @@ from flowsim.circuit.gates import Matrix
 from flowsim.engines.mps.algebra import Reals, Wanted
 
 _ONE, _ZERO = np.ones(1, np.complex128), np.zeros(1)
-_BLOCK, _TRIANGLE = 16, 65 * 64
+_BLOCK, _TRIANGLE = 8, 65 * 64
 """How many reflections are applied at once, and the room that LAPACK keeps for their triangular factor."""
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from flowsim.circuit.operations import Circuit
 from flowsim.circuit.requests import (
     Amplitudes,
     Counts,
@@ -18,7 +17,7 @@ from flowsim.codes import Code
 from flowsim.engines.mps import entropy, files, sizes
 from flowsim.engines.mps.algebra import SVD_DRIVERS
 from flowsim.engines.mps.bounds import Profile, capped_bonds, profile_of
-from flowsim.engines.mps.truncation import NO_CAP, Rule
+from flowsim.engines.mps.truncation import Rule
 from flowsim.engines.protocol import MAX_OUTCOMES, Needs, Workload
 from flowsim.errors import BudgetError
 from flowsim.records.plan import Allocation, Space
@@ -34,11 +33,6 @@ def needs(workload: Workload) -> Needs:
     check_driver(workload.settings.svd, ("gram", *SVD_DRIVERS[platform]), f"on {platform.upper()}")
     on_gpu = workload.gpu is not None
     return chain_needs(workload, lambda bond: sizes.split_bytes(bond, on_gpu), sizes.GPU_LIBRARY_BYTES)
-
-
-def largest_bond(circuit: Circuit) -> int:
-    """No bond of the exact state passes this, unless it is 2^24, which stands for any size."""
-    return max(capped_bonds(profile_of(circuit).bits, NO_CAP))
 
 
 def check_driver(driver: str, available: Sequence[str], where: str) -> None:

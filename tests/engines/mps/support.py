@@ -4,9 +4,26 @@ import numpy as np
 
 from flowsim.circuit.block import Block
 from flowsim.circuit.operations import UNITARY, Circuit, Gate
+from flowsim.devices.ledger import Ledger
 from flowsim.engines.registry import open_engine
 from flowsim.records.settings import EngineSettings
 from tests import oracle
+
+
+class WatchedLedger(Ledger):
+    scratch_peak = 0
+
+    def claim(self, name, size, scratch=False):
+        claim = super().claim(name, size, scratch)
+        self.scratch_peak = max(self.scratch_peak, self.scratch_held)
+        return claim
+
+
+def limit(device, memory=None, workspace=None):
+    device.ledger = WatchedLedger(device.ledger.space, memory, workspace)
+    if device.gpu is None:
+        device.host_ledger = device.ledger
+    return device.ledger
 
 
 def engine_on(device, **settings):

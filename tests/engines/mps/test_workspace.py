@@ -6,32 +6,15 @@ import numpy as np
 import pytest
 
 from flowsim.circuit.block import Block
-from flowsim.devices.ledger import Ledger
 from flowsim.engines.mps import sizes
 from flowsim.engines.mps.lanes import Lanes
 from flowsim.engines.mps.workspace import Request
 from flowsim.errors import BudgetError, RunError
 from flowsim.records.units import GIB, KIB, MIB
 from tests import oracle
-from tests.engines.mps.support import brickwork, engine_on, evolved_by, fidelity, trotter, vector_of
+from tests.engines.mps.support import brickwork, engine_on, evolved_by, fidelity, limit, trotter, vector_of
 
 on_cpu = pytest.mark.parametrize("device_name", ["cpu"])
-
-
-class WatchedLedger(Ledger):
-    scratch_peak = 0
-
-    def claim(self, name, size, scratch=False):
-        claim = super().claim(name, size, scratch)
-        self.scratch_peak = max(self.scratch_peak, self.scratch_held)
-        return claim
-
-
-def limit(device, memory=None, workspace=None):
-    device.ledger = WatchedLedger(device.ledger.space, memory, workspace)
-    if device.gpu is None:
-        device.host_ledger = device.ledger
-    return device.ledger
 
 
 def with_library(engine, monkeypatch, workspace_bytes):
