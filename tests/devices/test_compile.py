@@ -64,7 +64,12 @@ def specialised_texts(gpu, rng):
     """The first and last of a random circuit on 34 qubits, so that indices pass 32 bits."""
     for precision in ("double", "single"):
         gates = [Gate("ry", (qubit,), (0.3,)) for qubit in range(34)]
-        gates += [gate for gate in oracle.random_gates(34, 70, rng) if len(gate.qubits) < 3]
+        # Wider matrices go to BLAS, not to a pass.
+        gates += [
+            gate
+            for gate in oracle.random_gates(34, 70, rng)
+            if len(gate.targets) < 2 or len(gate.support) < 3
+        ]
         texts = texts_of(gpu, EngineSettings(precision=precision, repeats=1 << 60), 34, gates)
         passes = [text for text in texts if "run_pass" in text and "table[" not in text]
         assert len(passes) > 1

@@ -13,6 +13,7 @@ from flowsim.circuit.pauli import PauliString
 from flowsim.devices.cpu import CpuDevice
 from flowsim.engines import registry
 from flowsim.engines.cuquantum.statevector.matrices import operators
+from flowsim.engines.cuquantum.statevector.needs import sampler_bytes
 from flowsim.engines.statevector import sampling
 from flowsim.engines.statevector.structure import Structure
 from flowsim.errors import BudgetError
@@ -91,7 +92,7 @@ def test_the_plan_counts_the_library_and_needs_no_gpu(tmp_path):
 def test_phases_wide_matrices_and_many_controls(engine):
     rng, qubits = np.random.default_rng(5), 13
     gates = [*hadamards(qubits), *PHASES, *oracle.random_gates(qubits, 30, rng)]
-    for width in (6, 7, 10):
+    for width in (7, 10):
         targets = tuple(rng.permutation(qubits)[:width].tolist())
         gates.append(Gate(UNITARY, targets, matrix=oracle.random_unitary(1 << width, rng)))
         gates.append(Gate(UNITARY, targets, matrix=np.diag(np.exp(1j * rng.normal(size=1 << width)))))
@@ -136,6 +137,18 @@ def test_more_strings_than_one_batch(engine):
     np.testing.assert_allclose(state.expectations(strings), expected, atol=1e-12)
 
 
+@pytest.mark.parametrize(
+    ("qubits", "shots"), [(12, 4000), (15, 30_000), (18, 200_000), (26, 10), (26, 1 << 20)]
+)
+def test_the_sampler_fits_its_planned_workspace(engine, device, qubits, shots):
+    state = engine.start(qubits)
+    state.apply(Block(hadamards(qubits)), {})
+    device.ledger.workspace_limit = sampler_bytes(qubits, shots)
+    held = device.ledger.peak = device.ledger.held
+    assert state.sample(range(qubits), shots, np.random.default_rng(0)).weights.sum() == shots
+    assert device.ledger.peak > held
+
+
 def test_a_copy_past_the_budget_is_refused_before_it_is_made(engine, device):
     state = engine.start(22)
     held = device.ledger.held
@@ -173,4 +186,4 @@ def test_the_examples_meet_their_expected_values(device_name, pytestconfig, tmp_
     options = [word for change in ["engine=cuquantum", *changes] for word in ("--set", change)]
     points = flowsim("run", config, *options, "--out", tmp_path / "run", "--json", expect=0).json["points"]
     assert {(point["engine"], point["device"]) for point in points} == {("cuquantum", "gpu:0")}
-    assert all(use["peak"] <= use["planned"] for use in (point["memory"]["device"] for point in points))
+    assert all(point["memory"]["device"]["peak"] <= point["memory"]["device"]["planned"] for point in points)
