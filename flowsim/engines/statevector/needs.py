@@ -17,7 +17,7 @@ from flowsim.records.units import KIB, MIB
 _SCHEDULE_SECONDS_A_GATE = 6e-5
 _PROGRAM_BYTES_A_GATE = 5 * KIB
 _STRUCTURE_BYTES_A_GATE = 400
-_LLVM_BYTES, _RTC_BYTES_A_THREAD = 40 * MIB, 200 * MIB
+_LLVM_BYTES, _RTC_BYTES, _RTC_BYTES_A_THREAD = 40 * MIB, 120 * MIB, 50 * MIB
 MATRIX_LIBRARY = (
     Allocation("matrix library", "host", 400 * MIB, estimate=True),
     Allocation("matrix library", "device", 200 * MIB, estimate=True),
@@ -84,7 +84,10 @@ def allocations(workload: Workload, specialised: bool) -> Iterator[Allocation]:
     yield Allocation("schedules", "host", kept * _PROGRAM_BYTES_A_GATE + operations * _STRUCTURE_BYTES_A_GATE)
     compilers = compile_threads(workload.threads) if specialised else 1
     yield Allocation(
-        "compiler", "host", compilers * _RTC_BYTES_A_THREAD if gpu else _LLVM_BYTES, estimate=True
+        "compiler",
+        "host",
+        _RTC_BYTES + compilers * _RTC_BYTES_A_THREAD if gpu else _LLVM_BYTES,
+        estimate=True,
     )
     if circuit.initial_state and circuit.initial_state.suffix == ".npz":
         yield Allocation("initial state", "host", 3 * 16 << circuit.qubits, "evolve")

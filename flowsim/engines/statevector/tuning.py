@@ -51,4 +51,4 @@ def gpu_tuning(precision: Precision, gpu: Gpu) -> Tuning:
     # A larger tile saves a few trips, but leaves fewer blocks at work while others wait at a barrier.
     tile = min(_bits(min(gpu.shared_bytes, 32 * KIB) // size), _bits(gpu.block_threads) + registers)
     low = _bits(128 // size)
-    return Tuning(tile=tile, registers=registers, low=low, coalesced=low, least=tile, window=22)
+    return Tuning(tile=tile, registers=registers, low=low, coalesced=low, least=tile, window=21)
