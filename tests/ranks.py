@@ -22,13 +22,11 @@ needs_mpi = pytest.mark.skipif(
 )
 
 
-def start(ranks, *arguments, **variables):
+def start(ranks, *arguments):
     """`python ARGUMENTS` on each rank."""
     command = [MPIEXEC, "-n", str(ranks), sys.executable, *map(str, arguments)]
-    # Open MPI would refuse more ranks than cores.
-    variables |= {"PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe"}
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen(command, cwd=ROOT, env=os.environ | variables, text=True, **pipes)
+    return subprocess.Popen(command, cwd=ROOT, text=True, **pipes)
 
 
 def finish(job):

@@ -97,7 +97,8 @@ from pathlib import Path
 from flowsim.engines.distributed.launch import launch
 from tests.commands import flowsim
 folder = Path(sys.argv[1])
-answers = [vars(flowsim(*(one.format(rank=launch().rank) for one in command))) for command in json.loads(sys.argv[2])]
+commands = [[word.format(rank=launch().rank) for word in command] for command in json.loads(sys.argv[2])]
+answers = [vars(flowsim(*command)) for command in commands]
 peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1]
 (folder / f"rank-{launch().rank}.json").write_text(json.dumps({"answers": answers, "peak": int(peak) << 10}))
 """
@@ -190,7 +191,7 @@ def test_two_and_four_ranks_give_one_process_s_results_in_less_memory(alone, tmp
 
 
 def chains(qubits):
-    """Every qubit is a target three times, so shards must be exchanged, and the answers have a closed form."""
+    """Each qubit is a target several times, so shards must be exchanged. The answers have a closed form."""
     angles = [0.1 + 0.02 * qubit for qubit in range(qubits)]
     angles[-2:] = 2.4, 1.9
     up = [[qubit, qubit + 1] for qubit in range(qubits - 1)]

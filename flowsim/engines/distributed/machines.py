@@ -23,7 +23,8 @@ class Seat(NamedTuple):
     machine: Machine
     cores: frozenset[int]
     free_bytes: int
-    card: Hashable = None
+    card: Hashable
+    """Equal for ranks of one node that use the same GPU."""
 
 
 @cache
@@ -40,18 +41,19 @@ def own_gpu() -> Gpu:
     return find_gpus(wanted={index})[index]
 
 
-def _own_seat(need_gpu: bool) -> Seat:
-    gpus, card, lack = (), None, {}
-    if need_gpu:
-        try:
-            gpus = (own_gpu(),)
-        except BudgetError as error:
-            lack = {"no_gpu_reason": error.diagnostics[0].message, "no_gpu_help": error.diagnostics[0].help}
-        else:
-            import cupy
+def _with_own_gpu() -> tuple[Machine, Hashable]:
+    try:
+        gpu = own_gpu()
+    except BudgetError as error:
+        finding = error.diagnostics[0]
+        return replace(this_machine(), no_gpu_reason=finding.message, no_gpu_help=finding.help), None
+    import cupy
 
-            card = cupy.cuda.Device(gpus[0].index).pci_bus_id
-    machine = replace(this_machine(), gpus=gpus, **lack)
+    return replace(this_machine(), gpus=(gpu,)), cupy.cuda.Device(gpu.index).pci_bus_id
+
+
+def _own_seat(need_gpu: bool) -> Seat:
+    machine, card = _with_own_gpu() if need_gpu else (this_machine(), None)
     cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(machine.cores)
     return Seat(platform.node(), machine, frozenset(cores), psutil.virtual_memory().available, card)
 

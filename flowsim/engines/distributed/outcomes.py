@@ -1,6 +1,7 @@
 """Bitstrings from all shards, brought together on rank 0 one rank at a time."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,9 @@ from flowsim.engines.protocol import MAX_OUTCOMES, Outcomes
 from flowsim.engines.statevector import marginals, sampling
 from flowsim.engines.statevector.bits import mask_of, moved_bits
 from flowsim.engines.statevector.state import VectorState
+
+_Part: TypeAlias = tuple[np.ndarray, np.ndarray]
+"""Outcomes as integers, and their weights."""
 
 _FLOOR_MARGIN = 1024
 """Where ranks add to one outcome, all that they leave out of it is this much less than the floor."""
@@ -75,7 +79,8 @@ class Reading:
         """On rank 0, all ranks' outcomes. It holds the distinct ones about twice over at most."""
         world = self._world
         keys = moved_bits(own.packed.view(np.int64).ravel(), self._local) | self._ones
-        parts, merged = [(keys, own.weights)], len(keys)
+        parts: list[_Part] = [(keys, own.weights)]
+        merged = len(keys)
         for rank, size in list(enumerate(world.share(len(keys))))[1:]:
             part = parts[0] if world.rank else (np.empty(size, np.int64), np.empty(size, own.weights.dtype))
             for array in part:
@@ -90,7 +95,7 @@ class Reading:
                     raise marginals.too_many_outcomes(floor)
         return marginals.outcomes_of(*parts[0], len(self._qubits))
 
-    def _merged(self, parts: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    def _merged(self, parts: Sequence[_Part]) -> _Part:
         keys, weights = map(np.concatenate, zip(*parts, strict=True))
         if not self._is_summed or not len(keys):
             return keys, weights

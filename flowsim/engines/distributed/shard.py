@@ -25,7 +25,7 @@ from flowsim.engines.protocol import Outcomes
 from flowsim.engines.statevector.bits import mask_of, members_of
 from flowsim.engines.statevector.engine import VectorEngine
 from flowsim.engines.statevector.marginals import entropy_of
-from flowsim.engines.statevector.state import _DRIFT_GATES, VectorState
+from flowsim.engines.statevector.state import DRIFT_GATES, VectorState
 from flowsim.engines.statevector.store import Store
 
 
@@ -68,9 +68,7 @@ class Shard:
     def apply(self, block: Block, values: Values) -> None:
         legs, end, is_unitary = own_route(block, self.layout, self.link.world.rank)
         self.drifted_gates += len(block.gates)
-        restore = (
-            is_unitary and self.drifted_gates > _DRIFT_GATES and self.store.backend.precision == "single"
-        )
+        restore = is_unitary and self.drifted_gates > DRIFT_GATES and self.store.backend.precision == "single"
         if not is_unitary:
             self.squared_norm = None
         elif restore and self.squared_norm is None:

@@ -26,7 +26,7 @@ from flowsim.engines.statevector.structure import Structure
 if TYPE_CHECKING:
     from flowsim.engines.statevector.engine import VectorEngine
 
-_DRIFT_GATES = 1500
+DRIFT_GATES = 1500
 """In single precision a gate can move the squared norm by 6e-8, always one way. Restore it this often."""
 
 
@@ -54,7 +54,7 @@ class VectorState:
         else:
             self._squared_norm = None
         restore = (
-            self._drifted_gates > _DRIFT_GATES
+            self._drifted_gates > DRIFT_GATES
             and structure.is_unitary
             and self.store.backend.precision == "single"
         )

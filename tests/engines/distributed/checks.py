@@ -13,6 +13,7 @@ from flowsim.circuit.pauli import PauliString, PauliSum
 from flowsim.circuit.requests import Entropy, Expectation
 from flowsim.engines.distributed.crew import crew
 from flowsim.engines.distributed.engine import SpreadEngine
+from flowsim.engines.distributed.launch import Launch, launch
 from flowsim.engines.distributed.traffic import traffic_of
 from flowsim.errors import BudgetError, RunError
 from flowsim.executor.stopping import Interrupted, signals_interrupt
@@ -30,7 +31,7 @@ from tests.engines.test_protocol import (  # noqa: F401
 
 WINDOW = 9
 """So small that a state of 13 qubits crosses in many windows."""
-RANKS = crew().world.size
+RANKS = (launch() or Launch(0, 1)).ranks
 
 
 @pytest.fixture(params=["double", "single"])
@@ -165,6 +166,20 @@ def test_the_planned_bytes_are_those_sent_and_go_in_bounded_messages(engine, mes
     for sent in messages():
         assert sum(sent) == planned.amplitudes * AMPLITUDE_BYTES[precision]
         assert max(sent) == AMPLITUDE_BYTES[precision] << WINDOW
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device_name", ["gpu"])
+def test_windows_can_go_straight_from_gpu_arrays(engine, engines, atol):
+    rng = np.random.default_rng(7)
+    gates = tilted(13, rng) + oracle.random_gates(13, 40, rng)
+    crew().order(on_ranks.send_from_managed_memory, engines, True)
+    try:
+        found = vector_of(evolved(engine, 13, gates), 13)
+    finally:
+        crew().order(on_ranks.send_from_managed_memory, engines, False)
+    assert "_staging" not in vars(engines.value.link)
+    np.testing.assert_allclose(found, oracle.final_state(13, gates), atol=atol)
 
 
 def test_shots_do_not_depend_on_what_else_was_read(engine):

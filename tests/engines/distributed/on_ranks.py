@@ -1,4 +1,4 @@
-"""`mpiexec -n N python -m tests.engines.distributed.on_ranks ARGUMENTS`: pytest on rank 0, which the rest serve.
+"""As a program under `mpiexec`: pytest on rank 0, which the other ranks serve.
 
 Also the orders that those tests give, as every rank must be able to import them.
 """
@@ -22,6 +22,15 @@ def open_with_small_windows(settings, device_name, window):
     backend = engine.vectors.backend
     backend.tuning = dataclasses.replace(backend.tuning, window=window)
     return engine
+
+
+def send_from_managed_memory(engine, is_on):
+    """Any MPI library can read such memory, so it can be handed a GPU array's own address."""
+    import cupy
+
+    managed = cupy.cuda.MemoryPool(cupy.cuda.malloc_managed)
+    cupy.cuda.set_allocator((managed if is_on else cupy.get_default_memory_pool()).malloc)
+    engine.link._is_direct = is_on
 
 
 def held_bytes(engine):
