@@ -78,12 +78,15 @@ class Module:
 
 class GpuCompiler(Compiler[Module]):
     def __init__(self, gpu: Gpu) -> None:
+        from cupy_backends.cuda.api import runtime
         from cupy_backends.cuda.libs import nvrtc
 
         self._rtc, self._is_cuda = nvrtc, gpu.platform == "cuda"
         flag = "--gpu-architecture" if self._is_cuda else "--offload-arch"
         self._options = (f"{flag}={gpu.architecture}", "-std=c++17")
-        super().__init__(f"{gpu.platform} {nvrtc.getVersion()} {self._options}")
+        # hiprtc's own version does not follow ROCm's releases.
+        version = nvrtc.getVersion(), runtime.runtimeGetVersion()
+        super().__init__(f"{gpu.platform} {version} {self._options}")
 
     def _compile(self, text: str) -> bytes:
         rtc = self._rtc
