@@ -113,7 +113,9 @@ def _unreadable(path: Path, named_at: Place | None, error: Exception) -> ConfigE
         return ConfigError.of(
             Code.FILE, f"cannot read `{path}`: {cause}", named_at, "check its path and permissions"
         )
-    advice = did_you_mean(path.name, (sibling.name for sibling in path.parent.glob("*")))
+    # A shared suffix alone would make any two short names look alike.
+    alike = (other.name for other in path.parent.glob("*") if did_you_mean(path.stem, [other.stem]))
+    advice = did_you_mean(path.name, alike)
     if "\\" in path.name:
         advice = "part folders with `/`, which serves on every system"
     if named_at and not advice:

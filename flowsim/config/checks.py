@@ -109,7 +109,7 @@ def _warn_if_too_fine(scope: Scope, check: Check, request: Request, precision: s
         key = max(given, key=given.__getitem__)
         epsilon = _EPSILON[precision]
         message = (
-            f"`{key}: {given[key]:g}` is finer than {precision} precision, which rounds at {epsilon:.0e}"
+            f"`{key}: {given[key]:g}` is finer than {precision} precision, which rounds at {epsilon:.1e}"
         )
         help = (
             "allow 1e-5 or more, or set `precision: double`"

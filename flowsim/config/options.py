@@ -84,10 +84,12 @@ def build_objective(
         with scope.collecting(at):
             _check_output(scope, section.output, (*at, "output"), config, requests)
         iterations = scope.integer(section.max_iterations, (*at, "max_iterations"), 1, MAX_ITERATIONS)
+        used = scope.shared.used.copy()
         if section.over is None:
             over = _all_that_can_vary(scope, symbolic, fixed)
         else:
             over = dict(_named(scope, section.over, (*at, "over"), fixed))
+        scope.shared.used &= used  # To be varied is not yet to be used.
         if not over and (section.over == [] or not scope.findings.errors):
             help = "use a parameter in an angle, and list it under `over`"
             raise scope.error(Code.VALUE, "there is no parameter to vary", at, help, key=True)

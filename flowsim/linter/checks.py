@@ -58,7 +58,9 @@ def lint(paths: Iterable[str | Path], machine: Machine | None = None) -> Report:
 def _findings_of(path: Path, machine: Machine | None) -> list[Diagnostic]:
     try:
         experiment = load_experiment(path)
-        findings = [*experiment.warnings, *plan_findings(experiment.points, machine)]
+        planned = plan_findings(experiment.points, machine)
+        placed = (replace(finding, place=finding.place or experiment.points[0].place) for finding in planned)
+        findings = [*experiment.warnings, *placed]
     except FlowsimError as error:
         findings = list(error.diagnostics)
     return [_placed(finding, path) for finding in findings]

@@ -172,3 +172,9 @@ def test_an_optimised_parameter_is_free_of_its_definition(tmp_path):
 def test_a_bad_objective_is_pointed_at(tmp_path, rest, code, text):
     finding = error(tmp_path, OPTIMISED + rest)
     assert (finding.code, marked(finding)) == (code, text)
+
+
+def test_a_parameter_that_is_only_varied_is_unused(tmp_path):
+    rest = "parameters: {a: 1, b: 1}\noutputs: {z: {expectation: Z0}}\nminimize: {output: z, over: [a, b]}"
+    (warning,) = load(tmp_path, with_gates("{rx: 0, params: a}", rest=rest)).warnings
+    assert (warning.code, marked(warning)) == (Code.UNUSED_PARAMETER, "b")
