@@ -75,6 +75,13 @@ class Provenance:
     git: Commit | None = None
     attempts: list[Attempt] = field(default_factory=list)
 
+    def environments(self) -> list[Environment]:
+        """Each one that computed points, once."""
+        every = [
+            one for each in self.attempts for one in (each.environment, *(each.other_environments or ()))
+        ]
+        return list({repr(environment): environment for environment in every}.values())
+
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")

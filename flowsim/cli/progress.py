@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _FIRST_LINE_SECONDS = 1.0
 _LONGEST_SILENCE_SECONDS = 60.0
 _BAR_SECONDS = 0.1
+_TELLING_SHARE, _TELLING_SECONDS = 0.05, 20.0
 _MOST_WARNINGS_OF_A_KIND = 3
 
 
@@ -68,10 +69,15 @@ def progress_line(done: float, earlier: int, total: int, elapsed: float) -> str:
     """
     >>> progress_line(30, 10, 100, 4.0)
     '30/100 points (30%), about 14 s left'
+    >>> progress_line(1, 0, 100, 2.0)
+    '1/100 points (1%)'
     """
     left = format_duration(max(1, round(elapsed * (total - done) / (done - earlier))))
     share = f"{int(100 * done / total)}%"
     amount = f"{int(done)}/{total} points ({share})" if total > 1 else f"{share} done"
+    # The first point pays for loading libraries and compiling, and so tells little of the rest.
+    if done - earlier < _TELLING_SHARE * (total - earlier) and elapsed < _TELLING_SECONDS:
+        return amount
     return f"{amount}, about {left} left"
 
 

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Collection
 from dataclasses import replace
 from importlib.util import find_spec
+from itertools import filterfalse
 from pathlib import Path
 
 from flowsim.devices.gpu import find_gpus
@@ -27,7 +28,8 @@ def this_machine(need_gpu: bool = False, wanted: Collection[int] | None = None) 
     except BudgetError as error:
         finding = error.diagnostics[0]
         return replace(_this_host(), no_gpu_reason=finding.message, no_gpu_help=finding.help)
-    return replace(_this_host(), gpus=gpus)
+    packages = ("cuquantum", "nvmath") if gpus[0].platform == "cuda" else ()
+    return replace(_this_host(), gpus=gpus, absent=frozenset(filterfalse(find_spec, packages)))
 
 
 def _this_host() -> Machine:

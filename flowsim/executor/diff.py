@@ -70,11 +70,7 @@ def _input_hashes(archive: Archive) -> dict[str, str]:
 
 def _environment(archive: Archive) -> dict[str, Any]:
     """Each fact's value, or its values where the attempts or the points had several."""
-    facts = [
-        asdict(environment)
-        for attempt in archive.provenance.attempts
-        for environment in (attempt.environment, *(attempt.other_environments or ()))
-    ]
+    facts = [asdict(environment) for environment in archive.provenance.environments()]
     facts += [
         {"method": point.method, "engine": point.engine, "device": point.device, "precision": point.precision}
         for point in archive.points

@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from flowsim.devices.cpu import CpuDevice
 from flowsim.devices.device import Device
-from flowsim.devices.gpu import CONTEXT_BYTES, GpuDevice
+from flowsim.devices.gpu import GpuDevice
 from flowsim.devices.ledger import Ledger
 from flowsim.devices.limits import resident_bytes
 from flowsim.engines import registry
@@ -79,10 +79,12 @@ def _open_device(planned: PlannedPoint) -> Device:
 
 
 def _ledger(plan: PointPlan, space: Space) -> Ledger:
-    others = sum(
-        row.bytes for row in plan.allocations if row.space == space and row.name in (RUNTIME, RESULTS)
-    )
-    return Ledger(space, plan.limit[space], plan.workspace_limit, reserved=others)
+    return Ledger(space, plan.limit[space], plan.workspace_limit, reserved=_unclaimed(plan, space))
+
+
+def _unclaimed(plan: PointPlan, space: Space) -> int:
+    """The planner's own rows, which no engine claims."""
+    return sum(row.bytes for row in plan.allocations if row.space == space and row.name in (RUNTIME, RESULTS))
 
 
 class PeakMeter:
@@ -103,12 +105,12 @@ class PeakMeter:
             high_water = min(high_water, max(resident, self._resident + grown))
         use: dict[Space, MemoryUse] = {"host": MemoryUse(plan.peak["host"], high_water)}
         if self._device.gpu:
-            use["device"] = MemoryUse(plan.peak["device"], self._device_peak())
+            use["device"] = MemoryUse(plan.peak["device"], self._device_peak(_unclaimed(plan, "device")))
         return use
 
-    def _device_peak(self) -> int:
+    def _device_peak(self, runtime: int) -> int:
         """The ledger's peak, with the context as the driver counts it unless other programs hide that."""
         ledger = self._device.ledger
         free, total = self._device.xp.cuda.runtime.memGetInfo()
-        context = min(total - free - (ledger.held - CONTEXT_BYTES), CONTEXT_BYTES)
-        return int(ledger.peak - CONTEXT_BYTES + max(context, 0))
+        context = min(total - free - (ledger.held - runtime), runtime)
+        return int(ledger.peak - runtime + max(context, 0))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from flowsim.circuit.operations import Circuit
 from flowsim.codes import Code
 from flowsim.config.point import Point
+from flowsim.devices.install import install_command
 from flowsim.errors import BudgetError, ConfigError
 from flowsim.planner.methods import able_methods, candidates
 from flowsim.planner.overheads import Bulk
@@ -89,6 +90,8 @@ class Chooser:
             return on_cpu, "on the CPU, as the run is too short to pay for starting a GPU"
         if shortfall and shortfall.need > _PAST_ANY_GPU_BYTES and not self.machine.gpus:
             return on_cpu, ""
+        if settings.method == "mps" and "nvmath" in self.machine.absent:
+            return on_cpu, "on the CPU, as an MPS on the GPU needs nvmath-python, which is not installed"
         on_gpu = self._size(point, settings, self._gpu(point, device))
         if gpu_shortfall := _certain_shortfall(on_gpu):
             if shortfall and shortfall.limit.bytes < gpu_shortfall.limit.bytes:
@@ -118,6 +121,10 @@ class Chooser:
                 f"`engine: cuquantum` needs an NVIDIA GPU, but gpu:{index} is {machine.gpus[index].name}"
             )
             raise BudgetError.of(Code.DEVICE, message, point.place, "set `engine: native`")
+        if point.engine == "cuquantum" and "cuquantum" in machine.absent:
+            message = "`engine: cuquantum` needs cuquantum-python, which is not installed"
+            advice = f"in the flowsim checkout, run `{install_command('cuquantum')}`; or set `engine: native`"
+            raise BudgetError.of(Code.LIBRARY, message, point.place, advice)
         return machine.gpus[index]
 
     def _size(self, point: Point, settings: EngineSettings, gpu: Gpu | None) -> Sizing:

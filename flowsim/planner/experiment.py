@@ -13,7 +13,7 @@ from flowsim.errors import BudgetError, ConfigError, Diagnostic, FlowsimError
 from flowsim.planner.choosing import Chooser, LookForGpus, needs_gpu
 from flowsim.planner.describing import point_plan
 from flowsim.planner.job import Job
-from flowsim.planner.overheads import Bulk
+from flowsim.planner.overheads import Bulk, EngineKind
 from flowsim.planner.route import Route
 from flowsim.planner.sizing import fit_bond_cap
 from flowsim.records.machine import Gpu, Machine
@@ -122,6 +122,9 @@ def _plan_all(
         if model := models[kind]:
             plan = replace(model.plan, index=point.index, settings=dict(point.settings))
             planned.append(replace(model, point=point, plan=plan))
+    engines = chooser.bulk.kinds.union(EngineKind.of(one.plan, one.gpu) for one in models.values() if one)
+    if len(engines) > 1 and engines != chooser.bulk.kinds and not errors:
+        return _plan_all(points, replace(chooser, bulk=replace(chooser.bulk, kinds=engines)), keep)
     return planned, errors
 
 

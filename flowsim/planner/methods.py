@@ -79,7 +79,8 @@ def _preferences(point: Point) -> list[Candidate]:
     if averaged and (flow.channels or _resets_often(point)):
         return [Candidate("density_matrix", "a density matrix gives the mixture exactly, and it fits"), *pure]
     shots = sum(request.shots for request in mixed if isinstance(request, Counts))
-    if flow.channels and shots >= 1 << point.circuit.qubits:
+    # Each outcome of a mid-circuit measurement would take a density matrix of its own.
+    if flow.channels and not flow.collapses and shots >= 1 << point.circuit.qubits:
         return [Candidate("density_matrix", "a density matrix costs less than a trajectory a shot"), *pure]
     return pure
 

@@ -5,16 +5,31 @@ The figures are upper bounds on resident sizes; `benchmarks/memory.py` holds the
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from flowsim.config.point import Point
 from flowsim.devices.gpu import CONTEXT_BYTES
 from flowsim.planner.route import Route
 from flowsim.planner.target import Target
-from flowsim.records.plan import Allocation
-from flowsim.records.settings import EngineSettings
+from flowsim.records.machine import Gpu, Machine
+from flowsim.records.plan import Allocation, PointPlan, Space
+from flowsim.records.settings import EngineName, EngineSettings
 from flowsim.records.units import KIB, MIB
 
 RUNTIME = "runtime"
+
+
+class EngineKind(NamedTuple):
+    """What decides the libraries that a point loads."""
+
+    is_mps: bool
+    engine: EngineName
+    on_gpu: bool
+
+    @classmethod
+    def of(cls, plan: EngineSettings | PointPlan, gpu: Gpu | None) -> "EngineKind":
+        return cls(plan.method == "mps", plan.engine, gpu is not None)
+
 
 _PYTHON_BYTES = 64 * MIB
 """The interpreter with NumPy, pydantic and flowsim's modules."""
@@ -27,9 +42,15 @@ _LIBRARY_BYTES = {
     "qiskit": 48 * MIB,
     "scipy.linalg": 32 * MIB,
     "scipy.optimize": 24 * MIB,
-    "cupy": 480 * MIB,
+    "cupy": 420 * MIB,
 }
-_GPU_LINEAR_ALGEBRA_BYTES = 800 * MIB
+_GPU_LIBRARY_HOST_BYTES = {
+    EngineKind(False, "cuquantum", True): 100 * MIB,
+    EngineKind(True, "native", True): 400 * MIB,
+    EngineKind(True, "cuquantum", True): 850 * MIB,
+}
+_LINGERING_BYTES: dict[Space, int] = {"host": 40 * MIB, "device": 256 * MIB}
+"""What another kind of engine leaves behind once it is closed: a compiler's heap, or libraries' handles."""
 
 _LOADED_OPERATION_BYTES = 400
 _LOADING_OPERATION_BYTES = 2 * KIB
@@ -46,6 +67,8 @@ class Bulk:
     points: int
     operations: int
     optimises: bool
+    kinds: frozenset[EngineKind] = frozenset()
+    """Those of all its points, once they are known. A library is never unloaded."""
 
     @classmethod
     def of(cls, points: Sequence[Point]) -> "Bulk":
@@ -67,13 +90,16 @@ def runtime_rows(
     )
     held = max(held, machine.process_bytes)
     size = held + _RUNNING_BYTES + bulk.points * _POINT_BYTES + target.threads * _THREAD_BYTES
-    size += _library_bytes(settings, target, bulk)
+    kind = EngineKind.of(settings, target.gpu)
+    others = bulk.kinds - {kind}
+    size += _library_bytes(others | {kind}, machine, bulk) + _LINGERING_BYTES["host"] * bool(others)
     size += _schedule_bytes(point, route, bulk)
     # Reading a large file may have taken more than the run will.
     size = max(size, min(machine.process_peak_bytes, held + bulk.operations * _LOADING_OPERATION_BYTES))
     rows = [Allocation(RUNTIME, "host", size + -size % _ROUNDING_BYTES, estimate=not machine.is_here)]
     if target.gpu:
-        rows.append(Allocation(RUNTIME, "device", CONTEXT_BYTES, estimate=not machine.is_here))
+        context = CONTEXT_BYTES + _LINGERING_BYTES["device"] * any(other.on_gpu for other in others)
+        rows.append(Allocation(RUNTIME, "device", context, estimate=not machine.is_here))
     return rows
 
 
@@ -85,12 +111,11 @@ def _schedule_bytes(point: Point, route: Route, bulk: Bulk) -> int:
     return every * _RUNNING_OPERATION_BYTES + max(others, 0) * _CACHED_OPERATION_BYTES
 
 
-def _library_bytes(settings: EngineSettings, target: Target, bulk: Bulk) -> int:
-    is_mps = settings.method == "mps"
-    names = {"cupy" if target.gpu else "scipy.linalg" if is_mps else "llvmlite.binding"}
+def _library_bytes(kinds: frozenset[EngineKind], machine: Machine, bulk: Bulk) -> int:
+    names = {
+        "cupy" if on_gpu else "scipy.linalg" if is_mps else "llvmlite.binding" for is_mps, _, on_gpu in kinds
+    }
     if bulk.optimises:
         names |= {"scipy.linalg", "scipy.optimize"}
-    size = sum(_LIBRARY_BYTES[name] for name in names - target.machine.loaded)
-    if target.gpu:
-        size += _GPU_LINEAR_ALGEBRA_BYTES * (is_mps or settings.engine != "native")
-    return size
+    size = sum(_LIBRARY_BYTES[name] for name in names - machine.loaded)
+    return size + max(_GPU_LIBRARY_HOST_BYTES.get(kind, 0) for kind in kinds)

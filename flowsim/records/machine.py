@@ -50,3 +50,5 @@ class Machine:
     """The most that it had held by then."""
     loaded: frozenset[str] = frozenset()
     """The large libraries that `process_bytes` already covers."""
+    absent: frozenset[str] = frozenset()
+    """Those of `cuquantum` and `nvmath` that an NVIDIA GPU here has to do without."""

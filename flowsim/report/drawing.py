@@ -1,6 +1,7 @@
 """Charts as SVG, by matplotlib."""
 
 import io
+import textwrap
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -40,6 +41,9 @@ _STYLE: dict[Any, Any] = {
 }
 _MOST_MARKERS = 40
 _MOST_TICKS = 32
+_CHARACTERS_ACROSS = 60
+_FEWEST_SLOTS = 4
+"""Fewer bars than this keep their width, and leave room at the sides."""
 
 Numbers = NDArray[np.float64]
 
@@ -68,15 +72,19 @@ def _curves(axes: Axes, chart: Curves) -> None:
     is_sparse = len(x) <= _MOST_MARKERS
     is_named = any(isinstance(value, str) for value in chart.x.values)
     style = "o" if is_named else "o-" if is_sparse else "-"
-    handles = []
-    for series, colour in zip(chart.series, _COLOURS, strict=False):
+    handles, marks = [], []
+    for position, (series, colour) in enumerate(zip(chart.series, _COLOURS, strict=False)):
+        # Under a name the series stand side by side, or equal values would hide each other.
+        own = x + 0.06 * is_named * (position - (len(chart.series) - 1) / 2)
         y = np.array(series.values)[order]
-        handles += axes.plot(x[order], y, style, color=colour, markersize=3.5, lw=1.5)
+        handles += axes.plot(own[order], y, style, color=colour, markersize=3.5, lw=1.5)
+        marks += [_expected(axes, own, series)] if series.expected else []
         if series.errors:
             errors = np.abs(series.errors)[order]
-            axes.errorbar(x[order], y, errors, fmt="none", ecolor=colour, elinewidth=1, capsize=2 * is_sparse)
+            axes.errorbar(
+                own[order], y, errors, fmt="none", ecolor=colour, elinewidth=1, capsize=2 * is_sparse
+            )
     labels = [series.label for series in chart.series]
-    marks = [_expected(axes, x, series) for series in chart.series if series.expected]
     lines = [axes.axhline(bound, color=_INK, lw=0.8, linestyle="--") for bound in chart.bounds]
     if _is_geometric(chart.x):
         axes.set_xscale("log")
@@ -102,10 +110,10 @@ def _bars(axes: Axes, chart: Bars) -> None:
         bars = axes.bar(centres, series.values, width, yerr=errors, color=_COLOURS[position], ecolor=_INK)
         entries.append((bars, series.label))
         if len(x) * len(chart.series) <= 8:
-            axes.bar_label(bars, fmt=_bar_number, color=_INK, padding=4)
+            axes.bar_label(bars, fmt=_bar_number, color=_INK, padding=6)
         if series.expected:
             entries += _named([_expected(axes, centres, series, fill="white")], "expected")
-    margin = max(0.6, (5 - len(x)) / 2)
+    margin = max(0.6, (_FEWEST_SLOTS + 1 - len(x)) / 2)
     axes.set_xlim(-margin, len(x) - 1 + margin)
     axes.margins(y=0.1)
     axes.grid(False, axis="x")
@@ -154,8 +162,13 @@ def _cell_places(side: Any, axis: Axis) -> Numbers:
 def _name_ticks(side: Any, names: list[str]) -> None:
     stride = -(-len(names) // _MOST_TICKS) or 1
     shown = [_text(name) for name in names[::stride]]
-    is_crowded = side.axis_name == "x" and len(shown) * (max(map(len, shown), default=0) + 1) > 70
-    style = {"rotation": 90, "fontsize": 7, "family": "monospace"} if is_crowded else {}
+    room = _CHARACTERS_ACROSS // max(len(shown), _FEWEST_SLOTS) - 1
+    style = {}
+    if side.axis_name == "x" and max(map(len, shown), default=0) > room:
+        if len(shown) <= _FEWEST_SLOTS:
+            shown = [textwrap.fill(name, room) for name in shown]
+        else:
+            style = {"rotation": 90, "fontsize": 7, "family": "monospace"}
     side.set_ticks(range(0, len(names), stride), shown, **style)
 
 

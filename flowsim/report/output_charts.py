@@ -155,7 +155,7 @@ def _grid_charts(name: str, points: Sequence[PointResult], samples: list[_Sample
         for row in y.values
     ]
     yield HeatMap(name, x, y, name, [row.values for row in rows])
-    shown = rows if len(rows) <= MOST_CURVES else [rows[position] for position in spread(len(rows), 7)[1:-1]]
+    shown = rows if len(rows) <= MOST_CURVES else [rows[position] for position in spread(len(rows), 6)[1:-1]]
     yield Curves(f"{name}, along {x.label}", x, name, shown)
 
 

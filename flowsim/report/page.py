@@ -19,7 +19,7 @@ from flowsim.report.charts import Chart
 from flowsim.report.drawing import svg
 from flowsim.report.output_charts import output_charts
 from flowsim.report.run_charts import run_charts
-from flowsim.report.table import grid, how_it_ran, point_cells, summary
+from flowsim.report.table import format_parameter, grid, how_it_ran, point_cells, summary
 from flowsim.report.text import format_duration, format_value, plural, printable
 
 _MOST_CHARTED_OUTPUTS = 24
@@ -107,8 +107,7 @@ def _headline_figures(point: PointResult, verdicts: Sequence[Verdict]) -> Iterat
         if isinstance(output.value, int | float):
             yield name, summary(output, 13), output.accuracy + expected.get(name, "")
     for name, value in (point.optimum or {}).items():
-        if not isinstance(value, list):
-            yield name, f"{value:.8g}", "at the optimum"
+        yield name, format_parameter(value, 3, 8), "at the optimum"
     if loss := point.truncation:
         remark = f"at least {loss.fidelity_bound:.4g}; bond {loss.max_bond}"
         yield "fidelity estimate", f"{loss.fidelity_estimate:.6g}", remark
@@ -127,8 +126,9 @@ def _provenance(archive: Archive) -> Iterator[tuple[str, Any]]:
     reasons = dict.fromkeys(plan.reason for plan in recorded_plans(archive.files).values())
     yield from (("Method", reason) for reason in list(reasons)[:3])
     for attempt in provenance.attempts:
-        yield "Run", f"{attempt.started} to {attempt.ended or 'a time unknown: it was killed'}"
-    for used in {repr(attempt.environment): attempt.environment for attempt in provenance.attempts}.values():
+        times = f"{attempt.started} to {attempt.ended or 'a time unknown: it was killed'}"
+        yield "Run", times.replace("T", " ").replace("+00:00", " UTC")
+    for used in provenance.environments():
         ranks = f", {used.ranks} ranks" * (used.ranks > 1)
         yield "Machine", f"{used.processor}, {plural(used.threads, 'thread')}{ranks}; {used.system}"
         yield from ((name, f"{model}; driver {used.driver}") for name, model in used.devices.items())

@@ -101,13 +101,13 @@ def _point_lines(point: PointResult) -> Iterator[str]:
             f"in {plural(search.iterations, 'iteration')}, {plural(search.evaluations, 'evaluation')}"
         )
     for name, value in (point.optimum or {}).items():
-        yield f"optimum {name} = {_parameter(value, 8, 10)}"
+        yield f"optimum {name} = {format_parameter(value, 8, 10)}"
     for name, output in point.outputs.items():
         yield ""
         yield from _output_lines(name, output)
 
 
-def _parameter(value: float | list[float], most: int, digits: int) -> str:
+def format_parameter(value: float | list[float], most: int, digits: int) -> str:
     if not isinstance(value, list):
         return f"{value:.{digits}g}"
     items = [f"{item:.6g}" for item in value[:most]] + ["..."] * (len(value) > most)
@@ -171,7 +171,7 @@ def point_cells(point: PointResult) -> dict[tuple[str, str], str]:
     for name, output in point.outputs.items():
         cells["output", name] = summary(output) + " (truncated)" * (output.accuracy == "truncated")
     for name, value in (point.optimum or {}).items():
-        cells["optimum", f"best {name}"] = _parameter(value, 2, 6)
+        cells["optimum", f"best {name}"] = format_parameter(value, 2, 6)
     if loss := point.truncation:
         cells["truncation", "bond"] = str(loss.max_bond)
         cells["truncation", "fidelity estimate"] = f"{loss.fidelity_estimate:.6g}"

@@ -115,10 +115,10 @@ def refusal(folder, *settings):
     return ran.err
 
 
-def reason_for_the_cpu(folder, monkeypatch):
+def reason_for_the_cpu(folder, monkeypatch, *options):
     """Runs with `device: auto` where a GPU would pay, and gives the reason that the archive records."""
     monkeypatch.setattr(choosing, "GPU_START_SECONDS", -1.0)
-    ran = flowsim("run", write_config(folder, CONFIG), "--out", folder / "run", "--json", expect=0)
+    ran = flowsim("run", write_config(folder, CONFIG), "--out", folder / "run", "--json", *options, expect=0)
     assert ran.json["points"][0]["device"] == "cpu"
     return json.loads((folder / "run" / "plan.json").read_text())["points"][0]["reason"]
 
@@ -142,6 +142,15 @@ def test_without_cupy_the_advice_suits_the_driver(stage, machine, extra, tmp_pat
     message = refusal(tmp_path, "device=gpu")
     assert "CuPy" in message and f'pip install ".[{extra}]"' in message
     assert "CuPy" in reason_for_the_cpu(tmp_path, monkeypatch)
+
+
+def test_without_nvidia_s_other_packages_nothing_starts_on_the_gpu(stage, tmp_path, monkeypatch):
+    stage(driver=(12, 8))
+    for package in ("cuquantum", "nvmath"):
+        monkeypatch.setitem(sys.modules, package, None)
+    message = refusal(tmp_path, "engine=cuquantum", "sweep={seed: [1, 2, 3]}")
+    assert 'pip install ".[cuquantum-cuda12]"' in message and not (tmp_path / "refused").exists()
+    assert "nvmath-python" in reason_for_the_cpu(tmp_path, monkeypatch, "--set", "method=mps")
 
 
 def test_a_cupy_that_cannot_load_is_told_by_its_cause(tmp_path, monkeypatch):
@@ -223,9 +232,9 @@ def test_with_every_gpu_hidden_a_run_exits_3(tmp_path):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("method", ["statevector", "mps"])
-def test_without_cuquantum_its_engine_exits_3(tmp_path, method):
+def test_a_cuquantum_that_cannot_load_exits_3(tmp_path, method):
     options = "--set", "engine=cuquantum", "--set", f"method={method}"
-    message = in_a_new_process(tmp_path, *options, before="sys.modules['cuquantum'] = None")
+    message = in_a_new_process(tmp_path, *options, before="sys.modules['cuquantum.bindings'] = None")
     assert "engine: native" in message
 
 

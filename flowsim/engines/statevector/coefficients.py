@@ -47,7 +47,8 @@ def matrix_table(
     lane, side = np.arange(1 << lanes), 1 << len(targets)
     order = sorted(targets)
     registers = [target for target in order if target >= 0]
-    rows, zeros = [], 0
+    rows: list[Table] = []
+    zeros = 0
     for setting in range(1 << len(registers)):
         row = np.zeros_like(lane)
         for place, target in enumerate(targets):

@@ -7,11 +7,10 @@ from typing import TypeAlias
 import numpy as np
 
 from flowsim.engines.statevector.graph import Node
+from flowsim.engines.statevector.tuning import PASS_NODES
 
 Reach: TypeAlias = dict[Node, int]
 """Nodes in a valid order, each with the wires that it and its unfinished ancestors target."""
-
-_HORIZON = 400
 
 
 class Frontier:
@@ -25,7 +24,7 @@ class Frontier:
                     self._waiting[later] += 1
         self.ready = [node for node, count in self._waiting.items() if not count]
 
-    def reach(self, fits: Callable[[Node, int], bool], ignored: int = 0) -> Reach:
+    def reach(self, fits: Callable[[Node, int], bool], ignored: int, most: int = PASS_NODES) -> Reach:
         """The nodes that could run, given all the wires that `fits` accepts. `ignored` wires cost nothing."""
         found: Reach = {}
         inherited: Reach = {}
@@ -36,7 +35,7 @@ class Frontier:
             if not fits(node, wires):
                 continue
             found[node] = wires
-            if len(found) == _HORIZON:
+            if len(found) == most:
                 break
             for later in node.before:
                 if later in waiting:

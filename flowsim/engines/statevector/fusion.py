@@ -90,14 +90,18 @@ class Fusion:
 
     def _add_gate(self, outline: Outline) -> None:
         value, wire_of = self._value(outline.form), self.wire_of
-        targets, ones, zeros = (tuple([wire_of[qubit] for qubit in qubits]) for qubits in outline[1:])
-        wires = targets + ones + zeros
+        wire = wire_of.__getitem__
+        wires = targets = tuple(map(wire, outline.targets))
+        ones = zeros = 0
+        if outline.controls or outline.anticontrols:
+            wires = (*targets, *map(wire, outline.controls + outline.anticontrols))
+            ones, zeros = mask_of(map(wire, outline.controls)), mask_of(map(wire, outline.anticontrols))
         if len(wires) == len(targets) == 2 and value.nonzero == patterns.SWAP:
             value = self._tape.pick(value, _UNSWAPPED)
             first, second = outline.targets
             wire_of[first], wire_of[second] = wire_of[second], wire_of[first]
         if value.side > patterns.MAX_SIDE or value.untouched != (1 << value.side) - 1:
-            self._add_piece(Piece(value, targets, mask_of(ones), mask_of(zeros)), wires)
+            self._add_piece(Piece(value, targets, ones, zeros), wires)
 
     def _add_piece(self, piece: Piece, wires: tuple[int, ...]) -> None:
         groups = [self._open.get(wire) for wire in wires]

@@ -1,6 +1,8 @@
 """Applies blocks, and keeps the programs of those that may come again."""
 
+import gc
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 from flowsim.circuit.block import Block
 from flowsim.circuit.expression import Values
@@ -32,6 +34,18 @@ def structures_of(block: Block) -> Iterator[Structure]:
         block.derived[Structure] = list(chunks)
     kept: list[Structure] = block.derived[Structure]
     return iter(kept)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Scheduling makes many small objects and no garbage cycles. Searching for those adds a third to it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Programs:
@@ -67,5 +81,6 @@ class Programs:
         return program
 
     def run(self, structure: Structure, store: Store, values: Values) -> None:
-        program = self.program(structure, store)
-        program.run(store, program.bind(structure, values))
+        with _collector_paused():
+            program = self.program(structure, store)
+            program.run(store, program.bind(structure, values))

@@ -12,6 +12,8 @@ from flowsim.engines.statevector.passes import Pass
 from flowsim.engines.statevector.stages import PassDraft
 from flowsim.engines.statevector.tuning import PASS_NODES, PASS_TERMS, Tuning
 
+_HORIZON = 400
+
 
 @dataclass(frozen=True)
 class WideStep:
@@ -29,7 +31,7 @@ class Scheduler:
     """`slots[s]` is the wire in slot s. A number past the last qubit is padding, which is always 0."""
 
     def __init__(self, nodes: list[Node], slots: tuple[int, ...], qubits: int, tuning: Tuning) -> None:
-        self._tuning = tuning
+        self._nodes, self._qubits, self._tuning = nodes, qubits, tuning
         new = iter(set_levels(nodes, [wire for wire in slots if wire < qubits], tuning))
         # Lanes are dearer to work on than other slots, so they are given away last.
         self.slots = [wire if wire < qubits else next(new, wire) for wire in reversed(slots)][::-1]
@@ -53,6 +55,9 @@ class Scheduler:
                 yield self._wide_step()
         if draft:
             yield draft.finish(self.slots, 0)
+        # With links in one direction only, the graph is freed without waiting for the cycle collector.
+        for node in self._nodes:
+            node.before.clear()
 
     def _next_nodes(self, draft: PassDraft | None) -> list[Node]:
         """The next pass's nodes, or none if a wide node is due."""
@@ -74,7 +79,9 @@ class Scheduler:
             small = wires.bit_count() <= size and (wires & ~near).bit_count() <= far
             return small and node.level <= level and node.kind != "wide"
 
-        reach = self._frontier.reach(fits, ignored=mask_of(self.slots[: tuning.lanes]))
+        # With no choice of wires to make, it is enough to see the nodes that a pass can hold.
+        horizon = PASS_NODES if self._qubits <= tuning.tile else _HORIZON
+        reach = self._frontier.reach(fits, mask_of(self.slots[: tuning.lanes]), horizon)
         nodes, wires = list(reach), 0
         for needed in reach.values():
             wires |= needed

@@ -11,7 +11,7 @@ CACHE_WORTHY_BITS = 16
 """On a smaller state, looking for a pass's own kernel takes longer than running it."""
 
 # For each gate: seconds to compile, and the share of a trip through memory that its own code saves.
-_GPU_COMPILE_SECONDS, _GPU_TRIPS_SAVED = 0.02, 0.03
+_GPU_COMPILE_SECONDS, _GPU_TRIPS_SAVED = 0.05, 0.008
 _CPU_COMPILE_SECONDS, _CPU_TRIPS_SAVED = 0.004, 0.01
 _MAX_COMPILE_THREADS = 8
 CORE_BYTES_PER_SECOND = 12e9

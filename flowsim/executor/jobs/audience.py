@@ -52,3 +52,15 @@ class Audience:
         if self.riders:
             self.riders = []
             self.stop = self._last_step()
+
+
+class Scouts(Audience):
+    """Goes as far as these readers would, but notes only how likely the histories are."""
+
+    def __init__(self, readers: list[Reader], program: Program, clock: Clock) -> None:
+        super().__init__(program, readers, [], clock)
+        self.likeliest = 0.0
+
+    def read(self, at: str | None, turn: int, branch: Branch, state: State) -> None:
+        if at is None:
+            self.likeliest = max(self.likeliest, branch.chance)

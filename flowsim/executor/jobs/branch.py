@@ -27,17 +27,21 @@ class Branch:
     records: Records | None = None
     """Once shots with different results have merged into it. `bits` then holds only for the live bits."""
 
+    chance: float = 1.0
+    """The probability of its measurements' outcomes."""
+
     parked: Parked | None = None
     """While it waits: the state that it will go on from."""
     action: Action | None = None
     """While it waits: what is first done to that state."""
 
-    def child(self, load: float, action: Action | None = None) -> Branch:
+    def child(self, load: float, action: Action | None = None, chance: float = 1.0) -> Branch:
         """A branch that takes `load` away from this one."""
         self.load -= load
         memory = self.variables.copy(), self.sources.copy(), self.visits.copy()
         records = self.records.take(int(load)) if self.records and load else None
-        return Branch(load, self.step, self.site, self.piece, self.bits, *memory, records, action=action)
+        place = self.step, self.site, self.piece
+        return Branch(load, *place, self.bits, *memory, records, self.chance * chance, action=action)
 
     def write(self, bit: int, value: int) -> None:
         self.bits ^= ((self.bits >> bit ^ value) & 1) << bit

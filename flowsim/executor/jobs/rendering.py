@@ -39,9 +39,8 @@ def _plain(request: Request, value: RawValue, bit_order: BitOrder) -> Any:
         return _listed(request.bitstrings, np.stack([value.real, value.imag], axis=1), bit_order)
     if isinstance(request, Probabilities):
         return _listed(request.bitstrings or (), value, bit_order)
-    if isinstance(request, Expectation) and request.each:
-        return value.tolist()
-    return value.item()
+    is_list = value.size != 1 or (isinstance(request, Expectation) and request.each)
+    return value.tolist() if is_list else value.item()
 
 
 def _listed(bitstrings: Sequence[str], numbers: NDArray[Any], bit_order: BitOrder) -> dict[str, Any]:

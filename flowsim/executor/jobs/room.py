@@ -37,7 +37,7 @@ class Room:
         if rows * sorting_bytes(width) > self.free:
             message = (
                 f"the results outgrow the {format_bytes(self._size)} of host memory that is left for them: "
-                f"they hold {format_bytes(self._kept)}, with up to {rows:,} more bitstrings to sort"
+                f"the next {rows:,} bitstrings need {format_bytes(rows * sorting_bytes(width))}"
             )
             raise BudgetError.of(Code.MEMORY, message, help=FEWER_RESULTS)
 

@@ -15,15 +15,19 @@ from flowsim.codes import Code
 from flowsim.engines.protocol import Engine
 from flowsim.errors import ConfigError
 from flowsim.executor.jobs.accounts import Clock, worst_truncation
-from flowsim.executor.jobs.audience import Audience
+from flowsim.executor.jobs.audience import Audience, Scouts
 from flowsim.executor.jobs.program import program_of
 from flowsim.executor.jobs.readers import Reader
 from flowsim.executor.jobs.results import TRAJECTORIES, JobContext, JobResult, RawOutput
 from flowsim.executor.jobs.stretch import Stretch
 from flowsim.executor.jobs.walk import MAX_BRANCHES, TooManyBranches, Walk
 from flowsim.executor.jobs.whole_state import StateRequest, mixture_error
+from flowsim.planner.flow import flow_of
 from flowsim.planner.job import Job
 from flowsim.records.results import Truncation
+
+_SCOUTS = 10
+"""So many histories all mislead once in 10^12 runs."""
 
 
 def run_job(job: Job, engine: Engine, context: JobContext) -> JobResult:
@@ -52,7 +56,7 @@ class _JobRun:
         """The outputs that share a walk. Those that may be refused come first."""
         requests = self._job.requests
         yield [name for name, request in requests.items() if isinstance(request, StateRequest)]
-        averages = [name for name in requests if isinstance(requests[name], Expectation | Probabilities)]
+        averages = [name for name in requests if not isinstance(requests[name], StateRequest | Counts)]
         yield [name for name in averages if not self._is_noisy(name)]
         yield [name for name in averages if self._is_noisy(name)]
         yield from ([name] for name, request in requests.items() if isinstance(request, Counts))
@@ -70,7 +74,7 @@ class _JobRun:
             reader = Reader(names[0], self._job, self._context)
             self._walk([reader], first.shots, reader.rng)
             return
-        if not any(map(self._is_noisy, names)):
+        if not any(map(self._is_noisy, names)) and not self._has_too_many_branches(names):
             try:
                 self._walk([Reader(name, self._job, self._context) for name in names], 1.0, None)
                 return
@@ -80,6 +84,22 @@ class _JobRun:
             self._check_sampling(name)
         readers = [Reader(name, self._job, self._context, sampled=True) for name in names]
         self._walk(readers, self._job.trajectories, np.random.default_rng(self._context.seeds(TRAJECTORIES)))
+
+    def _has_too_many_branches(self, names: list[str]) -> bool:
+        """Whether a few random histories are all so unlikely that following every branch is sure to fail.
+
+        Of MAX_BRANCHES branches or fewer, those this rare hold under a sixteenth of the probability.
+        """
+        rare = 1 / (16 * MAX_BRANCHES)
+        if self._program.merges or 0.5 ** flow_of(self._job.circuit).collapses >= rare:
+            return False
+        scouts = Scouts(
+            [Reader(name, self._job, self._context) for name in names], self._program, self._clock
+        )
+        rng = np.random.default_rng(self._context.seeds(TRAJECTORIES))
+        context = replace(self._context, tick=self._progress(0))
+        Walk(self._job, self._program, self._engine, context, scouts, _SCOUTS, rng).run()
+        return scouts.likeliest < rare
 
     def _check_sampling(self, name: str) -> None:
         """Refuse an output that trajectories cannot give, or that the user expects to be exact."""

@@ -150,7 +150,8 @@ class Walk:
             return [branch]
         self._audience.part()
         loads = self._split(branch.load, [outcome.probability for outcome in outcomes])
-        return [branch.child(load, outcome.action) for load, outcome in zip(loads, outcomes, strict=True)]
+        pairs = zip(loads, outcomes, strict=True)
+        return [branch.child(load, outcome.action, outcome.probability) for load, outcome in pairs]
 
     def _gates(self, block: Block, branch: Branch) -> Branch:
         self._states.do(methodcaller("apply", block, self._values(branch)))

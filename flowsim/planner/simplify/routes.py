@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from flowsim.circuit.operations import Assign, Circuit, If, Snapshot, Store, While, walk
-from flowsim.circuit.requests import Amplitudes, Counts, Entropy, Expectation, Request, SavedState
+from flowsim.circuit.requests import Amplitudes, Counts, Entropy, Expectation, Request
 from flowsim.planner.flow import flow_of, qubits_of
 from flowsim.planner.route import MAX_PAIRED_SHOTS, Direct, Part, Recipe, Route
 from flowsim.planner.simplify.commuting import ChannelShapes, X, Y
@@ -72,7 +72,7 @@ class _Router:
         divisible = {
             name: request
             for name, request in self.outputs.items()
-            if not isinstance(request, SavedState) and self._can_divide(request)
+            if isinstance(request, Divisible) and self._can_divide(request)
         }
         apart = {
             name: request for name, request in divisible.items() if isinstance(request, Counts | Amplitudes)

@@ -206,6 +206,7 @@ FAULTS = [
     ("for t in {0.5} rx(t) q;", Code.QASM, "a type"),
     ("for i in [0:2] { h q[i]; } for j in {0, 3} h q[j];", Code.QUBIT, "index 3"),
     ("rx(pi/2^2) q;", Code.QASM, "`**`"),
+    ("bit d[2];", Code.QASM, "follows the type"),
     ("break;", Code.QASM, "outside loop"),
     ("int c;", Code.QASM, "twice"),
     ("const int n = 1; n = 2;", Code.QASM, "cannot be changed"),

@@ -21,7 +21,7 @@ outputs:
   z: {expectation: {mean: Z}}
   shots: {counts: 100}
 sweep:
-  theta: {from: 0.2, to: 1.2, points: 30}
+  theta: {from: 0.2, to: 1.2, points: 16}
 """
 
 

@@ -143,8 +143,7 @@ def test_each_kind_of_worker_is_in_the_provenance(cluster, tmp_path):
 
     with on_workers(cluster, "describe_environment", odd, list(cluster.nthreads())[:1]):
         spread(cluster, tmp_path, SWEEP)
-    (attempt,) = api.open_archive(tmp_path / "spread").provenance.attempts
-    processors = [each.processor for each in (attempt.environment, *attempt.other_environments)]
+    processors = [each.processor for each in api.open_archive(tmp_path / "spread").provenance.environments()]
     assert len(processors) == 2 and processors.count("odd") == 1
 
 

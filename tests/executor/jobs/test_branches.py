@@ -226,3 +226,17 @@ def test_a_tick_that_raises_stops_the_job_and_frees_its_states():
     with pytest.raises(KeyboardInterrupt):
         run(coin_flips(4, qubits=11), {"z": observable("Z0")}, tick=tick, wrap=spy)
     assert spy.alive == 0 and fractions[0] == 0
+
+
+def test_far_too_many_branches_show_without_following_them():
+    spy = Spy()
+    with pytest.raises(ConfigError, match="ask for `counts`"):
+        run(coin_flips(30, qubits=11), {"all": Probabilities(None, bits=(0,))}, wrap=spy)
+    assert len(spy.blocks) < 400
+
+
+def test_many_measurements_with_few_branches_stay_exact():
+    again = [step for index in range(1, 30) for step in (x(0), Measure(0, index))]
+    circuit = Circuit(11, (ry(0, 1e-3), Measure(0, 0), *again, x(0)), 30)
+    output = run(circuit, {"z": observable("Z0")})["z"]
+    assert (output.value, output.accuracy) == (pytest.approx(np.cos(1e-3), abs=1e-12), "exact")

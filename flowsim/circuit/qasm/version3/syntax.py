@@ -169,6 +169,8 @@ class Syntax:
         start = max(text.rfind(mark, 0, offset) for mark in ";{}") + 1
         if re.match(r"\s*for\s+\w+\s+in\b", text[start : start + 200]):
             return "give the loop variable a type, as in `for float t in {0.1, 0.2}`"
+        if re.match(r"\s*(qubit|bit)\s+\w+\s*\[", text[start : start + 200]):
+            return "the size follows the type, as in `qubit[3] q;`"
         first = re.match(r"\s*(\w{4,})", text[start : start + 200])
         keywords = _KEYWORDS.split()
         return did_you_mean(first[1], keywords) if first and first[1] not in keywords else ""

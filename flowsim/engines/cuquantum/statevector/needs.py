@@ -37,10 +37,11 @@ def _matrix_bytes(circuit: Circuit) -> int:
 
 
 def _allocations(workload: Workload) -> Iterator[Allocation]:
+    qubits = workload.circuit.qubits
     for row in native.allocations(workload, specialised=False):
         if (row.name, row.space) == ("sampling", "device"):
             shots = sum(one.shots for one in workload.requests.values() if isinstance(one, Counts))
-            row = replace(row, bytes=sampler_bytes(workload.circuit.qubits, min(shots, BATCH_SHOTS)))
+            row = replace(row, bytes=sampler_bytes(qubits, min(shots, BATCH_SHOTS, 1 << qubits)))
         yield row
     yield Allocation("cuStateVec", "device", LIBRARY_BYTES, estimate=True)
     yield Allocation("cuStateVec handles", "device", workload.held_states * HANDLE_BYTES, estimate=True)

@@ -16,7 +16,8 @@ from flowsim.circuit.operations import Gate
 from flowsim.circuit.pauli import PauliString
 from flowsim.engines.protocol import DifferentiableState
 from flowsim.executor.jobs.gradients.calculus import Derivatives, depends_on
-from flowsim.executor.jobs.gradients.generators import Generator, axes
+from flowsim.executor.jobs.gradients.generators import Generator
+from flowsim.planner.simplify.commuting import ANY, gate_letters
 
 
 class Layer:
@@ -60,15 +61,15 @@ def layers_of(block: Block, symbols: Mapping[str, int]) -> list[Layer]:
 class _Wire:
     """The later gates on one qubit. The nearest of them share `axis`, and so commute there."""
 
-    axis: str | None = None
+    axis: int = ANY
     level: int = -1
     """The highest level among them all."""
     barrier: int = -1
     """The highest level among those beyond the nearest."""
 
-    def obstacle(self, axis: str | None) -> int:
+    def obstacle(self, axis: int) -> int:
         """The highest level of a later gate that does not commute with one of this axis."""
-        return self.barrier if axis is not None and axis == self.axis else self.level
+        return self.barrier if axis == self.axis != ANY else self.level
 
 
 def _levels(gates: Sequence[Gate], symbols: Mapping[str, int]) -> list[list[Gate]]:
@@ -76,7 +77,8 @@ def _levels(gates: Sequence[Gate], symbols: Mapping[str, int]) -> list[list[Gate
     wires: dict[int, _Wire] = {}
     levels: list[list[Gate]] = []
     for gate in reversed(gates):
-        own = [(wires.setdefault(qubit, _Wire()), axis) for qubit, axis in axes(gate).items()]
+        axes = zip(gate.support, gate_letters(gate), strict=True)
+        own = [(wires.setdefault(qubit, _Wire()), axis) for qubit, axis in axes]
         wanted = any(depends_on(param, symbols) for param in gate.params)
         level = max(max((wire.obstacle(axis) for wire, axis in own), default=-1) + wanted, 0)
         for wire, axis in own:

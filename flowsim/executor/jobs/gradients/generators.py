@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowsim.circuit.expression import Values, evaluate
-from flowsim.circuit.gates import GATES, Matrix, pauli_matrix
+from flowsim.circuit.gates import GATES, Matrix
 from flowsim.circuit.operations import PAULI_ROTATION, Gate
 from flowsim.circuit.pauli import PauliString
 from flowsim.executor.jobs.gradients.calculus import shift_rule
@@ -78,31 +78,6 @@ def _present(name: str, angle: int, inverse: bool) -> NDArray[np.intp]:
 
 def _letters(name: str, angle: int, inverse: bool) -> list[str]:
     return [pauli_basis(GATES[name].targets)[0][place] for place in _present(name, angle, inverse)]
-
-
-def axes(gate: Gate) -> dict[int, str | None]:
-    """For each qubit, a Pauli that the gate commutes with there at any angle, or None.
-
-    Gates commute if they have the same axis on every qubit that they share.
-    """
-    letters: Sequence[str | None] = [None] * len(gate.targets)
-    if gate.name in GATES:
-        letters = _target_axes(gate.name)
-    elif gate.name == PAULI_ROTATION:
-        letters = gate.paulis
-    return dict.fromkeys(gate.support, "Z") | dict(zip(gate.targets, letters, strict=True))
-
-
-@cache
-def _target_axes(name: str) -> list[str | None]:
-    spec = GATES[name]
-    matrix = spec.matrix(*_PLAIN_ANGLES[: len(spec.params)])
-
-    def commutes(letter: str, target: int) -> bool:
-        pauli = pauli_matrix("I" * target + letter + "I" * (spec.targets - target - 1))
-        return bool(np.allclose(pauli @ matrix, matrix @ pauli))
-
-    return [next((one for one in "ZXY" if commutes(one, target)), None) for target in range(spec.targets)]
 
 
 def frequencies(gate: Gate, angle: int) -> tuple[float, int]:
