@@ -160,7 +160,7 @@ def _is_near(bits: np.ndarray, counts: np.ndarray, means: np.ndarray) -> bool:
 
 
 def scaling() -> bool:
-    """Through `flowsim run`. What a 10-qubit run takes is the fixed part, and is left out of the last columns."""
+    """Through `flowsim run`. The last columns leave out the fixed part: what a 10-qubit run takes."""
     print_header("Qubits, cap 32, depth 8", "Seconds", "Peak, MiB", "Plan, MiB", "ms a qubit", "KiB a qubit")
     outputs = {"z": {"expectation": {"mean": "Z"}}, "shots": {"counts": 20}}
     holds, fixed = True, None

@@ -65,9 +65,7 @@ def large() -> bool:
     budget = {"device_memory": "8 GiB", "workspace": "2 GiB"}
     ended, point = run_on_gpu(128, 12, 1024, Nvml(), budget=budget)
     bond, seconds = point["truncation"]["max_bond"], point["seconds"]
-    print(
-        f"128 qubits, depth 12, bond {bond}, {budget}: {ended.seconds:.1f} s from command to exit, {seconds}\n"
-    )
+    print(f"128 qubits, depth 12, bond {bond}, {budget}: {ended.seconds:.1f} s to exit, {seconds}\n")
     print_header("Memory", "Plan, MiB", "flowsim's peak", "Peak from outside")
     for space, use in point["memory"].items():
         print_row(space, use["planned"] // MIB, use["peak"] // MIB, ended.peak[space] // MIB)

@@ -47,7 +47,8 @@ static void fibre() {
     finished[threadIdx.x] = 1;
   }
 }
-extern "C" void launch(void (*function)(...), unsigned blocks, unsigned threads, unsigned long long* arguments) {
+extern "C" void launch(void (*function)(...), unsigned blocks, unsigned threads,
+                       unsigned long long* arguments) {
   static unsigned made;
   static ucontext_t context;
   kernel = function, given = arguments, gridDim.x = blocks;

@@ -19,7 +19,7 @@ from flowsim.cli.options import (
 )
 from flowsim.codes import Code
 from flowsim.errors import CheckError, ConfigError
-from flowsim.report.text import plural
+from flowsim.records.text import plural
 
 if TYPE_CHECKING:
     from flowsim.archive.reader import Archive

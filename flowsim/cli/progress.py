@@ -9,7 +9,7 @@ from flowsim.cli.terminal import tell
 from flowsim.codes import Code
 from flowsim.errors import Diagnostic
 from flowsim.executor.observer import Observer
-from flowsim.report.text import format_duration, plural
+from flowsim.records.text import format_duration, plural
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -10,7 +10,7 @@ from typing import Any
 
 from flowsim.codes import Code
 from flowsim.errors import Diagnostic
-from flowsim.report.text import printable
+from flowsim.records.text import printable
 
 _MOST_OF_A_KIND = 20
 _NEVER_CUT = (Code.VERIFY,)

@@ -146,8 +146,8 @@ class PointBuilder:
 
     def _copies(self, sweep: Sweep) -> int:
         """How many circuits as long as the first the grid makes, by other seeds and strengths of noise."""
-        paths = {("parameters", name) for name in self._lowered.by_value - self._written.by_value}
-        paths |= {("seed",)} if SEED in self._written.by_value else set()
+        paths: set[tuple[str, ...]] = {("seed",)} if SEED in self._written.by_value else set()
+        paths |= {("parameters", name) for name in self._lowered.by_value - self._written.by_value}
         axes = (axis for axis in sweep.axes if axis[0].at in paths or axis[0].at[0] == "noise")
         return math.prod(
             len({one.value for one in axis if type(one.value) in (int, float)}) or 1 for axis in axes

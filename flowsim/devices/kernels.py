@@ -45,7 +45,7 @@ class Module:
         self._constants: dict[str, int] = {}
 
     def write(self, name: str, numbers: np.ndarray) -> None:
-        """Fill the start of a `__constant__` array for the launches that follow. `numbers` is copied at once."""
+        """Fill the start of a `__constant__` array for later launches. `numbers` is copied at once."""
         if name not in self._constants:
             self._constants[name] = self._module.get_global_var(name)
         runtime, stream = self._cuda.runtime, self._cuda.get_current_stream().ptr

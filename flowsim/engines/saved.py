@@ -23,7 +23,7 @@ def vector_chunks(path: Path, qubits: int, size: int) -> Iterator[NDArray[np.com
         if vector.shape != (1 << qubits,):
             raise ConfigError.of(
                 Code.INITIAL_STATE,
-                f"a state of {qubits} qubits has {1 << qubits} amplitudes, but this one has shape {vector.shape}",
+                f"a state of {qubits} qubits has {1 << qubits} amplitudes, not the shape {vector.shape}",
                 Place(path.name),
                 help="start from a state that a circuit of the same width saved",
             )

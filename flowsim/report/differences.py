@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from flowsim.executor.compare import Comparison
 from flowsim.executor.diff import Change, Diff
 from flowsim.executor.reproduce import Reproduction
-from flowsim.report.text import columns, format_value, plural
+from flowsim.records.text import columns, format_value, plural
 
 _MOST_LINES = 30
 

@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullLocator
 from numpy.typing import NDArray
 
+from flowsim.records.text import printable, shorten
 from flowsim.report.charts import Axis, Bars, Chart, Curves, HeatMap, Series
-from flowsim.report.text import printable, shorten
 
 _INK = "#243040"
 _COLOURS = ["#2563c9", "#e07b1a", "#1a9470", "#c2418c", "#6f54c9", "#12a3c4", "#a08a10", "#6b7683"]

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from flowsim.records.machine import Machine
 from flowsim.records.plan import Exchanges, PointPlan
+from flowsim.records.text import columns, format_duration, format_value, plural
 from flowsim.records.units import format_bytes
-from flowsim.report.text import columns, format_duration, format_value, plural
 
 _MOST_IN_FULL = 4
 _MOST_ROWS = 40

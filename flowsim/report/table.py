@@ -9,9 +9,9 @@ from typing import Any
 
 from flowsim.executor.checks import point_label
 from flowsim.records.results import Entry, Output, PointResult, Results
+from flowsim.records.text import columns, format_duration, format_value, plural, shorten
 from flowsim.records.units import format_bytes
 from flowsim.records.verdict import Verdict
-from flowsim.report.text import columns, format_duration, format_value, plural, shorten
 
 _MOST_BARS = 16
 _MOST_ROWS = 40

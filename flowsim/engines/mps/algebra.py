@@ -96,7 +96,7 @@ class Algebra(ABC):
 
     def svd(self, stack: Array, rows: Array, driver: str) -> Reals:
         """Falling singular values. `rows` get the adjoint right vectors."""
-        with self.workspace.borrowed(sizes.library_bytes(*stack.shape, self.on_gpu)):
+        with self.workspace.borrowed(sizes.library_bytes(stack.shape, self.on_gpu)):
             return self._svd(stack, rows, driver)
 
     def lq(self, matrix: Array) -> tuple[Array, Array]:
@@ -105,7 +105,7 @@ class Algebra(ABC):
             with suppress(np.linalg.LinAlgError):
                 rows = self._cholesky_rows(matrix)
                 return self.matmul(matrix, rows, "right"), rows
-        with self.workspace.borrowed(sizes.library_bytes(1, *matrix.shape, self.on_gpu)):
+        with self.workspace.borrowed(sizes.library_bytes((1, *matrix.shape), self.on_gpu)):
             columns, triangle = self.device.xp.linalg.qr(matrix.T)
             return self.copied(triangle.T), self.copied(columns.T)
 

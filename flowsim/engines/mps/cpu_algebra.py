@@ -102,7 +102,7 @@ class CpuAlgebra(Algebra):
     def _eigh(self, stack: Array, rows: Array, wanted: Wanted, buffer: Array, host_bytes: int) -> Reals:
         side = stack.shape[1]
         with (
-            self.workspace.borrowed(sizes.library_bytes(1, side, side, on_gpu=False)),
+            self.workspace.borrowed(sizes.library_bytes((1, side, side), on_gpu=False)),
             self._shared_if(side >= _SHARED_SIDE),
         ):
             return np.array([lapack.eigh(*pair, wanted) for pair in zip(stack, rows, strict=True)])

@@ -29,7 +29,7 @@ def entropy(chain: Chain, sites: Collection[int]) -> float:
         return _cut_entropy(chain, int(borders[0])) if len(borders) else 0.0
     fewer = min(np.flatnonzero(is_inside), np.flatnonzero(~is_inside), key=len).tolist()
     if len(fewer) <= 2 or max(chain.bonds()) ** 2 << 2 * len(fewer) <= MATRIX_ELEMENTS:
-        return _shannon(np.linalg.eigvalsh(density_matrix(chain, fewer)))
+        return _shannon(np.linalg.eigvalsh(density_matrix(chain, fewer)).astype(np.float64))
     # Which set goes left is free, so take the one that is further left already.
     goes_left = is_inside == (np.flatnonzero(is_inside).mean() < np.flatnonzero(~is_inside).mean())
     return _cut_entropy(_sorted_copy(chain, goes_left), int(goes_left.sum()))

@@ -125,7 +125,7 @@ class GpuAlgebra(Algebra):
 
     def _eigh(self, stack: Array, rows: Array, wanted: Wanted, buffer: Array, host_bytes: int) -> Reals:
         values = np.empty(stack.shape[:2])
-        with self.workspace.borrowed(sizes.library_bytes(*stack.shape, on_gpu=True)), _strict():
+        with self.workspace.borrowed(sizes.library_bytes(stack.shape, on_gpu=True)), _strict():
             for index, matrix in enumerate(stack):
                 # The transpose is the conjugate, so its eigenvectors are the conjugates that are wanted.
                 rising, vectors = self._cupy.linalg.eigh(matrix.T)
@@ -139,7 +139,7 @@ class GpuAlgebra(Algebra):
 
     def _one_svd(self, matrix: Array, rows: Array, driver: str) -> Reals:
         if driver == ON_HOST:
-            size = sizes.library_bytes(1, *matrix.shape, on_gpu=False)
+            size = sizes.library_bytes((1, *matrix.shape), on_gpu=False)
             with self.workspace.borrowed(size, self.device.host_ledger):
                 host_values, host_rows = lapack.gesvd(matrix.get())
                 rows.set(np.ascontiguousarray(host_rows))

@@ -53,7 +53,8 @@ class Splitter:
     """
 
     def __init__(self, algebra: Algebra, driver: str, dtype: DTypeLike) -> None:
-        self.algebra, self.driver, self.dtype = algebra, driver, np.dtype(dtype)
+        self.algebra, self.driver = algebra, driver
+        self.dtype: np.dtype[np.complexfloating] = np.dtype(dtype)
 
     def split_layer(
         self, tensors: list[Array], values: list[Reals], pairs: Sequence[Pair], rule: Rule
@@ -138,7 +139,7 @@ class Splitter:
         library_bytes = 0
         if not (self.algebra.solves_in_buffer and self.driver in ("auto", "gram")):
             side = 2 * max(left, right)
-            library_bytes = sizes.library_bytes(len(pairs), side, 2 * right, self.algebra.on_gpu)
+            library_bytes = sizes.library_bytes((len(pairs), side, 2 * right), self.algebra.on_gpu)
         return Batch(pairs, shape, aligned(buffer_bytes), library_bytes)
 
     def _split_batch(

@@ -196,7 +196,8 @@ def _joined(parts: Sequence[Outcomes], width: int) -> Outcomes:
     if not parts:
         return Outcomes(_no_bits(0, range(width)), np.zeros(0), width)
     packed = np.concatenate([part.packed for part in parts])
-    return Outcomes(packed, np.concatenate([part.weights for part in parts]), width)
+    weights: Array = np.concatenate([part.weights for part in parts])
+    return Outcomes(packed, weights, width)
 
 
 def _merged(counts: Outcomes) -> Outcomes:

@@ -47,8 +47,9 @@ def temporary_bytes(count: int, left: int, middle: int, right: int) -> int:
     return count * (max(joining, splitting) + small_arrays) * WIDE_BYTES // 256 * 256 + 8 * KIB
 
 
-def library_bytes(count: int, rows: int, columns: int, on_gpu: bool) -> int:
+def library_bytes(shape: Sequence[int], on_gpu: bool) -> int:
     """What NumPy or CuPy allocates to factor a stack of matrices, results included."""
+    count, rows, columns = shape
     whole, square = rows * columns, min(rows, columns) ** 2
     if on_gpu:
         return (6 * whole + 4 * square) * WIDE_BYTES + 4 * MIB
@@ -58,7 +59,7 @@ def library_bytes(count: int, rows: int, columns: int, on_gpu: bool) -> int:
 
 def split_bytes(bond: int, on_gpu: bool) -> int:
     """The least workspace for a chain with this bond: that of one split."""
-    return temporary_bytes(1, bond, bond, bond) + library_bytes(1, 2 * bond, 2 * bond, on_gpu)
+    return temporary_bytes(1, bond, bond, bond) + library_bytes((1, 2 * bond, 2 * bond), on_gpu)
 
 
 def batch_bytes(bond: int, pairs: int, on_gpu: bool, threads: int) -> int:

@@ -117,7 +117,8 @@ def paired(
             dealt, left[place] = deal(table, size, rng)
             dealt = widened(place, dealt)
             room.check(size, dealt.width)
-            rows |= dealt.packed[rng.permutation(np.arange(len(dealt.weights)).repeat(dealt.weights))]
+            row_of_shot = np.arange(len(dealt.weights)).repeat(np.asarray(dealt.weights, np.int64))
+            rows |= dealt.packed[rng.permutation(row_of_shot)]
         total.add(merge([Outcomes(rows, np.ones(size, np.int64), dealt.width)], room))
     return total.total()
 
