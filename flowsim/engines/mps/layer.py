@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -54,7 +54,7 @@ class Splitter:
 
     def __init__(self, algebra: Algebra, driver: str, dtype: DTypeLike) -> None:
         self.algebra, self.driver = algebra, driver
-        self.dtype: np.dtype[np.complexfloating] = np.dtype(dtype)
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
 
     def split_layer(
         self, tensors: list[Array], values: list[Reals], pairs: Sequence[Pair], rule: Rule
