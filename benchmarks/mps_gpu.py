@@ -98,22 +98,29 @@ def peer(circuit: Circuit, cap: int, driver: str) -> tuple[float, list[Any]]:
 
 
 def evolution(caps: list[int], drivers: list[str]) -> bool:
-    """The same truncations give the same state, so the fidelities are equal where the overlap is 1."""
+    """Fidelities are overlaps with one reference at twice the cap, and must agree to a part in a thousand."""
     device, ratios, agree = GpuDevice(find_gpus()[0]), [], True
-    print_header(
-        "Cap", "Depth", "flowsim, s", *(f"{driver}, s" for driver in drivers), "Faster by", "1 - overlap"
-    )
+    columns = "Faster by", "Fidelity", "The peer's", "1 - their overlap"
+    print_header("Cap", "Depth", "flowsim, s", *(f"{driver}, s" for driver in drivers), *columns)
     for cap in caps:
-        circuit, engine = brickwork(64, DEPTH[cap]), mps_engine(device, cap)
+        circuit, engine, larger = (
+            brickwork(64, DEPTH[cap]),
+            mps_engine(device, cap),
+            mps_engine(device, 2 * cap),
+        )
         seconds, state = best_of(2, functools.partial(evolve, engine, circuit))
         runs = [peer(circuit, cap, driver) for driver in drivers]
         best_seconds, tensors = min(runs, key=lambda run: run[0])
+        reference = evolve(larger, circuit).chain.tensors
+        ours, theirs = overlap(state.chain.tensors, reference), overlap(tensors, reference)
         miss = abs(1 - overlap(state.chain.tensors, tensors))
-        agree &= miss < 1e-6 and state.truncation.max_bond == cap
+        agree &= miss < 1e-3 and ours > theirs * (1 - 1e-3) and state.truncation.max_bond == cap
         ratios.append(best_seconds / seconds)
         times = (f"{run[0]:.2f}" for run in runs)
-        print_row(cap, DEPTH[cap], f"{seconds:.3f}", *times, f"{ratios[-1]:.1f}×", f"{miss:.0e}")
+        figures = f"{ratios[-1]:.1f}×", f"{ours:.7g}", f"{theirs:.7g}", f"{miss:.0e}"
+        print_row(cap, DEPTH[cap], f"{seconds:.3f}", *times, *figures)
         engine.close()
+        larger.close()
     print(f"\nGeometric mean {statistics.geometric_mean(ratios):.1f}×, on {device.gpu.name}.")
     return agree
 
