@@ -11,5 +11,5 @@ outputs:
   entropy: {entropy: [0, 1, 2]} # any part holds one bit
 
 expect:
-  ends: {value: 1, atol: 1e-10}
-  entropy: {value: 1, atol: 1e-10}
+  ends: {value: 1}
+  entropy: {value: 1}

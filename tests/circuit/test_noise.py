@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 from qiskit.quantum_info import Kraus, SuperOp
-from qiskit_aer import noise as aer
 
 from flowsim.circuit import channels
 from flowsim.circuit.expression import Bits
@@ -9,6 +8,8 @@ from flowsim.circuit.noise import NoiseRule, ReadoutRule, lower
 from flowsim.circuit.operations import Channel, Circuit, Composite, Gate, If, While, walk
 from flowsim.codes import Code
 from flowsim.errors import ConfigError
+
+aer = pytest.importorskip("qiskit_aer.noise")
 
 FLIP = channels.named("bit_flip", 0.1)
 H, CX = Gate("h", (0,)), Gate("cx", (2, 1))

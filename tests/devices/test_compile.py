@@ -64,6 +64,7 @@ def specialised_texts(gpu, rng):
     """The first and last of a random circuit on 34 qubits, so that indices pass 32 bits."""
     for precision in ("double", "single"):
         gates = [Gate("ry", (qubit,), (0.3,)) for qubit in range(34)]
+        gates += [Gate("cx", (qubit, 33 - qubit)) for qubit in range(34)]
         # Wider matrices go to BLAS, not to a pass.
         gates += [
             gate

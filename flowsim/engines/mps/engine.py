@@ -11,6 +11,7 @@ from flowsim.engines.mps.algebra import Algebra
 from flowsim.engines.mps.chain import Chain
 from flowsim.engines.mps.cpu_algebra import CpuAlgebra
 from flowsim.engines.mps.cuda_algebra import CudaAlgebra
+from flowsim.engines.mps.factoring import GRAM_FLOOR
 from flowsim.engines.mps.gpu_algebra import GpuAlgebra
 from flowsim.engines.mps.layer import Splitter
 from flowsim.engines.mps.routing import Router
@@ -80,4 +81,8 @@ def open_algebra(device: Device) -> Algebra:
 
 
 def open_engine(settings: EngineSettings, device: Device) -> MpsEngine:
-    return MpsEngine(settings, Splitter(open_algebra(device), settings.svd, COMPLEX_TYPE[settings.precision]))
+    algebra, driver = open_algebra(device), settings.svd
+    if driver == "auto" and Rule.of(settings).cutoff < GRAM_FLOOR:
+        # Chosen here, so that batches leave room for the SVD's own workspace.
+        driver = algebra.svd_drivers[0]
+    return MpsEngine(settings, Splitter(algebra, driver, COMPLEX_TYPE[settings.precision]))

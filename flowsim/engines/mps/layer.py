@@ -55,6 +55,7 @@ class Splitter:
     def __init__(self, algebra: Algebra, driver: str, dtype: DTypeLike) -> None:
         self.algebra, self.driver = algebra, driver
         self.dtype: np.dtype[Any] = np.dtype(dtype)
+        self._tries_gram = driver in ("auto", "gram")
 
     def split_layer(
         self, tensors: list[Array], values: list[Reals], pairs: Sequence[Pair], rule: Rule
@@ -111,7 +112,7 @@ class Splitter:
 
     def _group(self, pair: Pair) -> Hashable:
         """On a GPU a call costs more than some padding, so shapes of a similar size go together."""
-        if self.algebra.on_gpu and self.driver in ("auto", "gram"):
+        if self.algebra.on_gpu and self._tries_gram:
             return (max(pair.shape[0], pair.shape[2], 64) - 1).bit_length()
         return pair.shape
 
@@ -132,12 +133,10 @@ class Splitter:
     def _batch(self, pairs: Sequence[Pair]) -> Batch:
         left, middle, right = map(max, zip(*(pair.shape for pair in pairs), strict=True))
         shape = left, middle, right
-        buffer_bytes = (
-            sizes.temporary_bytes(len(pairs), *shape)
-            + self.algebra.eigh_request(len(pairs), 2 * right).device
-        )
-        library_bytes = 0
-        if not (self.algebra.solves_in_buffer and self.driver in ("auto", "gram")):
+        buffer_bytes, library_bytes = sizes.temporary_bytes(len(pairs), *shape), 0
+        if self._tries_gram:
+            buffer_bytes += self.algebra.eigh_request(len(pairs), 2 * right).device
+        if not (self.algebra.solves_in_buffer and self._tries_gram):
             side = 2 * max(left, right)
             library_bytes = sizes.library_bytes((len(pairs), side, 2 * right), self.algebra.on_gpu)
         return Batch(pairs, shape, aligned(buffer_bytes), library_bytes)

@@ -24,8 +24,6 @@ class Tuning:
     """On the CPU the very lowest slots are a vector's lanes, which every stage can reach."""
     coalesced: int = 0
     """On a GPU these lowest slots must run along threads wherever a stage reads or writes the state."""
-    blocks: int = 0
-    """On a GPU, the blocks that should share a multiprocessor's registers."""
     least: int = 0
     """A smaller state is padded to this many slots."""
     window: int = 18

@@ -28,6 +28,8 @@ from flowsim.records.results import Truncation
 
 _SCOUTS = 10
 """So many histories all mislead once in 10^12 runs."""
+_RARE = 1 / (16 * MAX_BRANCHES)
+"""Of MAX_BRANCHES branches or fewer, those this rare hold under a sixteenth of the probability."""
 
 
 def run_job(job: Job, engine: Engine, context: JobContext) -> JobResult:
@@ -74,32 +76,38 @@ class _JobRun:
             reader = Reader(names[0], self._job, self._context)
             self._walk([reader], first.shots, reader.rng)
             return
-        if not any(map(self._is_noisy, names)) and not self._has_too_many_branches(names):
-            try:
-                self._walk([Reader(name, self._job, self._context) for name in names], 1.0, None)
-                return
-            except TooManyBranches:
-                pass
+        if not any(map(self._is_noisy, names)) and self._answer_exactly(names):
+            return
         for name in sorted(names, key=self._is_noisy, reverse=True):
             self._check_sampling(name)
         readers = [Reader(name, self._job, self._context, sampled=True) for name in names]
         self._walk(readers, self._job.trajectories, np.random.default_rng(self._context.seeds(TRAJECTORIES)))
 
-    def _has_too_many_branches(self, names: list[str]) -> bool:
-        """Whether a few random histories are all so unlikely that following every branch is sure to fail.
+    def _answer_exactly(self, names: list[str]) -> bool:
+        """Follow every branch, unless there are too many. Scouts go only where the walk does branch."""
+        if not self._program.merges and 0.5 ** flow_of(self._job.circuit).collapses < _RARE:
+            if self._follow_all(names, _SCOUTS):
+                return True
+            if self._are_all_histories_rare(names):
+                return False
+        return self._follow_all(names, MAX_BRANCHES)
 
-        Of MAX_BRANCHES branches or fewer, those this rare hold under a sixteenth of the probability.
-        """
-        rare = 1 / (16 * MAX_BRANCHES)
-        if self._program.merges or 0.5 ** flow_of(self._job.circuit).collapses >= rare:
+    def _follow_all(self, names: list[str], most_branches: int) -> bool:
+        try:
+            self._walk([Reader(name, self._job, self._context) for name in names], 1.0, None, most_branches)
+        except TooManyBranches:
             return False
+        return True
+
+    def _are_all_histories_rare(self, names: list[str]) -> bool:
+        """Whether a few random histories are all so unlikely that following every branch is sure to fail."""
         scouts = Scouts(
             [Reader(name, self._job, self._context) for name in names], self._program, self._clock
         )
         rng = np.random.default_rng(self._context.seeds(TRAJECTORIES))
         context = replace(self._context, tick=self._progress(0))
         Walk(self._job, self._program, self._engine, context, scouts, _SCOUTS, rng).run()
-        return scouts.likeliest < rare
+        return scouts.likeliest < _RARE
 
     def _check_sampling(self, name: str) -> None:
         """Refuse an output that trajectories cannot give, or that the user expects to be exact."""
@@ -112,14 +120,20 @@ class _JobRun:
         help = "ask for `counts`, whose shots follow only the branches that they draw"
         raise ConfigError.of(Code.OUTPUT_UNAVAILABLE, message, request.place, help)
 
-    def _walk(self, own: list[Reader], load: float, rng: np.random.Generator | None) -> None:
+    def _walk(
+        self,
+        own: list[Reader],
+        load: float,
+        rng: np.random.Generator | None,
+        most_branches: int = MAX_BRANCHES,
+    ) -> None:
         taken = {*self._outputs, *(reader.name for reader in own)}
         riding = [name for name in self._job.requests if name not in taken and not self._is_noisy(name)]
         riders = [Reader(name, self._job, self._context) for name in riding]
         audience = Audience(self._program, own, riders, self._clock)
         context = replace(self._context, tick=self._progress(len(own)))
         try:
-            Walk(self._job, self._program, self._engine, context, audience, load, rng).run()
+            Walk(self._job, self._program, self._engine, context, audience, load, rng).run(most_branches)
             self._outputs.update({reader.name: reader.output() for reader in own + audience.riders})
             self._clock.measured()
         finally:

@@ -62,7 +62,8 @@ class Walk:
         self._ended = 0
         self._ended_load = 0.0
 
-    def run(self) -> None:
+    def run(self, most_branches: int = MAX_BRANCHES) -> None:
+        self._most_branches = most_branches
         try:
             self._follow(Branch(self._load))
             while self._frontier:
@@ -97,7 +98,7 @@ class Walk:
     def _end(self, branch: Branch) -> None:
         self._ended += 1
         self._ended_load += branch.load
-        if self._rng is None and self._ended + len(self._frontier) > MAX_BRANCHES:
+        if self._rng is None and self._ended + len(self._frontier) > self._most_branches:
             raise TooManyBranches
 
     @cached_property

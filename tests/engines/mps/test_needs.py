@@ -101,8 +101,8 @@ def test_an_output_fits_the_least_memory_that_its_plan_allows(device, reading):
         assert 0 < ledger.scratch_peak <= ledger.workspace_limit
 
 
-@pytest.mark.parametrize("svd", ["auto", "gesvd"])
-def test_wide_gates_fit_the_least_memory_that_their_plan_allows(device, svd):
+@pytest.mark.parametrize("split", [{}, {"svd": "gesvd"}, {"cutoff": 0.0}], ids=str)
+def test_wide_gates_fit_the_least_memory_that_their_plan_allows(device, split):
     rng = np.random.default_rng(0)
     for gate in (
         Gate("ccx", (3, 9, 6)),
@@ -111,8 +111,8 @@ def test_wide_gates_fit_the_least_memory_that_their_plan_allows(device, svd):
         Gate(UNITARY, (4, 9), matrix=oracle.random_unitary(4, rng), controls=(1, 6, 12)),
     ):
         gates = [*brickwork(14, 6), gate]
-        ledger = hold_to(device, planned(device, 14, gates, max_bond=16, svd=svd))
-        evolved_by(engine_on(device, max_bond=16, svd=svd), 14, gates).normalise()
+        ledger = hold_to(device, planned(device, 14, gates, max_bond=16, **split))
+        evolved_by(engine_on(device, max_bond=16, **split), 14, gates).normalise()
         assert 0 < ledger.scratch_peak <= ledger.workspace_limit
 
 

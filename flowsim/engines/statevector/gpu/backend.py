@@ -38,6 +38,7 @@ class GpuKernel:
         tuning = backend.tuning
         shared_bytes = AMPLITUDE_BYTES[backend.precision] << tuning.tile
         self._launch = Launch.over(step.tiles, 1 << tuning.tile - tuning.registers, shared_bytes)
+        self._takes_coefficients = pass_code.takes_coefficients(backend.precision, step)
 
     @property
     def specialised(self) -> bool:
@@ -52,9 +53,13 @@ class GpuKernel:
         if module is None:
             module, table = self._generic
             module.write("table", table)
-        module.write("coefficients", coefficients)
+        rest: list[object] = [1 << self.step.live_before]
+        if self.specialised and self._takes_coefficients:
+            rest.append(coefficients.view((np.void, coefficients.nbytes)))
+        elif coefficients.size:
+            module.write("coefficients", coefficients)
         for first_tile in range(0, self.step.tiles, self._launch.blocks):
-            module.launch("run_pass", self._launch, (buffer, first_tile, 1 << self.step.live_before))
+            module.launch("run_pass", self._launch, (buffer, first_tile, *rest))
 
 
 class GpuBackend:
@@ -66,7 +71,7 @@ class GpuBackend:
 
     def _source(self, name: object, text: Callable[[], str]) -> Source:
         tuning = self.tuning
-        sizes = tuning.tile, tuning.registers, tuning.coalesced, tuning.blocks
+        sizes = tuning.tile, tuning.registers, tuning.coalesced
         return Source(f"{renderer_digest()} {self.precision} {sizes} {name}", text)
 
     def generic(self, dense: bool) -> Module:
