@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
 
+from dask.sizeof import sizeof
 from distributed import get_worker
 
 from flowsim.archive.layout import CONFIG
@@ -25,7 +26,6 @@ from flowsim.executor.source import Ended, attempt
 from flowsim.executor.stopping import Interrupted
 from flowsim.planner import PlannedPoint, plan_experiment
 from flowsim.planner.experiment import gpu_indices
-from flowsim.planner.results import RESULTS
 from flowsim.records.documents import to_json
 from flowsim.records.machine import Machine
 from flowsim.records.plan import Choices, PointPlan
@@ -101,7 +101,7 @@ class Desk:
         for planned in (self._planned[index] for index in batch):
             work = (self._runner, planned, self._folder, reporter.tick, trace)
             ended.append(self._thread.submit(attempt, *work).result())
-            results_bytes += sum(row.bytes for row in planned.plan.allocations if row.name == RESULTS)
+            results_bytes += sum(sizeof(output.value) for output in ended[-1].result.outputs.values())
             if time.monotonic() > due or results_bytes > _BATCH_BYTES:
                 break
         return ended, reporter.evaluations
