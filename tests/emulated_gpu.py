@@ -95,7 +95,6 @@ class EmulatedModule:
 class HostCompiler(Compiler):
     def _compile(self, text):
         text = re.sub(r"extern __shared__ (\w+ \w+)\[\]", r"static \1[1 << 14]", text)
-        text = text.replace("const Passed passed", "const Passed& passed")
         with tempfile.TemporaryDirectory() as folder:
             library = Path(folder) / "kernel.so"
             options = ["-shared", "-fPIC", "-U_FORTIFY_SOURCE", "-fcf-protection=none", "-w", "-o", library]

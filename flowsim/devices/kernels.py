@@ -67,7 +67,7 @@ class Module:
         return kernel
 
     def launch(self, name: str, launch: Launch, arguments: Sequence[Any]) -> None:
-        """Arguments are device arrays, integers (as 64 bits) and NumPy arrays of one element (by value)."""
+        """Arguments are device arrays and Python integers, which arrive as 64 bits."""
         key = name, launch.threads, launch.shared_bytes
         if key not in self._kernels:
             self._kernels[key] = self._kernel(*key)

@@ -45,10 +45,10 @@ def point_of(ran):
     return point
 
 
-def budget_beyond_bond_one(command, circuit, spare, **budget):
+def budget_beyond_bond_one(command, circuit, spare):
     """A budget with this much over what the process and a product state take."""
-    least = point_of(command("plan", circuit=circuit, mps={"max_bond": 1}, outputs=Z, budget=budget))
-    return budget | {f"{command.space}_memory": least["memory"][command.space]["planned"] + spare}
+    least = point_of(command("plan", circuit=circuit, mps={"max_bond": 1}, outputs=Z))
+    return {f"{command.space}_memory": least["memory"][command.space]["planned"] + spare}
 
 
 Z = {"z": {"expectation": "Z3"}}
@@ -79,16 +79,14 @@ def test_an_exact_run_says_so_and_warns_of_nothing(command):
 
 
 def test_the_budget_sets_the_cap_and_a_low_fidelity_then_fails(command):
-    circuit = brickwork(60, 8)
-    # A GPU's batches would take a workspace that the plan can hand to the tensors.
-    workspace = {"workspace": 8 * MIB} if command.space == "device" else {}
-    budget = budget_beyond_bond_one(command, circuit, 2 * MIB, **workspace)
-    keys = {"circuit": circuit, "outputs": Z, "budget": budget}
+    # On a GPU the cap comes out higher, as the plan hands spare workspace to the tensors.
+    circuit = brickwork(60, 18 if command.space == "device" else 8)
+    keys = {"circuit": circuit, "outputs": Z, "budget": budget_beyond_bond_one(command, circuit, 2 * MIB)}
     plan = point_of(command("plan", **keys))
     assert f"the bond cap is {plan['max_bond']}, the largest" in plan["reason"]
     ran = command("run", expect=4, **keys)
     assert "min_fidelity" in ran.err
-    assert 1 < point_of(ran)["truncation"]["max_bond"] <= 32
+    assert 1 < point_of(ran)["truncation"]["max_bond"] <= plan["max_bond"]
 
 
 def test_an_easy_circuit_is_not_refused_on_its_worst_case(command):

@@ -38,7 +38,6 @@ class GpuKernel:
         tuning = backend.tuning
         shared_bytes = AMPLITUDE_BYTES[backend.precision] << tuning.tile
         self._launch = Launch.over(step.tiles, 1 << tuning.tile - tuning.registers, shared_bytes)
-        self._takes_coefficients = pass_code.takes_coefficients(backend.precision, step)
 
     @property
     def specialised(self) -> bool:
@@ -53,13 +52,9 @@ class GpuKernel:
         if module is None:
             module, table = self._generic
             module.write("table", table)
-        rest: list[object] = [1 << self.step.live_before]
-        if self.specialised and self._takes_coefficients:
-            rest.append(coefficients.view((np.void, coefficients.nbytes)))
-        elif coefficients.size:
-            module.write("coefficients", coefficients)
+        module.write("coefficients", coefficients)
         for first_tile in range(0, self.step.tiles, self._launch.blocks):
-            module.launch("run_pass", self._launch, (buffer, first_tile, *rest))
+            module.launch("run_pass", self._launch, (buffer, first_tile, 1 << self.step.live_before))
 
 
 class GpuBackend:

@@ -12,18 +12,10 @@ from flowsim.engines.statevector.arithmetic import Complex, Registers
 from flowsim.engines.statevector.gpu.layout import NO_CASE, RECORD_WORDS, TURNS_SHIFT, Mapping, layout_of
 from flowsim.engines.statevector.passes import Op, Pass, Shape, generic_shapes
 from flowsim.engines.statevector.tuning import PASS_NODES, PASS_TERMS, Tuning
-from flowsim.records.settings import AMPLITUDE_BYTES, Precision
+from flowsim.records.settings import Precision
 
 Numbers = Sequence[int | str]
 """Literals in a specialised kernel, and table entries in the generic one."""
-
-_ARGUMENT_BYTES = 4000
-"""What is left for coefficients of the 4 KiB that any GPU allows a launch's arguments."""
-
-
-def takes_coefficients(precision: Precision, step: Pass) -> bool:
-    """Whether a pass's own kernel gets them as an argument, which saves a copy before each launch."""
-    return 0 < len(step.sources) * AMPLITUDE_BYTES[precision] // 2 <= _ARGUMENT_BYTES
 
 
 def prelude(precision: Precision) -> str:
@@ -151,13 +143,7 @@ def _store_tile(lines: list[str], registers: Numbers) -> None:
 
 
 def _kernel(
-    precision: Precision,
-    tuning: Tuning,
-    dense: bool,
-    constants: str,
-    slots: Numbers,
-    body: list[str],
-    more_parameters: str = "",
+    precision: Precision, tuning: Tuning, dense: bool, constants: str, slots: Numbers, body: list[str]
 ) -> str:
     threads = 1 << tuning.tile - tuning.registers
     # A multiprocessor has 65,536 registers. A thread gets twice what its amplitudes take, or more.
@@ -167,7 +153,7 @@ def _kernel(
         [
             prelude(precision) + constants,
             f'extern "C" __global__ void __launch_bounds__({threads}, {blocks})',
-            f"run_pass(amplitude* __restrict__ state, word first_tile, word live{more_parameters}) {{",
+            "run_pass(amplitude* __restrict__ state, word first_tile, word live) {",
             "extern __shared__ amplitude shared_tile[];",
             "const word tile = first_tile + blockIdx.x;",
             "const unsigned thread = threadIdx.x;",
@@ -197,11 +183,8 @@ def specialised_text(precision: Precision, tuning: Tuning, step: Pass) -> str:
         registers.settle()
         previous = places
     _store_state(lines, *layout.writes)
-    constants, parameter = f"__constant__ real coefficients[{max(len(step.sources), 1)}];", ""
-    if takes_coefficients(precision, step):
-        constants = f"struct Passed {{ real at[{len(step.sources)}]; }};\n#define coefficients passed.at"
-        parameter = ", const Passed passed"
-    return _kernel(precision, tuning, step.is_dense, constants, step.reads, lines, parameter)
+    constants = f"__constant__ real coefficients[{max(len(step.sources), 1)}];"
+    return _kernel(precision, tuning, step.is_dense, constants, step.reads, lines)
 
 
 def _generic_record(lines: list[str], tuning: Tuning, dense: bool) -> None:
