@@ -14,7 +14,7 @@ from flowsim.circuit import edges, formula, limits, observables, sources
 from flowsim.circuit.gates import GATES
 from flowsim.circuit.generators import GENERATORS
 from flowsim.codes import Code
-from flowsim.config import data, document, inline, layers, models, options, outputs, parameters, points, sweep
+from flowsim.config import data, document, inline, layers, options, outputs, parameters, points, sweep
 from flowsim.config.fields import Section, Words
 from flowsim.config.items import KINDS
 from flowsim.config.schema import config_schema
@@ -123,8 +123,11 @@ TABLES: dict[str, Rows] = {
 }
 
 
+MODELS = {model.__name__: model for model in Section.__subclasses__()}
+
+
 def table(name: str) -> str:
-    header, *rows = TABLES.get(name) or keys(getattr(models, name))
+    header, *rows = TABLES.get(name) or keys(MODELS[name])
     lines = [header, ["---"] * len(header), *rows]
     cells = [[f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in line] for line in lines]
     return "".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |\n" for line in cells)

@@ -9,9 +9,7 @@ import yaml
 
 from docs import generate
 from docs.generate import ROOT
-from flowsim.config import models
 from flowsim.config.document import Document
-from flowsim.config.fields import Section
 from tests.config.test_fuzz import CONFIG
 
 FILES = dict(generate.generated())
@@ -32,8 +30,7 @@ def test_a_generated_file_is_current(path):
 
 def test_the_manual_shows_every_model_and_table():
     shown = {match[2] for text in FILES.values() for match in generate.TABLE.finditer(text)}
-    sections = {model.__name__ for model in Section.__subclasses__() if model.__module__ == models.__name__}
-    assert shown == sections | generate.TABLES.keys()
+    assert shown == generate.MODELS.keys() | generate.TABLES.keys()
 
 
 def test_every_limit_on_inputs_is_stated():

@@ -9,12 +9,13 @@ from flowsim.circuit.formula import brief
 from flowsim.circuit.requests import Amplitudes, Counts, Expectation, Probabilities, Request, SavedState
 from flowsim.codes import Code
 from flowsim.config import models
+from flowsim.config.bitstrings import check_bitstring
 from flowsim.config.circuits import Written
 from flowsim.config.data import described
 from flowsim.config.document import At
 from flowsim.config.findings import quoted
 from flowsim.config.matrices import complex_number
-from flowsim.config.outputs import Requests, check_bitstring
+from flowsim.config.outputs import Requests
 from flowsim.config.point import Check, evaluate_within
 from flowsim.config.scope import Scope
 from flowsim.errors import ConfigError, did_you_mean

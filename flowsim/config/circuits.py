@@ -37,6 +37,12 @@ class Written:
     initial_state: InputFile | None = None
     starts_mixed: bool = False
 
+    def built(self) -> Circuit:
+        """Without a circuit this raises an error that adds no finding, as its cause has one."""
+        if self.circuit is None:
+            raise ConfigError
+        return self.circuit
+
     @cached_property
     def _events(self) -> list[Operation]:
         operations = self.circuit.operations if self.circuit else ()

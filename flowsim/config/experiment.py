@@ -14,9 +14,9 @@ from flowsim.config.data import plain
 from flowsim.config.findings import Findings, TooManyFindings
 from flowsim.config.keys import apply_override
 from flowsim.config.layers import Layers
-from flowsim.config.models import DEFAULT_OUTPUTS, Config, as_data
 from flowsim.config.point import Point
 from flowsim.config.points import PointBuilder
+from flowsim.config.root import DEFAULT_OUTPUTS, Config, as_data
 from flowsim.config.scope import Shared
 from flowsim.config.sweep import expand
 from flowsim.config.unused import report_unused, warn_of_ignored_options

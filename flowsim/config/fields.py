@@ -10,6 +10,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Discriminator,
+    Field,
     PlainValidator,
     Tag,
     WithJsonSchema,
@@ -48,6 +49,14 @@ class Section(BaseModel):
         known = cls.known_keys()
         marked = {key: value if key in known else Stray(known) for key, value in data.items()}
         return {key: value for key, value in marked.items() if value is not None}
+
+
+def key(description: str, default: Any = None, alias: str | None = None) -> Any:
+    return Field(default, description=description, alias=alias)
+
+
+def required(description: str, alias: str | None = None) -> Any:
+    return Field(description=description, alias=alias)
 
 
 def refusal(wanted: str, value: Any, help: str = "") -> PydanticCustomError:

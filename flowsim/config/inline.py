@@ -10,10 +10,9 @@ from flowsim.circuit.gates import GATE_NAMES
 from flowsim.circuit.limits import MAX_OPERATIONS, past_limit, too_many_operations
 from flowsim.circuit.operations import PAULI_ROTATION, UNITARY, Operation
 from flowsim.codes import Code
-from flowsim.config.data import described
+from flowsim.config.data import described, texts_in
 from flowsim.config.document import At
 from flowsim.config.items import REPEAT, Items, head_of
-from flowsim.config.keys import texts_in
 from flowsim.config.parameters import check_name
 from flowsim.config.qubits import Register
 from flowsim.config.scope import Scope

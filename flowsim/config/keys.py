@@ -1,15 +1,16 @@
 """The dotted keys of `sweep` and `--set`."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from flowsim.circuit.formula import CONSTANTS, FUNCTION_NAMES, NAME, brief
 from flowsim.codes import Code
-from flowsim.config.data import depth_within, dotted
+from flowsim.config.data import depth_within, dotted, texts_in
 from flowsim.config.document import MAX_YAML_DEPTH, TEXT_KEYS, At, Document
 from flowsim.config.layers import Layers
-from flowsim.config.models import Config, Range
+from flowsim.config.models import Range
+from flowsim.config.root import Config
 from flowsim.config.validation import unknown_key_help
 from flowsim.errors import ConfigError, Place, did_you_mean
 
@@ -71,14 +72,6 @@ def is_undeclared(key: str, at: At, value: Any, data: Mapping[str, Any]) -> bool
     if len(at) > 2 or value is None or not NAME.fullmatch(str(at[1])) or not known.issuperset(words):
         raise unknown_key(key.removeprefix("parameters."), data)
     return True
-
-
-def texts_in(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from texts_in(item)
 
 
 def apply_override(layers: Layers, text: str, option: str) -> str | None:

@@ -9,11 +9,12 @@ from flowsim.circuit.requests import Expectation
 from flowsim.codes import Code
 from flowsim.config.checks import request_named
 from flowsim.config.document import At
-from flowsim.config.models import BudgetSection, Config, MpsSection, Optimisation
+from flowsim.config.models import BudgetSection, MpsSection, Optimisation
 from flowsim.config.outputs import Requests
 from flowsim.config.parameters import form_of_symbol, own_symbols
 from flowsim.config.point import Budget, MpsOptions, Objective
 from flowsim.config.quantities import duration, size
+from flowsim.config.root import Config
 from flowsim.config.scope import Scope
 from flowsim.errors import did_you_mean
 

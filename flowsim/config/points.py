@@ -21,11 +21,12 @@ from flowsim.config.document import At
 from flowsim.config.findings import Findings, TooManyFindings
 from flowsim.config.imported import QasmFiles
 from flowsim.config.keys import path_of
-from flowsim.config.models import DEFAULT_OUTPUTS, Config, NoiseItem
+from flowsim.config.models import NoiseItem
 from flowsim.config.noise import with_noise
 from flowsim.config.outputs import Requests, build_requests
 from flowsim.config.parameters import Parameters
 from flowsim.config.point import Objective, Point
+from flowsim.config.root import DEFAULT_OUTPUTS, Config
 from flowsim.config.scope import SEED, Memo, Scope, Setting, Shared, symbols_of
 from flowsim.config.stream import Stream
 from flowsim.config.sweep import Sweep

@@ -7,7 +7,8 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from flowsim.circuit.gates import GATE_NAMES
 from flowsim.config.fields import case_blind
 from flowsim.config.items import KINDS
-from flowsim.config.models import Config, GateItem
+from flowsim.config.models import GateItem
+from flowsim.config.root import Config
 
 _GATE_LIST = {"type": "array", "items": {"$ref": "#/$defs/GateItem"}}
 

@@ -5,9 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from flowsim.circuit.formula import CONSTANTS, FUNCTION_NAMES, NAME, brief
 from flowsim.circuit.generators import GENERATORS
 from flowsim.codes import Code
+from flowsim.config.data import texts_in
 from flowsim.config.document import At
-from flowsim.config.keys import parameters_of, texts_in, unknown_key
-from flowsim.config.models import Config, MpsSection
+from flowsim.config.keys import parameters_of, unknown_key
+from flowsim.config.models import MpsSection
+from flowsim.config.root import Config
 from flowsim.config.scope import Shared
 from flowsim.errors import Place
 

@@ -12,7 +12,8 @@ from flowsim.config.data import depth_within, described, dotted, replaced
 from flowsim.config.document import At
 from flowsim.config.fields import LIST, MAPPING, SCALAR, Stray
 from flowsim.config.findings import Findings, quoted, stray_key_help
-from flowsim.config.models import BudgetSection, CircuitSection, Config, MpsSection
+from flowsim.config.models import BudgetSection, CircuitSection, MpsSection
+from flowsim.config.root import Config
 from flowsim.errors import Diagnostic, Place
 
 _WANTED = {"list_type": "a list", "dict_type": "a mapping", "model_type": "a mapping", "string_type": "text"}

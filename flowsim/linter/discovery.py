@@ -9,7 +9,7 @@ from pathlib import Path
 from flowsim.archive import layout
 from flowsim.circuit.sources import Sources
 from flowsim.config.document import Document
-from flowsim.config.models import Config
+from flowsim.config.root import Config
 from flowsim.errors import ConfigError, did_you_mean
 
 _SUFFIXES = (".yaml", ".yml")
