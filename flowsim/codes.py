@@ -49,7 +49,6 @@ class Code(Enum):
     EXPECT = "K001", "An output missed its expected value."
     FIDELITY = "K002", "The fidelity estimate fell below `min_fidelity`."
     VERIFY = "K003", "An archive's files do not match their hashes."
-    DIFFERS = "K004", "Two runs differ."
 
     UNUSED_PARAMETER = "W001", "A parameter is never used."
     IGNORED_OPTION = "W002", "An option has no effect with these settings."

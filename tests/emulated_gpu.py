@@ -66,7 +66,7 @@ extern "C" void launch(void (*function)(...), unsigned blocks, unsigned threads,
 }
 """
 
-GPU = Gpu(0, "emulated", "cuda", "sm_90", 1 << 30, 1 << 30, 64 << 10, 1024, 1, 1e12, 1e12, 1e12)
+GPU = Gpu(0, "emulated", "cuda", "sm_90", 1 << 30, 1 << 30, 64 << 10, 1024, 1e12, 1e12, 1e12)
 MOST_BLOCKS = 3
 """So few that every kernel must stride."""
 

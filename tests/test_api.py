@@ -41,6 +41,17 @@ def test_a_qiskit_circuit_may_stand_as_the_circuit_and_its_archive_reproduces():
     assert main(["reproduce", str(archive.path)]) == 0
 
 
+def test_a_qiskit_circuit_keeps_its_own_channels():
+    from qiskit import QuantumCircuit
+    from qiskit.quantum_info import Kraus
+
+    circuit = QuantumCircuit(2)
+    circuit.x(1)
+    circuit.append(Kraus([np.diag([1, 0.8]), np.diag([0.6], 1)]), [1])
+    archive = flowsim.run({"device": "cpu", "circuit": circuit, "outputs": {"z": {"expectation": "Z1"}}})
+    assert archive.values("z") == [pytest.approx(0.36 - 0.64, abs=1e-14)]
+
+
 def test_overrides_are_a_mapping_or_what_set_takes(tmp_path):
     config = write_config(tmp_path, SWEEP)
     by_mapping = flowsim.load(config, {"sweep.theta": np.array([1e-8, 2.0]), "method": "mps"})

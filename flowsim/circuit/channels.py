@@ -1,7 +1,5 @@
 """Noise channels as Kraus operators. Each builder refuses one that is not physical."""
 
-import functools
-import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from flowsim.circuit.gates import PAULI, Matrix, pauli_matrix
+from flowsim.circuit.gates import PAULI, Matrix, pauli_basis
 from flowsim.circuit.limits import MAX_CHANNEL_QUBITS, past_limit
 from flowsim.codes import Code
 from flowsim.errors import ConfigError, Place
@@ -32,13 +30,8 @@ class Depolarizing:
         if width not in self._by_width:
             weights = np.full(4**width, self.probability / 4**width)
             weights[0] += 1 - self.probability
-            self._by_width[width] = _operators(np.sqrt(weights)[:, None, None] * _all_paulis(width))
+            self._by_width[width] = _operators(np.sqrt(weights)[:, None, None] * pauli_basis(width)[1])
         return self._by_width[width]
-
-
-@functools.cache
-def _all_paulis(width: int) -> Matrix:
-    return np.array([pauli_matrix("".join(letters)) for letters in itertools.product("IXYZ", repeat=width)])
 
 
 Noise: TypeAlias = Kraus | Depolarizing

@@ -6,13 +6,19 @@ function takes numbers or arrays of them: arrays of shape `s` give matrices of s
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import product
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from flowsim.records.text import plural
+
 Matrix: TypeAlias = NDArray[np.complex128]
+
+GENERIC_ANGLES = (0.7319, 1.2847, 2.1093, 0.4561)
+"""Angles at which nothing in a matrix vanishes by chance."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +87,20 @@ def pauli_matrix(letters: str) -> Matrix:
     return np.asarray(matrix, np.complex128)
 
 
+@cache
+def pauli_basis(width: int) -> tuple[list[str], Matrix]:
+    """All Pauli strings of a width, the identity first, and their matrices."""
+    strings = ["".join(letters) for letters in product("IXYZ", repeat=width)]
+    return strings, np.array([pauli_matrix(string) for string in strings])
+
+
+def pauli_terms(matrices: Matrix) -> Matrix:
+    """The coefficient of each of those strings in a matrix, or in each of a stack."""
+    side = matrices.shape[-1]
+    basis = pauli_basis(side.bit_length() - 1)[1].reshape(-1, side * side)
+    return np.asarray(matrices.reshape(*matrices.shape[:-2], -1) @ basis.conj().T / side)
+
+
 def rotation(letters: str) -> Callable[[Any], Matrix]:
     """The function from theta to exp(-i theta P / 2)."""
     identity, generator = np.eye(1 << len(letters)), -1j * pauli_matrix(letters)
@@ -125,7 +145,7 @@ def _fsim(theta: Any, phi: Any) -> Matrix:
 
 
 def _controlled(name: str, base: GateSpec, controls: int = 1, aliases: tuple[str, ...] = ()) -> GateSpec:
-    doc = f"`{base.name}` with {controls} control{'s' * (controls > 1)}"
+    doc = f"`{base.name}` with {plural(controls, 'control')}"
     return GateSpec(name, base.targets, base.params, base.matrix, doc, controls, base.diagonal, aliases)
 
 

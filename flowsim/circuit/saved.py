@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from flowsim.circuit import channels
 from flowsim.circuit.arrays import matrix_width, nearest_unitary
 from flowsim.circuit.expression import FUNCTIONS, Apply, Bits, Expression, Symbol
 from flowsim.circuit.formula import brief, check_size
@@ -17,6 +18,7 @@ from flowsim.circuit.operations import (
     PAULI_ROTATION,
     UNITARY,
     Assign,
+    Channel,
     Circuit,
     Composite,
     Gate,
@@ -33,12 +35,12 @@ from flowsim.errors import ConfigError
 
 _KINDS = {
     kind.__name__.lower(): kind
-    for kind in (Gate, Composite, Measure, Reset, Snapshot, Store, Assign, If, While)
+    for kind in (Gate, Composite, Channel, Measure, Reset, Snapshot, Store, Assign, If, While)
 }
 
 
 def dump_circuit(circuit: Circuit) -> str:
-    """An operation on each line. The circuit must be free of noise."""
+    """An operation on each line."""
     lines = ",\n".join(json.dumps(_encode(operation), ensure_ascii=False) for operation in circuit.operations)
     return (
         f'{{"format": 1, "qubits": {circuit.qubits}, "bits": {circuit.bits}, "operations": [\n{lines}\n]}}\n'
@@ -104,8 +106,12 @@ def _checked_expression(data: Any) -> Expression:
     return check_size(_expression(data))
 
 
+def _complex(data: Any) -> Any:
+    return np.array(data, np.float64) @ np.array([1, 1j])
+
+
 def _matrix(data: Any) -> Any:
-    matrix = np.array(data, np.float64) @ np.array([1, 1j])
+    matrix = _complex(data)
     matrix_width(matrix)
     return nearest_unitary(matrix)
 
@@ -124,6 +130,7 @@ class _Reader:
             "bits": _bits,
             "inverse": bool,
             "matrix": _matrix,
+            "kraus": lambda data: channels.kraus(_complex(data)),
         }
 
     def _group(self, qubits: Any) -> tuple[int, ...]:
@@ -144,6 +151,9 @@ class _Reader:
             _require(_is_sound(operation), f"a `{operation.name}` gate has the wrong qubits or angles")
         if isinstance(operation, Composite):
             _require(all(isinstance(gate, Gate) for gate in operation.body), "a gate's body is not all gates")
+        if isinstance(operation, Channel):
+            _require(len(operation.kraus[0]) == 1 << len(operation.qubits), "a channel has the wrong size")
+        if isinstance(operation, Composite | Channel):
             _require(len(set(operation.qubits)) == len(operation.qubits), "a qubit is repeated")
         return operation
 

@@ -5,6 +5,7 @@ from flowsim.codes import Code
 from flowsim.config.document import At
 from flowsim.config.scope import Scope
 from flowsim.errors import ConfigError
+from flowsim.records.text import plural
 
 
 def check_bitstring(scope: Scope, text: str, at: At, width: int, noun: str, *, key: bool = False) -> None:
@@ -12,9 +13,7 @@ def check_bitstring(scope: Scope, text: str, at: At, width: int, noun: str, *, k
         message = f"`{brief(text)}` is not a bitstring"
         raise scope.error(Code.BITSTRING, message, at, 'write only 0 and 1, as in "0110"', key=key)
     if len(text) != width:
-        message = (
-            f"`{brief(text)}` has {len(text)} bit{'s' * (len(text) != 1)}, but the output covers {width}"
-        )
+        message = f"`{brief(text)}` has {plural(len(text), 'bit')}, but the output covers {width}"
         raise scope.error(Code.BITSTRING, message, at, f"write one for each of its {noun}", key=key)
 
 

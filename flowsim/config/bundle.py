@@ -4,7 +4,6 @@ import hashlib
 import itertools
 import json
 import os
-import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,19 +29,6 @@ class Bundle:
     def text(self) -> str:
         """The config as YAML."""
         return to_yaml(self.config)
-
-    def write(self, folder: Path, name: str = "resolved.yaml") -> Path:
-        """Write the config and its inputs into the folder, and give the config's path."""
-        folder.mkdir(parents=True, exist_ok=True)
-        for relative, file in self.files.items():
-            target = folder / relative
-            target.parent.mkdir(parents=True, exist_ok=True)
-            if file.content is None:
-                shutil.copyfile(file.path, target)
-            else:
-                target.write_bytes(file.content)
-        (folder / name).write_text(self.text, encoding="utf-8")
-        return folder / name
 
 
 class Inputs:

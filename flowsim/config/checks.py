@@ -19,6 +19,7 @@ from flowsim.config.outputs import Requests
 from flowsim.config.point import Check, evaluate_within
 from flowsim.config.scope import Scope
 from flowsim.errors import ConfigError, did_you_mean
+from flowsim.records.text import plural
 
 _EPSILON = {"double": sys.float_info.epsilon, "single": 2.0**-23}
 
@@ -68,9 +69,7 @@ def _expected(scope: Scope, entry: models.Expectation, at: At, index: int, point
     if scope.one_of(entry, ("value", "values"), at) == "value" or entry.values is None:
         return entry.value, (*at, "value")
     if len(entry.values) != points:
-        message = (
-            f"`values` has {len(entry.values)} items, but the run has {points} point{'s' * (points > 1)}"
-        )
+        message = f"`values` has {len(entry.values)} items, but the run has {plural(points, 'point')}"
         help = "give one for each sweep point, or one `value` for all; `--set expect=null` drops the checks"
         raise scope.error(Code.VALUE, message, (*at, "values"), help, key=True)
     if entry.values[index] is None:

@@ -22,6 +22,7 @@ from flowsim.config.sweep import expand
 from flowsim.config.unused import report_unused, warn_of_ignored_options
 from flowsim.config.validation import validate
 from flowsim.errors import ConfigError, Diagnostic, Place
+from flowsim.records.text import plural
 
 _SAVED_CIRCUIT = "qiskit-circuit.json"
 
@@ -52,7 +53,7 @@ class Experiment:
         return Bundle(self.resolved, self.inputs)
 
     def __repr__(self) -> str:
-        return f"<Experiment {self.name!r}, {len(self.points)} point{'s' * (len(self.points) != 1)}>"
+        return f"<Experiment {self.name!r}, {plural(len(self.points), 'point')}>"
 
 
 def load_experiment(

@@ -19,6 +19,7 @@ from flowsim.config.matrices import in_own_order, read_array
 from flowsim.config.qubits import Group, Register, distinct, pattern_of
 from flowsim.config.scope import Scope
 from flowsim.errors import ConfigError, Diagnostic
+from flowsim.records.text import plural
 
 WEIGHT = "weight"
 REPEAT = "repeat"
@@ -161,12 +162,10 @@ class Items:
     ) -> tuple[Expression, ...]:
         angles = forms if isinstance(forms, tuple) else (forms,)
         if len(names) == 1 and isinstance(forms, tuple) and forms and groups > 1:
-            message = (
-                f"`{head}` acts {groups} times, but the list has {len(forms)} angle{'s' * (len(forms) > 1)}"
-            )
+            message = f"`{head}` acts {groups} times, but the list has {plural(len(forms), 'angle')}"
             raise self.scope.error(Code.ANGLES, message, at, f"give one angle for all, or a list of {groups}")
         if len(angles) != len(names):
-            message = f"`{head}` takes {len(names)} angle{'s' * (len(names) != 1)}, not {len(angles)}"
+            message = f"`{head}` takes {plural(len(names), 'angle')}, not {len(angles)}"
             wanted = names[0] if len(names) == 1 else f"[{', '.join(names)}]"
             raise self.scope.error(
                 Code.ANGLES, message, at, f"write `params: {wanted}`" if names else "remove `params`"

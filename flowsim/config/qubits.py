@@ -15,6 +15,7 @@ from flowsim.config.document import At
 from flowsim.config.models import Lattice
 from flowsim.config.scope import Scope
 from flowsim.errors import ConfigError, did_you_mean
+from flowsim.records.text import plural
 
 PATTERNS = ("all", "chain", "ring", "edges")
 EDGES: At = ("circuit", "edges")
@@ -115,16 +116,14 @@ class Register:
         given = len(raw) if isinstance(raw, list) else int(raw is not None)
         if given != width or pattern_of(raw):
             found = described(raw) if isinstance(raw, str) else given
-            message = f"`{name}` acts on {width} qubit{'s' * (width != 1)}, not {found}"
+            message = f"`{name}` acts on {plural(width, 'qubit')}, not {found}"
             raise self.scope.error(Code.QUBIT, message, at, _example(name, width))
         return distinct(self.scope, raw, at, self.qubits)
 
     def _pattern(self, pattern: str, at: At, name: str, width: int) -> list[Group]:
         fits = {"all": width == 1, "edges": width == 2}.get(pattern, 1 < width <= max(self.qubits, 2))
         if not fits:
-            message = (
-                f"`{name}` acts on {width} qubit{'s' * (width != 1)}, so it cannot take `{pattern}` here"
-            )
+            message = f"`{name}` acts on {plural(width, 'qubit')}, so it cannot take `{pattern}` here"
             raise self.scope.error(Code.QUBIT, message, at, _example(name, width))
         if self.declared is None:
             raise ConfigError

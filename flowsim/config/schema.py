@@ -9,6 +9,7 @@ from flowsim.config.fields import case_blind
 from flowsim.config.items import KINDS
 from flowsim.config.models import GateItem
 from flowsim.config.root import Config
+from flowsim.records.text import plural
 
 _GATE_LIST = {"type": "array", "items": {"$ref": "#/$defs/GateItem"}}
 
@@ -61,7 +62,7 @@ def _add_gates(item: dict[str, Any]) -> None:
     """An item's first key is a gate's name, in any letter case."""
     for name, spec in GATE_NAMES.items():
         angles = f" Angles: {', '.join(spec.params)}." if spec.params else ""
-        qubits = f"{spec.qubits} qubit{'s' * (spec.qubits != 1)}"
+        qubits = f"{plural(spec.qubits, 'qubit')}"
         item["properties"][name] = {"description": f"On {qubits}: {spec.doc}.{angles}"}
     for name, kind in KINDS.items():
         item["properties"].setdefault(name, {"description": kind.doc})

@@ -77,7 +77,6 @@ def _describe(cupy: Any, index: int) -> Gpu:
         free_bytes=properties["totalGlobalMem"],
         shared_bytes=shared,
         block_threads=threads,
-        multiprocessors=properties["multiProcessorCount"],
         bytes_per_second=0.9 * 2 * bus_bytes * attributes.get("MemoryClockRate", 1_000_000) * 1e3,
         double_fma_per_second=cycles * max(double_lanes, 1),
         single_fma_per_second=cycles * single_lanes,

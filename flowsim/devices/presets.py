@@ -9,7 +9,7 @@ _USABLE_BANDWIDTH = 0.9
 
 
 def _gpu(
-    name: str, architecture: str, mebibytes: int, shared: int, units: int, terabytes: float, *teraflops: float
+    name: str, architecture: str, mebibytes: int, shared: int, terabytes: float, *teraflops: float
 ) -> Gpu:
     """`mebibytes` is what the driver leaves to programs; `teraflops` are without matrix units."""
     double, single = (rate * 1e12 / 2 for rate in teraflops)
@@ -22,7 +22,6 @@ def _gpu(
         free_bytes=mebibytes * MIB,
         shared_bytes=shared * KIB,
         block_threads=1024,
-        multiprocessors=units,
         bytes_per_second=_USABLE_BANDWIDTH * terabytes * 1e12,
         double_fma_per_second=double,
         single_fma_per_second=single,
@@ -32,13 +31,13 @@ def _gpu(
 GPU_PRESETS = {
     gpu.name: gpu
     for gpu in (
-        _gpu("a100-40gb", "sm_80", 40_300, 163, 108, 1.555, 9.7, 19.5),
-        _gpu("a100-80gb", "sm_80", 81_000, 163, 108, 2.039, 9.7, 19.5),
-        _gpu("h100", "sm_90", 81_000, 227, 132, 3.35, 34, 67),
-        _gpu("h200", "sm_90", 143_000, 227, 132, 4.8, 34, 67),
+        _gpu("a100-40gb", "sm_80", 40_300, 163, 1.555, 9.7, 19.5),
+        _gpu("a100-80gb", "sm_80", 81_000, 163, 2.039, 9.7, 19.5),
+        _gpu("h100", "sm_90", 81_000, 227, 3.35, 34, 67),
+        _gpu("h200", "sm_90", 143_000, 227, 4.8, 34, 67),
         # A program sees each of the card's two dies as a GPU of its own.
-        _gpu("mi250x", "gfx90a", 65_500, 64, 110, 1.638, 23.9, 23.9),
-        _gpu("mi300x", "gfx942", 196_500, 64, 304, 5.3, 81.7, 163.4),
+        _gpu("mi250x", "gfx90a", 65_500, 64, 1.638, 23.9, 23.9),
+        _gpu("mi300x", "gfx942", 196_500, 64, 5.3, 81.7, 163.4),
     )
 }
 

@@ -16,6 +16,8 @@ from flowsim.circuit.gates import Matrix
 from flowsim.circuit.operations import Channel, Circuit, Gate
 from flowsim.circuit.pauli import PauliString
 from flowsim.circuit.requests import Request
+from flowsim.codes import Code
+from flowsim.errors import BudgetError
 from flowsim.records.machine import Gpu, Machine
 from flowsim.records.plan import Allocation, Exchanges
 from flowsim.records.results import Truncation
@@ -23,6 +25,17 @@ from flowsim.records.settings import EngineSettings
 
 MAX_OUTCOMES = 1 << 24
 """The most outcomes that `State.distribution` lists."""
+
+
+def too_many_outcomes() -> BudgetError:
+    message = f"`probabilities: all` has more than {MAX_OUTCOMES:,} outcomes"
+    advice = "list the bitstrings that you need, name fewer `qubits`, or ask for `counts`"
+    return BudgetError.of(Code.LIMIT, message, help=advice)
+
+
+def check_listable(rows: int) -> None:
+    if rows > MAX_OUTCOMES:
+        raise too_many_outcomes()
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowsim.circuit.requests import Amplitudes, Request
-from flowsim.engines.protocol import Outcomes
+from flowsim.engines.protocol import Outcomes, check_listable
 from flowsim.executor.jobs import RawOutput
-from flowsim.executor.jobs.room import Room, check_listable
+from flowsim.executor.jobs.room import Room
 from flowsim.executor.jobs.tally import paired
 from flowsim.planner.route import Columns, Slot, Sums
 from flowsim.records.results import Accuracy

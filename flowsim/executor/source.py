@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
@@ -81,7 +81,7 @@ def attempt(
 ) -> Ended:
     """Run one point. Its failure is a result, but for the disk's, which would meet every point."""
     try:
-        return Ended(_with_snapshots(runner.run(planned, folder, tick, trace), planned))
+        return Ended(runner.run(planned, folder, tick, trace))
     except OSError:
         raise
     except Exception as fault:
@@ -105,11 +105,3 @@ def failure(plan: PointPlan, error: FlowsimError) -> Ended:
         error=without_folders(causes),
     )
     return Ended(result, error)
-
-
-def _with_snapshots(result: PointResult, planned: PlannedPoint) -> PointResult:
-    requests = planned.point.outputs
-    if not any(request.at for request in requests.values()):
-        return result
-    outputs = {name: replace(output, at=requests[name].at) for name, output in result.outputs.items()}
-    return replace(result, outputs=outputs)

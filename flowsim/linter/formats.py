@@ -10,6 +10,7 @@ from flowsim.codes import Code
 from flowsim.errors import Diagnostic, Place
 from flowsim.linter.checks import Report
 from flowsim.records.documents import FORMAT
+from flowsim.records.text import plural
 from flowsim.version import VERSION
 
 _GITHUB_MESSAGE = str.maketrans({"%": "%25", "\r": "%0D", "\n": "%0A"})
@@ -18,7 +19,7 @@ _GITHUB_PROPERTY = _GITHUB_MESSAGE | str.maketrans({":": "%3A", ",": "%2C"})
 
 def summary(report: Report) -> str:
     counts = {"config": len(report.configs), "error": report.errors, "warning": report.warnings}
-    configs, errors, warnings = (f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items())
+    configs, errors, warnings = (plural(count, noun) for noun, count in counts.items())
     return f"Checked {configs}: {f'{errors} and {warnings}' if report.findings else 'no findings'}."
 
 

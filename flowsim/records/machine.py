@@ -19,7 +19,6 @@ class Gpu:
     shared_bytes: int
     """The most shared memory that one block can ask for."""
     block_threads: int
-    multiprocessors: int
     bytes_per_second: float
     """Bytes read plus bytes written."""
     double_fma_per_second: float

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-from flowsim.records.documents import FORMAT, document_lines, from_json, to_json
+from flowsim.records.documents import FORMAT, document_lines, to_json
 from flowsim.records.plan import Space
 from flowsim.records.settings import EngineName, Method, Precision
 
@@ -163,8 +163,3 @@ class Results:
         """The text of `results.json`."""
         empty = to_json(replace(self, points=[]))
         return b"".join(document_lines(empty, map(to_json, self.points))).decode()
-
-    @staticmethod
-    def from_json(text: str | bytes) -> "Results":
-        """Raises ValueError if the text has another layout."""
-        return from_json(Results, text)

@@ -10,8 +10,8 @@ from flowsim.executor.checks import point_label
 from flowsim.records.results import Entry, Output, PointResult
 from flowsim.records.text import format_value, shorten
 from flowsim.records.verdict import Verdict
+from flowsim.report.cells import largest
 from flowsim.report.charts import Axis, Bars, Chart, Curves, HeatMap, Series
-from flowsim.report.table import largest
 
 MOST_CURVES = 8
 _MOST_BARS = 32

@@ -16,11 +16,11 @@ from flowsim.executor.checks import point_label, result_warnings
 from flowsim.records.results import PointResult
 from flowsim.records.text import format_duration, format_value, plural, printable
 from flowsim.records.verdict import Verdict
+from flowsim.report.cells import format_parameter, grid, how_it_ran, point_cells, summary
 from flowsim.report.charts import Chart
 from flowsim.report.drawing import svg
 from flowsim.report.output_charts import output_charts
 from flowsim.report.run_charts import run_charts
-from flowsim.report.table import format_parameter, grid, how_it_ran, point_cells, summary
 
 _MOST_CHARTED_OUTPUTS = 24
 _MOST_ROWS = 500

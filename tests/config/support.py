@@ -5,6 +5,8 @@ import textwrap
 import numpy as np
 import pytest
 
+from flowsim.archive.layout import CONFIG
+from flowsim.archive.sources import write_sources
 from flowsim.circuit.expression import evaluate
 from flowsim.config.experiment import load_experiment
 from flowsim.errors import ConfigError
@@ -73,3 +75,9 @@ def terms(observable, values=None):
 
 def basis(index, qubits):
     return np.eye(1 << qubits)[index]
+
+
+def bundled(experiment, folder):
+    """The experiment's config as an archive holds it, beside its inputs."""
+    write_sources(experiment, folder)
+    return folder / CONFIG

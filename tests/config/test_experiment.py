@@ -9,7 +9,7 @@ from flowsim.circuit.operations import Gate
 from flowsim.codes import Code
 from flowsim.config.experiment import load_experiment
 from flowsim.errors import ConfigError
-from tests.config.support import GHZ, error, listed, load, marked, point, state, with_gates, write
+from tests.config.support import GHZ, bundled, error, listed, load, marked, point, state, with_gates, write
 
 HEADER = 'OPENQASM 2.0;\ninclude "qelib1.inc";\n'
 
@@ -127,7 +127,7 @@ def test_the_digest_covers_what_decides_the_results(tmp_path):
 
 
 def reloaded(experiment, folder):
-    again = load_experiment(experiment.bundle().write(folder), root=folder)
+    again = load_experiment(bundled(experiment, folder), root=folder)
     assert (again.digest, again.resolved, list(again.inputs)) == (
         experiment.digest,
         experiment.resolved,
@@ -155,10 +155,10 @@ def test_a_bundle_loads_without_its_sources(tmp_path):
         """
     experiment = load(home / "work", text)
     assert "secret-name" not in experiment.bundle().text + str([each.settings for each in experiment.points])
-    experiment.bundle().write(tmp_path / "first")
+    first = bundled(experiment, tmp_path / "first")
     again = reloaded(experiment, tmp_path / "bundle")
     shutil.rmtree(home)
-    assert load_experiment(tmp_path / "first/resolved.yaml").digest == experiment.digest
+    assert load_experiment(first).digest == experiment.digest
     assert [listed(each) for each in again.points] == [[("x", (0,))], [], [("x", (1,))], []]
 
 

@@ -10,7 +10,7 @@ from flowsim.config.data import to_yaml
 from flowsim.config.document import Document
 from flowsim.config.experiment import load_experiment
 from flowsim.errors import ConfigError
-from tests.config.support import write
+from tests.config.support import bundled, write
 
 CONFIG = """\
 name: every-key
@@ -105,7 +105,7 @@ def outcome(folder, files, overrides=()):
         error.add_note(f"{files} {overrides}")
         raise
     assert experiment.points
-    again = load_experiment(experiment.bundle().write(folder / "bundle"), root=folder / "bundle")
+    again = load_experiment(bundled(experiment, folder / "bundle"), root=folder / "bundle")
     assert again.digest == experiment.digest, (files, overrides)
     return "loaded"
 

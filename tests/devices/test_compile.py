@@ -64,7 +64,8 @@ def specialised_texts(gpu, rng):
     """The first and last of a random circuit on 34 qubits, so that indices pass 32 bits."""
     for precision in ("double", "single"):
         gates = [Gate("ry", (qubit,), (0.3,)) for qubit in range(34)]
-        gates += [Gate("cx", (qubit, 33 - qubit)) for qubit in range(34)]
+        # After two turns round a ring, what follows needs the whole state, and so is worth specialising.
+        gates += [Gate("cx", (qubit % 34, (qubit + 1) % 34)) for qubit in range(68)]
         # Wider matrices go to BLAS, not to a pass.
         gates += [
             gate

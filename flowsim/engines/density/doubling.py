@@ -9,13 +9,12 @@ import numpy as np
 
 from flowsim.circuit.block import Block
 from flowsim.circuit.expression import Apply, Expression
-from flowsim.circuit.gates import GATES, Matrix
+from flowsim.circuit.gates import GATES, GENERIC_ANGLES, Matrix
 from flowsim.circuit.operations import PAULI_ROTATION, UNITARY, Channel, Gate
 
 _ROUNDING = 1e-15
 _TO_PAULIS = np.array([[1, 0, 0, 1], [0, 1, 1, 0], [0, 1, -1, 0], [1, 0, 0, -1]], np.complex128) / 2**0.5
 """Takes one qubit's four entries to its parts along I, X, Y and Z. It is its own inverse."""
-_PLAIN_ANGLES = np.array([0.3, 0.7, 1.1, 1.9])
 
 
 def doubled(operations: Iterable[Gate | Channel], qubits: int) -> Block:
@@ -65,7 +64,7 @@ def _signed(sign: int, angle: Expression) -> Expression:
 def _signs(name: str) -> tuple[int, ...] | None:
     """The signs on a gate's angles that conjugate its matrix. None for a fixed matrix that is not real."""
     spec = GATES[name]
-    angles = _PLAIN_ANGLES[: len(spec.params)]
+    angles = np.array(GENERIC_ANGLES[: len(spec.params)])
     for signs in itertools.product((1, -1), repeat=len(angles)):
         if np.allclose(spec.matrix(*(angles * signs)), spec.matrix(*angles).conj()):
             return signs

@@ -12,7 +12,7 @@ from numpy.lib import format as npy
 from flowsim.circuit.gates import Matrix
 from flowsim.devices.device import Device
 from flowsim.engines import registry
-from flowsim.engines.density.matrices import index_bits
+from flowsim.engines.bits import index_bits
 from flowsim.engines.density.state import DensityState, Schedules
 from flowsim.engines.protocol import State
 from flowsim.records.settings import COMPLEX_TYPE, EngineSettings

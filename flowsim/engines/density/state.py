@@ -17,9 +17,10 @@ from flowsim.circuit.operations import Channel, Gate
 from flowsim.circuit.pauli import PauliString
 from flowsim.codes import Code
 from flowsim.devices.ledger import Ledger
+from flowsim.engines.bits import index_bits, index_bytes, subset_sums
 from flowsim.engines.density.doubling import doubled
-from flowsim.engines.density.matrices import index_bits, index_bytes, spread, von_neumann_entropy
 from flowsim.engines.density.needs import ENTROPY_COPIES, GATHER_ENTRIES
+from flowsim.engines.entropy import von_neumann_entropy
 from flowsim.engines.protocol import Outcomes, State
 from flowsim.errors import ConfigError
 
@@ -81,7 +82,7 @@ class DensityState:
         self._vector.close()
 
     def density_matrix(self, qubits: Sequence[int]) -> Matrix:
-        kept, traced = spread(qubits), self._traced(qubits)
+        kept, traced = subset_sums(qubits), self._traced(qubits)
         density = np.empty((len(kept), len(kept)), np.complex128)
         flat = density.reshape(-1)
         step = max(GATHER_ENTRIES // len(traced), 1)
@@ -142,10 +143,10 @@ class DensityState:
         return path
 
     def _traced(self, qubits: Sequence[int]) -> NDArray[np.int64]:
-        return spread(sorted(set(range(self._qubits)) - set(qubits)))
+        return subset_sums(sorted(set(range(self._qubits)) - set(qubits)))
 
     def _marginal(self, qubits: Sequence[int]) -> NDArray[np.float64]:
-        rows = spread(qubits)[:, None] | self._traced(qubits)
+        rows = subset_sums(qubits)[:, None] | self._traced(qubits)
         return np.asarray(np.maximum(self._entries(rows, rows).real.sum(axis=1), 0.0))
 
     def _entries(self, rows: NDArray[np.int64], columns: NDArray[np.int64]) -> Matrix:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from flowsim.engines.bits import mask_of, members_of
 from flowsim.engines.distributed.layout import Exchange
 from flowsim.engines.distributed.link import Link
 from flowsim.engines.statevector.backend import Indices
-from flowsim.engines.statevector.bits import mask_of, members_of
 from flowsim.engines.statevector.store import Store
 
 _FACTOR_RANGE = 16

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from flowsim.engines.bits import subset_sums
 from flowsim.engines.distributed.exchange import windows
 from flowsim.engines.distributed.layout import Layout
 from flowsim.engines.distributed.world import World
 from flowsim.engines.saved import vector_chunks
 from flowsim.engines.statevector.backend import Indices
-from flowsim.engines.statevector.bits import subset_sums
 from flowsim.engines.statevector.store import Store
 from flowsim.records.settings import COMPLEX_TYPE
 

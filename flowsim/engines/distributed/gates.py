@@ -8,7 +8,7 @@ import numpy as np
 from flowsim.circuit.expression import Apply, Expression
 from flowsim.circuit.gates import GATES, Matrix
 from flowsim.circuit.operations import PAULI_ROTATION, UNITARY, Gate
-from flowsim.engines.statevector.bits import mask_of
+from flowsim.engines.bits import mask_of
 
 _ROTATIONS = {"rz": "Z", "rzz": "ZZ", "rzx": "ZX"}
 _ROTATION_NAMES = {letters: name for name, letters in _ROTATIONS.items()}

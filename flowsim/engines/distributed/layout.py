@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from flowsim.circuit.limits import MAX_MATRIX_QUBITS
-from flowsim.engines.statevector.bits import mask_of, members_of
+from flowsim.engines.bits import mask_of, members_of
 
 
 def local_qubits(qubits: int, ranks: int) -> int:

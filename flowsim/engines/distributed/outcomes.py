@@ -6,11 +6,11 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from flowsim.engines.bits import mask_of, moved_bits
 from flowsim.engines.distributed.layout import Layout
 from flowsim.engines.distributed.world import World
-from flowsim.engines.protocol import MAX_OUTCOMES, Outcomes
+from flowsim.engines.protocol import MAX_OUTCOMES, Outcomes, too_many_outcomes
 from flowsim.engines.statevector import marginals, sampling
-from flowsim.engines.statevector.bits import mask_of, moved_bits
 from flowsim.engines.statevector.state import VectorState
 
 _Part: TypeAlias = tuple[np.ndarray, np.ndarray]
@@ -54,7 +54,7 @@ class Reading:
 
     def distribution(self, floor: float) -> Outcomes:
         own_floor = floor / (self._world.size * _FLOOR_MARGIN) if self._is_summed else floor
-        joined = self._joined(self._vector.distribution(self._positions, own_floor), MAX_OUTCOMES, floor)
+        joined = self._joined(self._vector.distribution(self._positions, own_floor), MAX_OUTCOMES)
         kept = joined.weights >= floor
         return Outcomes(joined.packed[kept], joined.weights[kept], joined.width)
 
@@ -73,9 +73,9 @@ class Reading:
             counts = self._vector.sample(
                 self._positions, own_shots, np.random.default_rng([seed, world.rank])
             )
-        return self._joined(counts, shots, 0)
+        return self._joined(counts, shots)
 
-    def _joined(self, own: Outcomes, most: int, floor: float) -> Outcomes:
+    def _joined(self, own: Outcomes, most: int) -> Outcomes:
         """On rank 0, all ranks' outcomes. It holds the distinct ones about twice over at most."""
         world = self._world
         keys = moved_bits(own.packed.view(np.int64).ravel(), self._local) | self._ones
@@ -92,7 +92,7 @@ class Reading:
             if held > min(2 * merged, most) or rank == world.size - 1:
                 parts = [self._merged(parts)]
                 if (merged := len(parts[0][0])) > most:
-                    raise marginals.too_many_outcomes(floor)
+                    raise too_many_outcomes()
         return marginals.outcomes_of(*parts[0], len(self._qubits))
 
     def _merged(self, parts: Sequence[_Part]) -> _Part:

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from flowsim.circuit.pauli import PauliString
 from flowsim.devices.device import Array
+from flowsim.engines.bits import members_of, parity_signs
 from flowsim.engines.distributed.exchange import Meeting, windows
 from flowsim.engines.distributed.layout import Layout
 from flowsim.engines.distributed.link import Link
 from flowsim.engines.statevector.backend import Indices
-from flowsim.engines.statevector.bits import members_of, parity_signs
 from flowsim.engines.statevector.store import Store
 
 _BATCH = 64

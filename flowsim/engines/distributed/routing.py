@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowsim.circuit.operations import Gate
+from flowsim.engines.bits import mask_of, members_of
 from flowsim.engines.distributed.gates import moved_qubits, narrowed, renamed
 from flowsim.engines.distributed.layout import Exchange, Layout
-from flowsim.engines.statevector.bits import mask_of, members_of
 
 LEG_GATES = 2048
 """The furthest that the router looks ahead, and the longest that the ranks go without a word."""

@@ -15,16 +15,16 @@ from flowsim.circuit.expression import Values
 from flowsim.circuit.gates import Matrix
 from flowsim.circuit.operations import UNITARY, Gate
 from flowsim.circuit.pauli import PauliString
+from flowsim.engines.bits import mask_of, members_of
 from flowsim.engines.distributed import files, paulis
 from flowsim.engines.distributed.exchange import Meeting, carry_out
 from flowsim.engines.distributed.layout import Exchange, Layout
 from flowsim.engines.distributed.legs import own_route
 from flowsim.engines.distributed.link import Link
 from flowsim.engines.distributed.outcomes import Reading
+from flowsim.engines.entropy import von_neumann_entropy
 from flowsim.engines.protocol import Outcomes
-from flowsim.engines.statevector.bits import mask_of, members_of
 from flowsim.engines.statevector.engine import VectorEngine
-from flowsim.engines.statevector.marginals import entropy_of
 from flowsim.engines.statevector.state import DRIFT_GATES, VectorState
 from flowsim.engines.statevector.store import Store
 
@@ -109,7 +109,7 @@ class Shard:
 
     def entropy(self, qubits: Sequence[int]) -> float:
         matrix = self.density_matrix(members_of(self.layout.smaller_side(mask_of(qubits))))
-        return 0.0 if self.link.world.rank else entropy_of(matrix)
+        return 0.0 if self.link.world.rank else von_neumann_entropy(matrix)
 
     def _reading(self, qubits: Sequence[int]) -> Reading:
         return Reading(self.link.world, self.layout, self._vector, qubits)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from flowsim.circuit.operations import Channel, Circuit, Gate, Measure, Operation, Reset, Snapshot, walk
 from flowsim.circuit.requests import Entropy, Expectation, Request
+from flowsim.engines.bits import mask_of
 from flowsim.engines.distributed.layout import Exchange, Layout
 from flowsim.engines.distributed.routing import route
-from flowsim.engines.statevector.bits import mask_of
 
 
 class Traffic(NamedTuple):

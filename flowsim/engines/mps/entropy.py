@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from flowsim.codes import Code
-from flowsim.engines.mps.algebra import Reals
+from flowsim.engines.entropy import shannon_entropy, von_neumann_entropy
 from flowsim.engines.mps.chain import Chain
 from flowsim.engines.mps.environments import density_matrix
 from flowsim.engines.mps.routing import SWAP
@@ -29,7 +29,7 @@ def entropy(chain: Chain, sites: Collection[int]) -> float:
         return _cut_entropy(chain, int(borders[0])) if len(borders) else 0.0
     fewer = min(np.flatnonzero(is_inside), np.flatnonzero(~is_inside), key=len).tolist()
     if len(fewer) <= 2 or max(chain.bonds()) ** 2 << 2 * len(fewer) <= MATRIX_ELEMENTS:
-        return _shannon(np.linalg.eigvalsh(density_matrix(chain, fewer)).astype(np.float64))
+        return von_neumann_entropy(density_matrix(chain, fewer))
     # Which set goes left is free, so take the one that is further left already.
     goes_left = is_inside == (np.flatnonzero(is_inside).mean() < np.flatnonzero(~is_inside).mean())
     return _cut_entropy(_sorted_copy(chain, goes_left), int(goes_left.sum()))
@@ -55,9 +55,4 @@ def _sorted_copy(chain: Chain, goes_left: np.ndarray) -> Chain:
 
 def _cut_entropy(chain: Chain, bond: int) -> float:
     chain.restore(bond, bond)
-    return _shannon(chain.values[bond] ** 2)
-
-
-def _shannon(weights: Reals) -> float:
-    weights = weights[weights > 0]
-    return max(float(-weights @ np.log2(weights)), 0.0)
+    return shannon_entropy(chain.values[bond] ** 2)

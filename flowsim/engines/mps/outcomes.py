@@ -7,13 +7,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from flowsim.codes import Code
 from flowsim.devices.device import Array
 from flowsim.engines.mps import sizes
 from flowsim.engines.mps.algebra import Indices, Reals
 from flowsim.engines.mps.chain import Chain
-from flowsim.engines.protocol import MAX_OUTCOMES, Outcomes
-from flowsim.errors import BudgetError
+from flowsim.engines.protocol import MAX_OUTCOMES, Outcomes, check_listable, too_many_outcomes
 
 Bits: TypeAlias = NDArray[np.uint8]
 Divide: TypeAlias = Callable[["_Paths", Reals], NDArray[Any]]
@@ -70,15 +68,14 @@ def sample(chain: Chain, sites: Sequence[int], shots: int, rng: np.random.Genera
 
 def distribution(chain: Chain, sites: Sequence[int], floor: float) -> Outcomes:
     if 1 << len(sites) > MAX_OUTCOMES and _is_surely_too_broad(chain, sites):
-        raise _too_many_outcomes()
+        raise too_many_outcomes()
     reached = dict.fromkeys(sites, 0)
 
     def divide(paths: _Paths, chances: Reals) -> Reals:
         weights: Reals = paths.weights * chances
         weights[weights < floor] = 0
         reached[paths.site] += int(np.count_nonzero(weights))
-        if reached[paths.site] > MAX_OUTCOMES:
-            raise _too_many_outcomes()
+        check_listable(reached[paths.site])
         return weights
 
     start = _Paths(min(sites), _opening(chain, min(sites), 1), np.ones(1), _no_bits(1, sites))
@@ -213,11 +210,3 @@ def _is_surely_too_broad(chain: Chain, sites: Sequence[int]) -> bool:
     drawn = sample(chain, sites, 64, np.random.default_rng(0))
     is_rare = probabilities(chain, sites, drawn.bits()) < 1 / (16 * MAX_OUTCOMES)
     return bool(drawn.weights[is_rare].sum() > 40)
-
-
-def _too_many_outcomes() -> BudgetError:
-    return BudgetError.of(
-        Code.MEMORY,
-        f"`probabilities: all` would list more than {MAX_OUTCOMES:,} outcomes",
-        help="name the bitstrings or fewer `qubits`, or ask for `counts`",
-    )

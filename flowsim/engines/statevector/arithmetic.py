@@ -6,7 +6,7 @@ The tiers differ only in leaving out products with 0 and 1, so they give the sam
 from abc import ABC, abstractmethod
 from typing import TypeAlias
 
-from flowsim.engines.statevector.bits import mask_of
+from flowsim.engines.bits import mask_of
 from flowsim.engines.statevector.passes import Shape
 
 Complex: TypeAlias = tuple[str, str]

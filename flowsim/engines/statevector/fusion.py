@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flowsim.engines.bits import mask_of
 from flowsim.engines.statevector import patterns
-from flowsim.engines.statevector.bits import mask_of
 from flowsim.engines.statevector.structure import Form, Outline
 from flowsim.engines.statevector.tape import ONE, ZERO, Tape, Value
 

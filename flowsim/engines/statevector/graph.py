@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from flowsim.circuit.gates import PAULI
+from flowsim.engines.bits import mask_of, members_of
 from flowsim.engines.statevector import patterns
-from flowsim.engines.statevector.bits import mask_of, members_of
 from flowsim.engines.statevector.fusion import Piece
 from flowsim.engines.statevector.tape import Scalar, Tape, Value
 

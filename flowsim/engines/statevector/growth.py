@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from flowsim.engines.statevector.bits import mask_of, members_of
+from flowsim.engines.bits import mask_of, members_of
 from flowsim.engines.statevector.graph import Node
 from flowsim.engines.statevector.tuning import Tuning
 

@@ -6,13 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowsim.circuit.gates import Matrix
-from flowsim.codes import Code
 from flowsim.devices.device import Array
-from flowsim.engines.protocol import MAX_OUTCOMES, Outcomes
+from flowsim.engines.bits import moved_bits, subset_sums
+from flowsim.engines.entropy import von_neumann_entropy
+from flowsim.engines.protocol import Outcomes, check_listable
 from flowsim.engines.statevector.backend import Indices, Reals
-from flowsim.engines.statevector.bits import moved_bits, subset_sums
 from flowsim.engines.statevector.store import Store
-from flowsim.errors import BudgetError
 
 _ROW_BITS = 8
 
@@ -81,21 +80,12 @@ def _likely(store: Store, qubits: Sequence[int], floor: float) -> Iterator[tuple
         yield rows[device.to_host(kept)] + start, device.to_host(weights[kept])
 
 
-def too_many_outcomes(floor: float) -> BudgetError:
-    return BudgetError.of(
-        Code.LIMIT,
-        f"more than {MAX_OUTCOMES:,} outcomes have a probability above {floor:g}",
-        help="list the bitstrings that you want, name fewer `qubits`, or ask for `counts` or `state`",
-    )
-
-
 def distribution(store: Store, qubits: Sequence[int], floor: float) -> Outcomes:
     parts, count = [], 0
     for part in _likely(store, qubits, floor):
         parts.append(part)
         count += len(part[0])
-        if count > MAX_OUTCOMES:
-            raise too_many_outcomes(floor)
+        check_listable(count)
     indices, weights = map(np.concatenate, zip(*parts, strict=True))
     return outcomes_of(moved_bits(indices, places_of(store, qubits)), weights, len(qubits))
 
@@ -120,10 +110,4 @@ def density_matrix(store: Store, qubits: Sequence[int]) -> Matrix:
 def entropy(store: Store, qubits: Sequence[int]) -> float:
     """Both sides of a pure state have the same entropy, so take the smaller."""
     slots = sorted(_slots_of(store, qubits))
-    return entropy_of(_gram(store, min(slots, store.other_slots(slots), key=len)))
-
-
-def entropy_of(density: Matrix) -> float:
-    weights = np.linalg.eigvalsh(density)
-    weights = weights[weights > 0] / weights.sum()
-    return max(0.0, float(-(weights * np.log2(weights)).sum()))
+    return von_neumann_entropy(_gram(store, min(slots, store.other_slots(slots), key=len)))

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from flowsim.circuit.expression import Values
+from flowsim.engines.bits import mask_of
 from flowsim.engines.statevector.backend import REAL_TYPE, Kernel
-from flowsim.engines.statevector.bits import mask_of
 from flowsim.engines.statevector.fusion import Fusion
 from flowsim.engines.statevector.graph import Graph
 from flowsim.engines.statevector.passes import Pass

@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
+from flowsim.engines.bits import moved_bits
 from flowsim.engines.protocol import Outcomes
 from flowsim.engines.statevector import marginals
 from flowsim.engines.statevector.backend import Indices, Leaves, Reals
-from flowsim.engines.statevector.bits import moved_bits
 from flowsim.engines.statevector.store import Store
 
 BATCH_SHOTS = 1 << 20

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, takewhile
 
-from flowsim.engines.statevector.bits import mask_of, members_of
+from flowsim.engines.bits import mask_of, members_of
 from flowsim.engines.statevector.frontier import Frontier, best_wires, within
 from flowsim.engines.statevector.graph import Node, Term
 from flowsim.engines.statevector.growth import growth_steps, set_levels

@@ -1,7 +1,7 @@
 """Splits a pass into stages, each one trip through the tile, and its nodes into operations."""
 
+from flowsim.engines.bits import mask_of, members_of
 from flowsim.engines.statevector import coefficients
-from flowsim.engines.statevector.bits import mask_of, members_of
 from flowsim.engines.statevector.frontier import Frontier, greedy_wires, within
 from flowsim.engines.statevector.graph import Node, Term
 from flowsim.engines.statevector.passes import Op, OpKind, Pass, Shape, Stage

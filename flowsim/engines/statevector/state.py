@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
-from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,12 +11,12 @@ from numpy.typing import NDArray
 
 from flowsim.circuit.block import Block
 from flowsim.circuit.expression import Values
-from flowsim.circuit.gates import Matrix, pauli_matrix
+from flowsim.circuit.gates import Matrix, pauli_basis
 from flowsim.circuit.operations import UNITARY, Gate
 from flowsim.circuit.pauli import PauliString
+from flowsim.engines.bits import members_of
 from flowsim.engines.protocol import Outcomes
 from flowsim.engines.statevector import files, marginals, paulis, sampling
-from flowsim.engines.statevector.bits import members_of
 from flowsim.engines.statevector.programs import structures_of
 from flowsim.engines.statevector.store import Store
 from flowsim.engines.statevector.structure import Structure
@@ -28,12 +26,6 @@ if TYPE_CHECKING:
 
 DRIFT_GATES = 1500
 """In single precision a gate can move the squared norm by 6e-8, always one way. Restore it this often."""
-
-
-@cache
-def _pauli_basis(count: int) -> tuple[list[tuple[str, ...]], Matrix]:
-    words = list(product("IXYZ", repeat=count))
-    return words, np.array([pauli_matrix("".join(word)) for word in words]) / 2**count
 
 
 class VectorState:
@@ -91,9 +83,9 @@ class VectorState:
     def density_matrix(self, qubits: Sequence[int]) -> Matrix:
         if len(qubits) > 2 or len(self.store.slots) <= 12:
             return marginals.density_matrix(self.store, qubits)
-        words, basis = _pauli_basis(len(qubits))
+        words, basis = pauli_basis(len(qubits))
         strings = [PauliString.of(zip(qubits, word, strict=True)) for word in words]
-        return np.asarray(np.einsum("p,pij", self.expectations(strings), basis))
+        return np.asarray(np.einsum("p,pij", self.expectations(strings), basis) / len(basis[0]))
 
     def expectations(self, strings: Sequence[PauliString]) -> NDArray[np.float64]:
         return paulis.expectations(self.store, strings)

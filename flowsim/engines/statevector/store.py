@@ -7,8 +7,8 @@ import numpy as np
 
 from flowsim.circuit.gates import GATES, Matrix
 from flowsim.devices.device import Array
+from flowsim.engines.bits import mask_of, members_of, subset_sums
 from flowsim.engines.statevector.backend import Backend, Indices
-from flowsim.engines.statevector.bits import mask_of, members_of, subset_sums
 from flowsim.engines.statevector.schedule import WideStep
 
 _COLUMN_BITS = 10

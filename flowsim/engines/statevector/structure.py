@@ -11,12 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowsim.circuit.expression import Expression, Symbol, Values, evaluate, is_constant
-from flowsim.circuit.gates import GATES, Matrix
+from flowsim.circuit.gates import GATES, GENERIC_ANGLES, Matrix
 from flowsim.circuit.operations import PAULI_ROTATION, UNITARY, Gate
 from flowsim.engines.statevector import patterns
 from flowsim.engines.statevector.tape import Numbers, are_unitary, is_unitary, snapped
-
-_GENERIC_ANGLES = (0.7319, 1.2847, 2.1093, 0.4561)
 
 
 class Form(NamedTuple):
@@ -59,7 +57,7 @@ def _form(name: str, inverse: bool, angles: tuple[float | None, ...], matrix: Ma
 @lru_cache(4096)
 def _named_form(name: str, inverse: bool, angles: tuple[float | None, ...]) -> Form:
     sample = [
-        generic if angle is None else angle for angle, generic in zip(angles, _GENERIC_ANGLES, strict=False)
+        generic if angle is None else angle for angle, generic in zip(angles, GENERIC_ANGLES, strict=False)
     ]
     return _form(name, inverse, angles, snapped(GATES[name].matrix(*sample)), None not in angles)
 

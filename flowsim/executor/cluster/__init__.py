@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from flowsim.codes import Code
+from flowsim.devices.install import install_command
 from flowsim.engines.distributed.launch import ALONE, launch
 from flowsim.errors import BudgetError, ConfigError
 from flowsim.executor.observer import Observer
@@ -30,7 +31,7 @@ def point_source(
         raise ConfigError.of(Code.USAGE, f"{' and '.join(given)} cannot be used together", help="choose one")
     for module in ["distributed", "dask_jobqueue"] if slurm else ["distributed"]:
         if not find_spec(module):
-            advice = 'in the flowsim checkout, run `pip install ".[dask]"`'
+            advice = f"in the flowsim checkout, run `{install_command('dask')}`"
             raise BudgetError.of(Code.LIBRARY, f"{given[0]} needs the package `{module}`", help=advice)
 
     from flowsim.executor.cluster.dispatch import Dispatcher

@@ -7,12 +7,12 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from flowsim.engines.protocol import Outcomes, State
+from flowsim.engines.protocol import Outcomes, State, check_listable
 from flowsim.executor.jobs import tally
 from flowsim.executor.jobs.branch import Branch
 from flowsim.executor.jobs.columns import Columns
 from flowsim.executor.jobs.results import RawValue
-from flowsim.executor.jobs.room import Room, check_listable
+from flowsim.executor.jobs.room import Room
 
 Answer = tuple[RawValue, NDArray[np.float64] | None]
 """A value and, if it is an average over trajectories, its standard error."""

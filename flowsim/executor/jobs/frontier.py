@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flowsim.engines.density.matrices import index_bits
+from flowsim.engines.bits import index_bits
 from flowsim.engines.protocol import State
 from flowsim.executor.jobs.branch import Branch
 

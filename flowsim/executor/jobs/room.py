@@ -50,10 +50,3 @@ class Room:
             known += (most // rows).bit_length() - 1
             rows = len(state.distribution(qubits[:known], floor).weights)
         return state.distribution(qubits, floor)
-
-
-def check_listable(rows: int) -> None:
-    if rows > MAX_OUTCOMES:
-        message = f"`probabilities: all` has more than {MAX_OUTCOMES:,} outcomes"
-        advice = "list the bitstrings that you need, name fewer `qubits`, or ask for `counts`"
-        raise BudgetError.of(Code.LIMIT, message, help=advice)

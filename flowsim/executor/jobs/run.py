@@ -133,7 +133,7 @@ class _JobRun:
         audience = Audience(self._program, own, riders, self._clock)
         context = replace(self._context, tick=self._progress(len(own)))
         try:
-            Walk(self._job, self._program, self._engine, context, audience, load, rng).run(most_branches)
+            Walk(self._job, self._program, self._engine, context, audience, load, rng, most_branches).run()
             self._outputs.update({reader.name: reader.output() for reader in own + audience.riders})
             self._clock.measured()
         finally:

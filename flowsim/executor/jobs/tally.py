@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flowsim.engines.protocol import MAX_OUTCOMES, Outcomes, State
-from flowsim.executor.jobs.room import Room, check_listable
+from flowsim.engines.protocol import MAX_OUTCOMES, Outcomes, State, check_listable
+from flowsim.executor.jobs.room import Room
 
 Rates = Sequence[tuple[float, float]]
 """For each column, p(1|0) and p(0|1). Empty for perfect readout."""

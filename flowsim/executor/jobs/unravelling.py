@@ -1,15 +1,13 @@
 """A channel as random events on a pure state: mostly nothing, at times an error."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flowsim.circuit.gates import Matrix, pauli_matrix
+from flowsim.circuit.gates import Matrix, pauli_basis, pauli_terms
 from flowsim.circuit.operations import UNITARY, Gate
 
 _ROUNDING = 1e-15
@@ -80,16 +78,8 @@ def unravel(kraus: Sequence[Matrix], may_shrink: bool) -> Unravelling:
     return _as_paulis(stack) or _as_unitaries(stack) or _as_kraus(stack, may_shrink)
 
 
-@cache
-def pauli_basis(width: int) -> tuple[list[str], Matrix]:
-    """All Pauli strings, the identity first, and the matrix that takes a flat operator to its terms."""
-    strings = ["".join(letters) for letters in itertools.product("IXYZ", repeat=width)]
-    return strings, np.array([pauli_matrix(string).conj().ravel() for string in strings]).T / (1 << width)
-
-
 def _as_paulis(stack: Matrix) -> UnitaryErrors | None:
-    strings, basis = pauli_basis(stack.shape[1].bit_length() - 1)
-    terms = stack.reshape(len(stack), -1) @ basis
+    strings, terms = pauli_basis(stack.shape[1].bit_length() - 1)[0], pauli_terms(stack)
     process = terms.T @ terms.conj()
     if np.abs(process - np.diag(process.diagonal())).max() > _ROUNDING:
         return None

@@ -52,7 +52,9 @@ class Walk:
         audience: Audience,
         load: float,
         rng: np.random.Generator | None,
+        most_branches: int = MAX_BRANCHES,
     ) -> None:
+        self._most_branches = most_branches
         self._circuit, self._program, self._context = job.circuit, program, context
         self._audience, self._load, self._rng = audience, load, rng
         self._mixed = job.settings.method == "density_matrix"
@@ -62,8 +64,7 @@ class Walk:
         self._ended = 0
         self._ended_load = 0.0
 
-    def run(self, most_branches: int = MAX_BRANCHES) -> None:
-        self._most_branches = most_branches
+    def run(self) -> None:
         try:
             self._follow(Branch(self._load))
             while self._frontier:

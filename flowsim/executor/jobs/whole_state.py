@@ -11,7 +11,7 @@ from flowsim.circuit.gates import Matrix
 from flowsim.circuit.requests import Amplitudes, Entropy, SavedState
 from flowsim.codes import Code
 from flowsim.devices.ledger import Claim
-from flowsim.engines.density.matrices import von_neumann_entropy
+from flowsim.engines.entropy import von_neumann_entropy
 from flowsim.engines.protocol import State
 from flowsim.errors import ConfigError
 from flowsim.executor.jobs.branch import Branch

@@ -1,13 +1,12 @@
 """Which Pauli, if any, a gate or a channel commutes with on each of its qubits."""
 
 import functools
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from flowsim.circuit.gates import GATES, Matrix, pauli_matrix
+from flowsim.circuit.gates import GATES, GENERIC_ANGLES, Matrix, pauli_basis, pauli_matrix, pauli_terms
 from flowsim.circuit.operations import PAULI_ROTATION, Gate
 
 X, Y, Z, ANY = range(4)
@@ -15,7 +14,6 @@ X, Y, Z, ANY = range(4)
 
 LETTERS = {"X": X, "Y": Y, "Z": Z}
 
-_GENERIC_ANGLES = (0.7, 1.9, 2.3, 0.4)
 _ROUNDING = 1e-15
 _MAX_PAULI_CHANNEL_QUBITS = 3
 
@@ -39,7 +37,7 @@ def gate_letters(gate: Gate) -> tuple[int, ...]:
 @functools.cache
 def _row_letters(name: str) -> tuple[int, ...]:
     spec = GATES[name]
-    return (Z,) * spec.controls + _letters([spec.matrix(*_GENERIC_ANGLES[: len(spec.params)])])
+    return (Z,) * spec.controls + _letters([spec.matrix(*GENERIC_ANGLES[: len(spec.params)])])
 
 
 def _letters(matrices: Sequence[Matrix]) -> tuple[int, ...]:
@@ -79,13 +77,10 @@ class ChannelShape:
 
 
 def _pauli_weights(kraus: Sequence[Matrix]) -> dict[str, float] | None:
-    side = len(kraus[0])
-    width = side.bit_length() - 1
+    width = len(kraus[0]).bit_length() - 1
     if width > _MAX_PAULI_CHANNEL_QUBITS:
         return None
-    strings = ["".join(letters) for letters in itertools.product("IXYZ", repeat=width)]
-    basis = np.array([pauli_matrix(string) for string in strings])
-    shares = np.abs(np.einsum("pij,kij->kp", basis.conj(), np.array(kraus))) / side
+    strings, shares = pauli_basis(width)[0], np.abs(pauli_terms(np.array(kraus)))
     if ((shares > _ROUNDING).sum(axis=1) > 1).any():
         return None
     weights = (shares**2).sum(axis=0).tolist()

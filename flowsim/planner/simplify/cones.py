@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from flowsim.circuit.operations import Channel, Gate, Measure, Operation, Reset, Snapshot
+from flowsim.engines.bits import members_of
 from flowsim.planner.flow import bits_read, bits_written, qubits_of
 from flowsim.planner.simplify.commuting import ANY, ChannelShapes, Z, gate_letters
 
@@ -37,17 +38,6 @@ class Cone(NamedTuple):
 
 class TooWideError(Exception):
     """A cone passed the width at which it could be of use."""
-
-
-def lanes_of(mask: int) -> Iterator[int]:
-    """
-    >>> list(lanes_of(0b1010))
-    [1, 3]
-    """
-    while mask:
-        lowest = mask & -mask
-        yield lowest.bit_length() - 1
-        mask ^= lowest
 
 
 def find_cones(
@@ -99,13 +89,13 @@ class Tracer:
         """The cones as far as they have been traced."""
         qubits: list[set[int]] = [set() for _ in range(self._count)]
         for qubit, clash in self._clash.items():
-            for lane in lanes_of((clash[ANY] | self._before_reset.get(qubit, 0)) & self._worked):
+            for lane in members_of((clash[ANY] | self._before_reset.get(qubit, 0)) & self._worked):
                 qubits[lane].add(qubit)
                 if len(qubits[lane]) > max_width:
                     raise TooWideError
         reach = [set(own) for own in qubits]
         for qubit, lanes in self._linked.items():
-            for lane in lanes_of(lanes):
+            for lane in members_of(lanes):
                 reach[lane].add(qubit)
         return [Cone(frozenset(own), frozenset(near)) for own, near in zip(qubits, reach, strict=True)]
 

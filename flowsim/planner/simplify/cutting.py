@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from flowsim.circuit.operations import Channel, Circuit, Gate, If, Measure, Operation, Reset, Snapshot, While
+from flowsim.engines.bits import members_of
 from flowsim.planner.flow import flow_of, qubits_of
 from flowsim.planner.simplify.commuting import ChannelShapes
-from flowsim.planner.simplify.cones import LANES, Probe, Tracer, lanes_of
+from flowsim.planner.simplify.cones import LANES, Probe, Tracer
 
 PHASE_QUBIT = 0
 """The global phase goes with this qubit, so that a product of amplitudes holds it once."""
@@ -75,7 +76,7 @@ def _bodies(
         traced = Tracer([() if group.complete else group.probes for group in groups], shapes).trace(body)
     bodies: list[list[Operation]] = [[] for _ in groups]
     for operation, lanes in traced:
-        for lane in lanes_of(lanes | keepers(operation)):
+        for lane in members_of(lanes | keepers(operation)):
             bodies[lane].append(operation)
     return [kept[::-1] for kept in bodies]
 

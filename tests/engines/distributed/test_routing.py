@@ -8,10 +8,10 @@ import pytest
 import flowsim
 from flowsim.circuit.gates import GATES
 from flowsim.circuit.operations import PAULI_ROTATION, UNITARY, Gate
+from flowsim.engines.bits import mask_of, members_of
 from flowsim.engines.distributed.gates import moved_qubits, restricted
 from flowsim.engines.distributed.layout import Layout
 from flowsim.engines.distributed.routing import LEG_GATES, route
-from flowsim.engines.statevector.bits import mask_of, members_of
 from tests import oracle
 
 

@@ -159,7 +159,7 @@ def test_a_loop_counter_reaches_the_bits_and_the_angles():
 
 @pytest.fixture
 def few_branches(monkeypatch):
-    monkeypatch.setattr(walk, "MAX_BRANCHES", 16)
+    monkeypatch.setattr("flowsim.executor.jobs.run.MAX_BRANCHES", 16)
 
 
 def test_the_stated_number_of_branches_is_exact_and_one_more_is_not(few_branches):

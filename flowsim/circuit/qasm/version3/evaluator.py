@@ -24,6 +24,7 @@ from flowsim.circuit.qasm.version3.syntax import Node
 from flowsim.circuit.qasm.version3.values import BIT, BOOL, FLOAT, INT, Type, Value
 from flowsim.codes import Code
 from flowsim.errors import ConfigError
+from flowsim.records.text import plural
 
 _KINDS: dict[type, Any] = {
     ast.IntType: "int",
@@ -221,7 +222,7 @@ class Evaluator:
             return self._call(node)
         count = values.ARGUMENT_COUNTS[name]
         if len(node.arguments) != count:
-            message = f"`{name}` takes {count} argument{'s' * (count > 1)}, not {len(node.arguments)}"
+            message = f"`{name}` takes {plural(count, 'argument')}, not {len(node.arguments)}"
             raise invalid(message, "correct the call")
         return values.built_in(name, [self.value(argument, division) for argument in node.arguments])
 

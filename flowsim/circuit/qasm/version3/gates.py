@@ -23,6 +23,7 @@ from flowsim.circuit.qasm.version3.syntax import Node
 from flowsim.circuit.qasm.version3.values import FLOAT, Value
 from flowsim.codes import Code
 from flowsim.errors import did_you_mean
+from flowsim.records.text import plural
 
 _BUILT_IN = GATE_NAMES | {"U": GATE_NAMES["u"], "CX": GATE_NAMES["cx"], "gphase": GATE_NAMES["global_phase"]}
 
@@ -204,10 +205,10 @@ class Gates:
 def _check_counts(name: str, angles: tuple[int, int], qubits: tuple[int, int]) -> None:
     """Each pair is how many the gate takes, and how many it was given."""
     if angles[0] != angles[1]:
-        message = f"`{name}` takes {angles[0]} angle{'s' * (angles[0] != 1)}, not {angles[1]}"
+        message = f"`{name}` takes {plural(angles[0], 'angle')}, not {angles[1]}"
         raise invalid(message, "list its angles in brackets, with points in decimals", Code.ANGLES)
     if qubits[0] != qubits[1]:
-        message = f"`{name}` takes {qubits[0]} qubit{'s' * (qubits[0] != 1)} here, not {qubits[1]}"
+        message = f"`{name}` takes {plural(qubits[0], 'qubit')} here, not {qubits[1]}"
         raise invalid(message, "list any controls first, then the gate's own qubits", Code.QUBIT)
 
 

@@ -19,6 +19,7 @@ from flowsim.circuit.qasm.version3.names import (
 )
 from flowsim.circuit.qasm.version3.values import Type, Value
 from flowsim.codes import Code
+from flowsim.records.text import plural
 
 
 def allocate(builder: Builder, name: str, type: Type) -> BitRegister | Variable:
@@ -61,7 +62,7 @@ def measure(builder: Builder, qubits: Qubits, target: Storage | None) -> None:
     """Bits take the outcome directly, so that a last measurement stays one that nothing reads."""
     count = len(qubits.indices)
     if target is not None and target.type.kind == "bit" and target.type.bit_count != count:
-        message = f"{count} qubit{'s' * (count > 1)} cannot be measured into a {target.type}"
+        message = f"{plural(count, 'qubit')} cannot be measured into a {target.type}"
         raise invalid(message, "give one bit for each qubit", Code.QUBIT)
     bits = target if isinstance(target, BitRegister) else BitRegister(builder.scratch_bits(count), False)
     for qubit, bit in zip(qubits.indices, bits.indices, strict=True):

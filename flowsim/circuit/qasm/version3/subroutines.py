@@ -16,6 +16,7 @@ from flowsim.circuit.qasm.version3.syntax import Node
 from flowsim.circuit.qasm.version3.values import INT, Type, Value
 from flowsim.codes import Code
 from flowsim.errors import did_you_mean
+from flowsim.records.text import plural
 
 
 class _Call(NamedTuple):
@@ -118,7 +119,7 @@ class Subroutines:
     def _arguments(self, definition: Node, given: list[Node]) -> Scope:
         name, wanted = definition.name.name, definition.arguments
         if len(given) != len(wanted):
-            message = f"`{name}` takes {len(wanted)} argument{'s' * (len(wanted) != 1)}, not {len(given)}"
+            message = f"`{name}` takes {plural(len(wanted), 'argument')}, not {len(given)}"
             raise invalid(message, "give its qubits and its values, all inside the brackets")
         scope = Scope(self._globals, "subroutine")
         for formal, actual in zip(wanted, given, strict=True):
@@ -136,7 +137,7 @@ class Subroutines:
             with evaluator.within(self._globals):
                 size = 1 if formal.size is None else evaluator.size(formal.size)
             if len(qubits) != size:
-                message = f"`{name}` stands for {size} qubit{'s' * (size > 1)}, but is given {len(qubits)}"
+                message = f"`{name}` stands for {plural(size, 'qubit')}, but is given {len(qubits)}"
                 raise invalid(message, "pass a register or a slice of that size", Code.QUBIT)
             return Qubits(qubits, single=formal.size is None)
         if isinstance(formal.type, ast.ArrayReferenceType):

@@ -11,8 +11,8 @@ from flowsim.devices.compiler import Source
 from flowsim.devices.device import Array, Device
 from flowsim.devices.llvm import Library, LlvmCompiler, host_vector_bytes
 from flowsim.devices.threads import Team
+from flowsim.engines.bits import moved_bits, parity_signs
 from flowsim.engines.statevector.backend import REAL_TYPE, Indices, Leaves, Reals, renderer_digest
-from flowsim.engines.statevector.bits import moved_bits, parity_signs
 from flowsim.engines.statevector.cpu import measure_code, stage_code, tables
 from flowsim.engines.statevector.cpu.ir import Vector
 from flowsim.engines.statevector.passes import Pass, Stage

@@ -27,7 +27,6 @@ class _Vectors(Registers):
         self._op, self._coefficients = op, coefficients
         self._test: str | None = None
         self._guards: dict[int, str] = {}
-        self._flipped: dict[tuple[str, int], str] = {}
 
     def multiply(self, left: str, right: str, plus: str | None = None) -> str:
         return self._code.multiply(self._vector, left, right, plus)

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from flowsim.devices.compiler import Compiler, Source
 from flowsim.devices.device import Array, Device
 from flowsim.devices.kernels import Launch, Module
+from flowsim.engines.bits import parity_signs
 from flowsim.engines.statevector.backend import Indices, Leaves, Reals, renderer_digest
-from flowsim.engines.statevector.bits import parity_signs
 from flowsim.engines.statevector.gpu import pass_code
 from flowsim.engines.statevector.gpu.layout import generic_table
 from flowsim.engines.statevector.passes import Pass

@@ -8,14 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowsim.circuit.expression import Values, evaluate
-from flowsim.circuit.gates import GATES, Matrix
+from flowsim.circuit.gates import GATES, GENERIC_ANGLES, Matrix, pauli_basis, pauli_terms
 from flowsim.circuit.operations import PAULI_ROTATION, Gate
 from flowsim.circuit.pauli import PauliString
 from flowsim.executor.jobs.gradients.calculus import shift_rule
-from flowsim.executor.jobs.unravelling import pauli_basis
 
-_PLAIN_ANGLES = (0.3, 0.7, 1.1, 1.9)
-"""Angles at which nothing vanishes by chance."""
 _HARMONICS = 4
 """A matrix entry is a sum of waves exp(i k angle/2), with |k| no more than this."""
 _ROUNDING = 1e-12
@@ -32,7 +29,7 @@ class Generator:
         masks, self._projector = _projector(gate)
         self.strings = [PauliString(string.x, string.z | mask) for string in on_targets for mask in masks]
         # A gate of one angle is exp(-i angle G), so its G never changes.
-        self._fixed = self._coefficients(_PLAIN_ANGLES[:1]) if len(gate.params) == 1 else None
+        self._fixed = self._coefficients(GENERIC_ANGLES[:1]) if len(gate.params) == 1 else None
 
     def coefficients(self, values: Values) -> NDArray[np.float64]:
         if self._fixed is not None:
@@ -67,12 +64,12 @@ def _pauli_terms(name: str, angle: int, inverse: bool, angles: Sequence[float]) 
     slope = np.tensordot(weights, _matrices(name, angle, angles, shifts), axes=1)
     matrix = GATES[name].matrix(*angles)
     generator = 1j * (slope.conj().T @ matrix if inverse else slope @ matrix.conj().T)
-    return np.asarray((generator.ravel() @ pauli_basis(GATES[name].targets)[1]).real)
+    return pauli_terms(generator).real
 
 
 @cache
 def _present(name: str, angle: int, inverse: bool) -> NDArray[np.intp]:
-    terms = _pauli_terms(name, angle, inverse, _PLAIN_ANGLES[: len(GATES[name].params)])
+    terms = _pauli_terms(name, angle, inverse, GENERIC_ANGLES[: len(GATES[name].params)])
     return np.flatnonzero(np.abs(terms) > _ROUNDING)
 
 
@@ -95,6 +92,6 @@ def _waves(name: str, angle: int) -> set[int]:
     """The k of each wave exp(i k angle/2) in the gate's matrix."""
     count = 2 * _HARMONICS + 1
     shifts = 4 * np.pi * np.arange(count) / count
-    spectrum = np.fft.fft(_matrices(name, angle, _PLAIN_ANGLES[: len(GATES[name].params)], shifts), axis=0)
+    spectrum = np.fft.fft(_matrices(name, angle, GENERIC_ANGLES[: len(GATES[name].params)], shifts), axis=0)
     present = np.abs(spectrum).max(axis=(1, 2)) > _ROUNDING * count
     return {round(wave) for wave in np.fft.fftfreq(count, 1 / count)[present]}

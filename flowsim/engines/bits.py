@@ -50,3 +50,12 @@ def moved_bits(indices: NDArray[np.int64], destinations: Sequence[int | None]) -
 def parity_signs(indices: NDArray[np.int64], masks: NDArray[np.int64]) -> NDArray[np.float64]:
     """A row for each mask: -1 where it shares an odd number of bits with the index, else 1."""
     return np.asarray(1.0 - 2.0 * (np.bitwise_count(masks[:, None] & indices) & 1))
+
+
+def index_bits(indices: NDArray[np.int64], width: int) -> NDArray[np.uint8]:
+    """A row for each index: its bits, lowest first."""
+    return np.unpackbits(index_bytes(indices), axis=1, count=width, bitorder="little")
+
+
+def index_bytes(indices: NDArray[np.int64]) -> NDArray[np.uint8]:
+    return indices.astype("<i8").view(np.uint8).reshape(-1, 8)
