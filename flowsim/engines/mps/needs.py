@@ -64,6 +64,7 @@ def chain_needs(workload: Workload, split_bytes: Callable[[int], int], library_b
         Allocation("wide gates", space, profile.wide_tensor_bytes(bonds, element_bytes), "evolve"),
         Allocation("linear algebra libraries", "device", library_bytes * on_gpu, estimate=True),
         Allocation("allocator's slack", "host", _host_slack_bytes(workload, bonds, tensors), estimate=True),
+        Allocation("sampling", "host", 0 if on_gpu else _lone_shots_bytes(workload, bonds), "measure"),
         *_loading_rows(workload, profile, space),
         *_output_rows(workload, profile, bonds, space),
     ]
@@ -106,6 +107,12 @@ def _paths(request: Request) -> int:
     if isinstance(request, Probabilities):
         return min(1 << len(request.qubits or request.bits or ()), MAX_OUTCOMES)
     return 0
+
+
+def _lone_shots_bytes(workload: Workload, bonds: Sequence[int]) -> int:
+    shots = max((each.shots for each in workload.requests.values() if isinstance(each, Counts)), default=0)
+    bond = min(max(bonds), sizes.lone_shots_bond(shots))
+    return sizes.lone_shots_bytes(shots, bond, len(bonds) - 1, workload.threads) if bond else 0
 
 
 def _host_slack_bytes(workload: Workload, bonds: Sequence[int], tensors: int) -> int:

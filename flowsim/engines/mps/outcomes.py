@@ -1,6 +1,7 @@
 """Samples, probabilities and amplitudes: many readings of the chain, made together from left to right."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -11,6 +12,7 @@ from flowsim.devices.device import Array
 from flowsim.engines.mps import sizes
 from flowsim.engines.mps.algebra import Indices, Reals
 from flowsim.engines.mps.chain import Chain
+from flowsim.engines.mps.lone_shots import Batch, Finisher
 from flowsim.engines.protocol import MAX_OUTCOMES, Outcomes, check_listable, too_many_outcomes
 
 Bits: TypeAlias = NDArray[np.uint8]
@@ -44,10 +46,6 @@ def sample(chain: Chain, sites: Sequence[int], shots: int, rng: np.random.Genera
         counts = rng.multinomial(shots, listed.weights / listed.weights.sum())
         return Outcomes(listed.packed[counts > 0], counts[counts > 0], len(sites))
 
-    def divide(paths: _Paths, chances: Reals) -> Indices:
-        ones = rng.binomial(paths.weights, chances[1])
-        return np.stack([paths.weights - ones, ones])
-
     # Drawing the Schmidt index, and the sites that nobody asked for, keeps every path pure.
     weights = chain.values[first] ** 2
     counts = rng.multinomial(shots, weights / weights.sum())
@@ -58,12 +56,36 @@ def sample(chain: Chain, sites: Sequence[int], shots: int, rng: np.random.Genera
     columns = dict.fromkeys(range(first, last + 1)) | _columns(sites)
     parts: list[Outcomes] = []
     unmerged = 0
-    for paths in _walk(chain, start, columns, divide):
-        parts.append(Outcomes(paths.labels, paths.weights, len(sites)))
-        unmerged += len(paths.weights)
+    for part in _drawn(chain, start, columns, len(sites), rng):
+        parts.append(part)
+        unmerged += len(part.weights)
         if not is_pure and unmerged > len(parts[0].weights) + (1 << 16):
             parts, unmerged = [_merged(_joined(parts, len(sites)))], 0
     return _joined(parts, len(sites)) if is_pure else _merged(_joined(parts, len(sites)))
+
+
+def _drawn(
+    chain: Chain, start: _Paths, columns: Mapping[int, int | None], width: int, rng: np.random.Generator
+) -> Iterator[Outcomes]:
+    """The shots in parts. No two rows have the same bits at all of the sites walked."""
+
+    def divide(paths: _Paths, chances: Reals) -> Indices:
+        ones = rng.binomial(paths.weights, chances[1])
+        return np.stack([paths.weights - ones, ones])
+
+    def counted(batches: list[Bits]) -> Iterator[Outcomes]:
+        return (_merged(Outcomes(rows, np.ones(len(rows), np.int64), width)) for rows in batches)
+
+    last = max(columns)
+    with closing(Finisher(chain, columns, int(start.weights.sum()))) as finisher:
+        for paths in _walk(chain, start, columns, divide, finisher.takes):
+            if paths.site > last:
+                yield Outcomes(paths.labels, paths.weights, width)
+                continue
+            stream = np.random.default_rng(rng.integers(1 << 63, size=2))
+            batch = Batch(paths.site, paths.factors[:, 0].copy(), paths.weights, paths.labels, stream)
+            yield from counted(finisher.add(batch))
+        yield from counted(finisher.finish())
 
 
 def distribution(chain: Chain, sites: Sequence[int], floor: float) -> Outcomes:
@@ -113,10 +135,17 @@ def _follow(chain: Chain, sites: Sequence[int], bits: Bits, power: float = 1) ->
         yield from _walk(chain, paths, dict.fromkeys(sites), divide)
 
 
-def _walk(chain: Chain, start: _Paths, columns: Mapping[int, int | None], divide: Divide) -> Iterator[_Paths]:
+def _walk(
+    chain: Chain,
+    start: _Paths,
+    columns: Mapping[int, int | None],
+    divide: Divide,
+    leaves: Callable[[NDArray[Any]], bool] = lambda weights: False,
+) -> Iterator[_Paths]:
     """Read the sites of `columns`, noting each bit in its column, and trace out the sites between.
 
     Paths that outgrow a batch are halved. The lighter half goes on first, so few halves ever wait.
+    A batch for whose weights `leaves` holds is given back where it stands.
     """
     last, waiting = max(columns), [start]
     most = sizes.sweep_elements(chain.algebra.on_gpu)
@@ -127,6 +156,8 @@ def _walk(chain: Chain, start: _Paths, columns: Mapping[int, int | None], divide
             if count > 1 and count * height * max(bond, chain.bond(paths.site + 1), 4) > most:
                 paths, heavier = _halves(chain, paths)
                 waiting.append(heavier)
+            elif leaves(paths.weights):
+                break
             elif paths.site in columns:
                 paths = _read(chain, paths, columns[paths.site], divide)
             else:

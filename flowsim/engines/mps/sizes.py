@@ -19,6 +19,11 @@ GPU_LANES = 4
 LARGE_SIDE = 512
 """Past this side a GPU gains nothing from a batch, so matrices go to lanes one by one."""
 
+LONE_BATCHES, LONE_LANES = 16, 8
+"""How many batches of parted shots are finished together, and by how many lanes at most."""
+MOST_TURNED_BYTES = 64 * MIB
+"""A chain whose turned copy would be larger is sampled as it is."""
+
 _TENSOR_OVERHEAD = KIB
 _CPU_BATCH_BYTES = 4 * MIB
 _GPU_BATCHES_BYTES = 4 * GIB
@@ -73,3 +78,27 @@ def batch_bytes(bond: int, pairs: int, on_gpu: bool, threads: int) -> int:
 def sweep_elements(on_gpu: bool) -> int:
     """How many elements an output carries along the chain at once: what a cache holds, or fills a GPU."""
     return 1 << (21 if on_gpu else 16)
+
+
+def lone_shots_bond(shots: int) -> int:
+    """The largest bond at which this many shots repay a turned copy of the chain."""
+    return min(shots // 128, 256) if shots >= 2048 else 0
+
+
+def turned_bytes(bond: int, sites: int) -> int:
+    return sites * ((3 * bond + 2) * bond * WIDE_BYTES + _TENSOR_OVERHEAD)
+
+
+def lone_rows(bond: int) -> int:
+    """How many parted shots a lane carries at once."""
+    return max(2 * sweep_elements(on_gpu=False) // max(bond, 4), 256)
+
+
+def lone_shots_bytes(shots: int, bond: int, sites: int, threads: int) -> int:
+    """The turned copy and the work of turning a site, the waiting batches, and each lane's vectors."""
+    most = sweep_elements(on_gpu=False)
+    turned = min(turned_bytes(bond, sites), MOST_TURNED_BYTES) + turned_bytes(bond, 6)
+    waiting = min(shots * bond, LONE_BATCHES * most) * WIDE_BYTES
+    labels = min(shots, LONE_BATCHES * most // 2) * (sites // 4 + 32)
+    lanes = min(threads, LONE_LANES) * 4 * min(max(2 * most, 256 * bond), shots * max(bond, 4)) * WIDE_BYTES
+    return turned + waiting + labels + lanes
