@@ -10,6 +10,9 @@ from flowsim.records.settings import Precision
 
 Operand = str | int
 
+_ATTRIBUTES = 'nounwind alignstack(64) "min-legal-vector-width"="512"'
+"""LLVM would spill vectors to a stack aligned to 16 bytes. Where they straddle cache lines, speed halves."""
+
 
 @dataclass(frozen=True)
 class Vector:
@@ -51,9 +54,7 @@ class Function:
         arguments = [f"ptr %{word}" for word in pointers.split()] + [
             f"i64 %{word}" for word in integers.split()
         ]
-        self._lines = [
-            f'define void @{name}({", ".join(arguments)}) nounwind "min-legal-vector-width"="512" {{'
-        ]
+        self._lines = [f"define void @{name}({', '.join(arguments)}) {_ATTRIBUTES} {{"]
         self._numbers = count()
         self.block = ""
         self.begin("entry")
