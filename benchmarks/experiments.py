@@ -54,8 +54,8 @@ def landscape_seconds(gammas, betas, repeats):
 def sweeps(_):
     landscape = landscape_seconds(21, 21, repeats=3)
     yield "QAOA landscape, 21×21, command to exit", f"{landscape:.2f} s", "", "", "under 3 s"
-    start_up = landscape_seconds(2, 2, repeats=2)
-    few, many = (landscape_seconds(gammas, 25, repeats=2) - start_up for gammas in (40, 400))
+    start_up = landscape_seconds(2, 2, repeats=5)
+    few, many = (landscape_seconds(gammas, 25, repeats=5) - start_up for gammas in (40, 400))
     work = "10,000 points against 1,000, start-up aside"
     yield work, f"{many:.2f} s", f"{few:.2f} s (1,000)", f"{many / few:.1f}×", "at most 11×"
 

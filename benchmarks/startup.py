@@ -4,7 +4,6 @@ python -m benchmarks.startup
 """
 
 import json
-import math
 import os
 import statistics
 import subprocess
@@ -27,15 +26,6 @@ SHOTS = """\
 device: cpu
 circuit: {qubits: 4, gates: [{h: all}, {cz: chain}, {rx: all, params: 0.3}]}
 outputs: {shots: {counts: 10000000}}
-"""
-
-SWEEP = """\
-device: cpu
-parameters: {theta: 0}
-circuit: {qubits: 4, gates: [{ry: 0, params: theta}, {cx: chain}]}
-outputs: {z: {expectation: Z3}}
-sweep: {theta: {from: 0, to: 3, points: %d}}
-expect: {z: {value: cos(theta)}}
 """
 
 
@@ -90,11 +80,6 @@ def main() -> None:
         shots = median_cost(SHOTS, cache)
         assert sum(json.loads(shots.output)["points"][0]["outputs"]["shots"]["value"].values()) == 10**7
         row("10^7 shots on 4 qubits", shots, "3 s, 400 MB")
-        sweeps = {points: median_cost(SWEEP % points, cache) for points in (2, 1000, 10_000)}
-    row("A sweep of 1,000 points, each archived and checked", sweeps[1000], "")
-    start = sweeps[2].seconds
-    ratio = (sweeps[10_000].seconds - start) / max(sweeps[1000].seconds - start, math.ulp(1))
-    row(f"10,000 points: {ratio:.1f} times as long, start-up aside", sweeps[10_000], "11 times")
 
 
 if __name__ == "__main__":
