@@ -37,7 +37,8 @@ _RUNNING_BYTES = 8 * MIB
 """The archive, the printed tables and the allocator's slack."""
 _THREAD_BYTES = 1 * MIB
 _LIBRARY_BYTES = {
-    "llvmlite.binding": 52 * MIB,
+    # Twice the usual: where Linux caches the file in large pages, each one that is touched counts in full.
+    "llvmlite.binding": 100 * MIB,
     "openqasm3": 8 * MIB,
     "qiskit": 48 * MIB,
     "scipy.linalg": 32 * MIB,

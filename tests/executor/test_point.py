@@ -1,8 +1,10 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import llvmlite
 import pytest
 from threadpoolctl import threadpool_info
 
@@ -111,6 +113,19 @@ def test_a_process_stays_within_its_plan_and_close_to_it(tmp_path):
     planned, peak = result["memory"]["host"]["planned"], result["memory"]["host"]["peak"]
     assert planned == plan["memory"]["host"]["planned"]
     assert 256 * MIB < peak <= planned < peak + 150 * MIB
+
+
+def test_the_plan_covers_a_compiler_that_is_cached_in_large_pages(tmp_path, monkeypatch):
+    def in_one_write(source, target):
+        Path(target).write_bytes(Path(source).read_bytes())
+
+    copy = tmp_path / "packages" / "llvmlite"
+    shutil.copytree(Path(llvmlite.__file__).parent, copy, copy_function=in_one_write)
+    monkeypatch.setenv("PYTHONPATH", str(copy.parent))
+    config = {"circuit": {"generator": "qft", "qubits": 4}, "device": "cpu"}
+    (result,) = json.loads(flowsim(tmp_path, config, "run").stdout)["points"]
+    shutil.rmtree(copy)
+    assert result["memory"]["host"]["peak"] <= result["memory"]["host"]["planned"]
 
 
 def test_a_cap_that_outgrows_the_budget_ends_with_the_cap_that_fits(tmp_path):
