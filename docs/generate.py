@@ -10,7 +10,7 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from flowsim.circuit import edges, formula, limits, observables, sources
+from flowsim.circuit import edge_files, formula, limits, observables, sources
 from flowsim.circuit.gates import GATES
 from flowsim.circuit.generators import GENERATORS
 from flowsim.codes import Code
@@ -42,7 +42,9 @@ def values(annotation: Any) -> list[str]:
         return ["number"]
     if origin in (Union, UnionType):
         return [text for argument in arguments if argument is not NoneType for text in values(argument)]
-    return [{str: "text", list: "list", Any: "any"}.get(origin or annotation, "mapping")]
+    return [
+        {bool: "`true`, `false`", str: "text", list: "list", Any: "any"}.get(origin or annotation, "mapping")
+    ]
 
 
 def keys(model: type[Section]) -> Rows:
@@ -74,7 +76,7 @@ TABLES: dict[str, Rows] = {
         ("Values that YAML aliases add; 16 characters of text count as one", document.MAX_ALIASED_VALUES),
         ("Values in a config given as a Python mapping", data.MAX_MAPPING_VALUES),
         ("Bases in a chain of `extends`; a cycle is refused", layers.MAX_BASES),
-        ("Lines in an edge file", edges.MAX_EDGES),
+        ("Lines in an edge file", edge_files.MAX_EDGES),
         ("Terms in an observable, and lines in its file", observables.MAX_TERMS),
         ("Terms made by multiplying brackets in an observable", observables.MAX_MULTIPLIED_TERMS),
         ("Errors reported for one config", sources.MAX_FINDINGS),

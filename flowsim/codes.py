@@ -28,7 +28,8 @@ class Code(Enum):
     EDGES = "G007", "An edge list cannot be read."
     INITIAL_STATE = "G008", "An initial state does not fit the circuit."
     CHANNEL = "G009", "A noise channel is not physical."
-    NOISE_UNMATCHED = "G010", "A noise rule matches no gate."
+    NOISE_UNMATCHED = "G010", "A noise rule, or a gate that it lists, matches nothing."
+    NOISE_AMBIGUOUS = "G011", "A noise rule could mean more gates, or fewer."
 
     OBSERVABLE = "O001", "An observable cannot be read or does not fit the circuit."
     BITSTRING = "O002", "A bitstring or bit list does not fit the circuit."

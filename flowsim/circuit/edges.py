@@ -1,28 +1,11 @@
-"""Edge lists: lattices, and files as people and spreadsheets save them."""
+"""Edges between qubits, and the lattices that a config can name."""
 
-import math
-import re
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from flowsim.circuit.expression import Expression
-from flowsim.circuit.formula import DECIMAL_COMMA, DECIMAL_COMMA_HELP, NUMBER, brief
 from flowsim.circuit.limits import MAX_QUBITS
-from flowsim.circuit.sources import MAX_FINDINGS, line_place, without_comment
 from flowsim.codes import Code
-from flowsim.errors import ConfigError, Diagnostic, Place
-
-MAX_EDGES = 2_000_000
-
-_NUMBER = re.compile(f"[-+]?{NUMBER}")
-_NETWORKX_DATA = re.compile(rf"""\{{(?:['"]weight['"]: ?([-+]?{NUMBER}))?\}}$""")
-_HEADINGS = (
-    ("source", "src", "from", "u", "i", "node1", "control"),
-    ("target", "dst", "to", "v", "j", "node2"),
-    ("weight", "weights", "w", "cost", "coupling"),
-)
-_ROW_HELP = "write two qubit numbers on each line, and a weight after them if there is one"
+from flowsim.errors import ConfigError
 
 
 class Edge(NamedTuple):
@@ -79,98 +62,3 @@ def checked_edge(first: float, second: float, weight: Expression, qubits: int | 
     if first == second:
         raise ConfigError.of(Code.QUBIT, f"the edge joins qubit {first:g} to itself", help="remove the loop")
     return Edge(int(first), int(second), weight)
-
-
-def parse_edges(text: str, file: str, qubits: int | None) -> list[Edge]:
-    """The edges of a file. Commas, semicolons, tabs or spaces part its columns, and it may have a header."""
-    if text.count("\n") > MAX_EDGES:
-        message = f"`{file}` passes the limit of {MAX_EDGES:,} lines of edges"
-        raise ConfigError.of(Code.LIMIT, message, help="use a smaller graph")
-    edges: list[Edge] = []
-    findings: list[Diagnostic] = []
-    header: _Header | None = None
-    weighted = False
-    empty_weight: Place | None = None
-    for number, line in enumerate(text.split("\n"), 1):
-        fields = _fields(line)
-        if not any(fields):
-            continue
-        if not edges and not findings and not any(map(_NUMBER.match, fields)):
-            header = _header(fields)
-            continue
-        try:
-            first, second, weight = _cells(fields, header)
-            edges.append(checked_edge(_number(first), _number(second), _number(weight or "1"), qubits))
-        except ConfigError as error:
-            findings.append(replace(error.diagnostics[0], place=line_place(file, number, line)))
-            if len(findings) >= MAX_FINDINGS:
-                break
-        else:
-            weighted = weighted or bool(weight)
-            if weight == "" and not empty_weight:
-                empty_weight = line_place(file, number, line)
-    if weighted and empty_weight:
-        message = "the weight's column is empty, though other lines fill it"
-        findings.append(Diagnostic(Code.EDGES, message, empty_weight, "write the weight, 1 or 0 too"))
-    if findings:
-        raise ConfigError(*findings)
-    if not edges:
-        raise ConfigError.of(Code.EDGES, f"`{file}` holds no edges between numbered qubits", help=_ROW_HELP)
-    return edges
-
-
-def _fields(line: str) -> list[str]:
-    row = _NETWORKX_DATA.sub(lambda data: data[1] or "", without_comment(line)).rstrip()
-    if row.startswith("%"):
-        return []
-    if row.startswith(("(", "[")):
-        row = row.rstrip(",;").strip("()[]")
-    # A comma parts columns only where nothing else does. Elsewhere it stays, to be seen as a decimal comma.
-    if ";" in row.rstrip(";") or ("," not in row and len(row.split()) == 1):
-        fields = row.split(";")
-    elif "," in row and not re.search(r"""[0-9"']\s+["']?[-+0-9]""", row):
-        fields = row.rstrip(";").split(",")
-    else:
-        fields = re.split(r",?\s+", row.rstrip(",; \t"))
-    return [field.strip().strip("\"'") for field in fields]
-
-
-class _Header(NamedTuple):
-    columns: Sequence[int]
-    """Where the two ends stand, and the weight if there is one."""
-    width: int
-
-
-def _header(fields: Sequence[str]) -> _Header | None:
-    """None unless the names say that the columns are not simply two ends and a weight."""
-    names = [name.lower() for name in fields]
-    found = [[names.index(name) for name in known if name in names][:1] for known in _HEADINGS]
-    ends, weight = found[0] + found[1], found[2]
-    others = [column for column, name in enumerate(names) if name not in ("", "id", "index")]
-    others = [column for column in others if column not in weight]
-    is_named = len(ends) == 2 and bool(weight)
-    ends = ends if len(ends) == 2 else others[:2]
-    columns = ends + weight + [column for column in others if column not in ends and not is_named]
-    if len(ends) < 2 or len(columns) > 3 or columns == list(range(len(names))):
-        return None
-    return _Header(columns, len(names))
-
-
-def _cells(fields: Sequence[str], header: _Header | None) -> tuple[str, str, str | None]:
-    """The two ends, and the weight if the line has such a column."""
-    cells = [fields[column] for column in header.columns if column < len(fields)] if header else fields
-    if any(map(DECIMAL_COMMA.search, cells)):
-        raise ConfigError.of(Code.EDGES, "the line has a decimal comma", help=DECIMAL_COMMA_HELP)
-    if len(fields) > header.width if header else any(fields[3:]):
-        message = f"the line has {len(fields)} columns; is one of its commas a decimal comma?"
-        raise ConfigError.of(Code.EDGES, message, help=_ROW_HELP)
-    if len(cells) < 2:
-        raise ConfigError.of(Code.EDGES, "the line does not hold a pair of qubits", help=_ROW_HELP)
-    return cells[0], cells[1], cells[2] if len(cells) > 2 else None
-
-
-def _number(cell: str) -> float:
-    if not _NUMBER.fullmatch(cell) or not math.isfinite(float(cell)):
-        message = f"`{brief(cell)}` is not a finite number" if cell else "a column is empty"
-        raise ConfigError.of(Code.EDGES, message, help=_ROW_HELP)
-    return float(cell)

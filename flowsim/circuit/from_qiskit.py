@@ -11,12 +11,13 @@ from qiskit.exceptions import QiskitError
 
 from flowsim.circuit import channels, jumps, modifiers
 from flowsim.circuit.arrays import nearest_unitary
-from flowsim.circuit.expression import Apply, Expression, Symbol, any_of, folded, is_constant, substituted
+from flowsim.circuit.expression import Apply, Expression, Symbol, any_of, folded, substituted
 from flowsim.circuit.formula import parse
-from flowsim.circuit.gates import GATE_NAMES
+from flowsim.circuit.gates import GATE_NAMES, controlled_name
 from flowsim.circuit.limits import MAX_NESTING, MAX_OPERATIONS, check_width, too_deep, too_many_operations
 from flowsim.circuit.operations import (
     UNITARY,
+    Body,
     Channel,
     Circuit,
     Composite,
@@ -26,6 +27,7 @@ from flowsim.circuit.operations import (
     Operation,
     Reset,
     While,
+    size_of,
 )
 from flowsim.circuit.qiskit_classical import Classical
 from flowsim.codes import Code
@@ -123,7 +125,7 @@ class _Converter:
             return [_unitary(operation.to_matrix(), qubits)]
         parts = self._parts(operation, qubits, bits)
         gates = _gates(parts)
-        return parts if gates is None else [Composite(operation.name, qubits, gates)]
+        return parts if gates is None else [Composite(_name_of(operation), qubits, gates)]
 
     def _parts(self, operation: Any, qubits: tuple[int, ...], bits: Sequence[int]) -> Sequence[Operation]:
         if isinstance(operation, qiskit.AnnotatedOperation):
@@ -141,7 +143,7 @@ class _Converter:
             raise _unsupported(f"`{operation.name}`", "give it a definition or a matrix") from None
         return self.block(definition, qubits, bits)
 
-    def _modified(self, base: Any, changes: Sequence[Any], qubits: tuple[int, ...]) -> tuple[Gate, ...]:
+    def _modified(self, base: Any, changes: Sequence[Any], qubits: tuple[int, ...]) -> Body:
         """Each control modifier takes the qubits just before those that it controls."""
         width = base.num_qubits
         alone = qiskit.QuantumCircuit(width)
@@ -157,11 +159,11 @@ class _Converter:
                 gates = modifiers.inverted(gates)
             elif change.power == int(change.power):
                 gates = modifiers.whole_power(gates, width, int(change.power))
-            elif all(is_constant(angle) for gate in gates for angle in gate.params):
+            elif modifiers.are_fixed(gates):
                 gates = modifiers.real_power(gates, width, change.power)
             else:
                 raise _unsupported("a fractional power of a gate with Parameters", "assign them first")
-        self._grow(len(gates))
+        self._grow(size_of(gates))
         return modifiers.controlled(
             modifiers.placed(gates, qubits[len(states) :]), qubits[: len(states)], states
         )
@@ -226,14 +228,22 @@ def _is_plainly_controlled(operation: Any) -> bool:
     )
 
 
-def _gates(operations: Sequence[Operation]) -> tuple[Gate, ...] | None:
-    """The operations as plain gates, or None if one is something else."""
-    gates: list[Gate] = []
-    for operation in operations:
-        if not isinstance(operation, Gate | Composite):
-            return None
-        gates += [operation] if isinstance(operation, Gate) else operation.body
-    return tuple(gates)
+def _name_of(operation: Any) -> str:
+    """A gate under modifiers goes by its name in the table, as `x` with a control is `cx`."""
+    if isinstance(operation, qiskit.AnnotatedOperation):
+        name, controls = _name_of(operation.base_op), operation.num_qubits - operation.base_op.num_qubits
+        return controlled_name(name, controls) if controls else name
+    if _is_plainly_controlled(operation):
+        name = controlled_name(operation.base_gate.name, operation.num_ctrl_qubits)
+        # Qiskit's own name for it, such as `mcx`, still serves where it differs by more than an open control.
+        return name if name in GATE_NAMES and operation.name.startswith(name) else str(operation.name)
+    return str(operation.name)
+
+
+def _gates(operations: Sequence[Operation]) -> Body | None:
+    """The operations as a gate's body, or None if one is no gate."""
+    body = tuple(operation for operation in operations if isinstance(operation, Gate | Composite))
+    return body if len(body) == len(operations) else None
 
 
 def _unitary(entries: Any, qubits: tuple[int, ...]) -> Gate:

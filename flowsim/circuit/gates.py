@@ -218,3 +218,19 @@ GATE_NAMES: dict[str, GateSpec] = {
     name: spec for spec in GATES.values() for name in (spec.name, *spec.aliases)
 }
 """Rows by every name that a user may write, in lower case."""
+
+_BY_CONTROLS = {
+    (spec.matrix, spec.controls): spec.name for spec in reversed(GATES.values()) if spec.name != "cu"
+}
+"""`cu` shares the matrix of `u`, but takes a fourth angle."""
+
+
+def controlled_name(name: str, controls: int) -> str:
+    """The name of a gate with further controls: the table's, if it has such a row.
+
+    >>> controlled_name("x", 1), controlled_name("cx", 1), controlled_name("layer", 2)
+    ('cx', 'ccx', 'ctrl @ ctrl @ layer')
+    """
+    spec = GATE_NAMES.get(name)
+    known = spec and spec.name != "cu" and _BY_CONTROLS.get((spec.matrix, spec.controls + controls))
+    return known or "ctrl @ " * min(controls, 5) + name

@@ -4,7 +4,17 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from flowsim.circuit.expression import Apply, Expression, Symbol, leaves
-from flowsim.circuit.operations import Assign, Composite, Gate, If, Operation, Store, While, walk
+from flowsim.circuit.operations import (
+    Assign,
+    Composite,
+    Gate,
+    If,
+    Operation,
+    Store,
+    While,
+    distinct_steps,
+    walk,
+)
 
 
 def variable(name: str, number: int) -> str:
@@ -73,8 +83,9 @@ def _read_variables(operations: Iterable[Operation]) -> set[str]:
         elif isinstance(operation, Store):
             pending.add(operation.value)
         elif isinstance(operation, Gate | Composite):
-            for gate in (operation,) if isinstance(operation, Gate) else operation.body:
-                pending.update(angle for angle in gate.params if type(angle) is not float)
+            for gate in (operation,) if isinstance(operation, Gate) else distinct_steps(operation.body):
+                angles = gate.params if isinstance(gate, Gate) else ()
+                pending.update(angle for angle in angles if type(angle) is not float)
     read: set[str] = set()
     while pending:
         for name in {leaf.name for leaf in leaves(pending.pop()) if isinstance(leaf, Symbol)} - read:

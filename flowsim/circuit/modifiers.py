@@ -1,13 +1,15 @@
 """Runs of gates moved to other qubits, inverted, controlled and raised to powers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
 from flowsim.circuit.expression import Expression, folded, is_constant
-from flowsim.circuit.gates import GATES, Matrix
+from flowsim.circuit.gates import GATES, Matrix, controlled_name
 from flowsim.circuit.limits import MAX_MATRIX_QUBITS, MAX_OPERATIONS, past_limit, too_many_operations
-from flowsim.circuit.operations import UNITARY, Gate
+from flowsim.circuit.operations import UNITARY, Body, Composite, Gate, distinct_steps, gates_in, size_of
 
 _MOST_REPEATED = 256
 _WIDEST_MULTIPLIED = 3
@@ -17,66 +19,118 @@ _BRANCH_CUT = 1e-12
 """An eigenphase this close to -pi is pi that rounding moved."""
 
 
-def placed(gates: Sequence[Gate], qubits: Sequence[int]) -> tuple[Gate, ...]:
+def rewritten(
+    body: Body,
+    gate: Callable[[Gate], Gate],
+    call: Callable[[Composite, Body], Composite] = lambda old, body: replace(old, body=body),
+) -> Body:
+    """Each gate changed, and each call given its changed body. What the body shares, so does the result."""
+    new: dict[int, Gate | Composite] = {}
+
+    def each(steps: Body) -> Body:
+        for step in steps:
+            if id(step) not in new:
+                new[id(step)] = gate(step) if isinstance(step, Gate) else call(step, each(step.body))
+        return tuple([new[id(step)] for step in steps])
+
+    return each(body)
+
+
+def placed(body: Body, qubits: Sequence[int]) -> Body:
     """Gates written on qubits 0, 1, 2 and so on, moved to `qubits`."""
     if all(place == qubit for place, qubit in enumerate(qubits)):
-        return tuple(gates)
-    # Nested definitions repeat the same Gate objects, and so does the result.
-    moved: dict[int, Gate] = {}
-    for gate in gates:
-        if id(gate) not in moved:
-            own, controls, anticontrols = (
-                tuple([qubits[place] for place in group]) if group else ()
-                for group in (gate.qubits, gate.controls, gate.anticontrols)
-            )
-            moved[id(gate)] = gate._replace(qubits=own, controls=controls, anticontrols=anticontrols)
-    return tuple([moved[id(gate)] for gate in gates])
+        return body
 
+    def moved(group: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple([qubits[place] for place in group]) if group else ()
 
-def inverted(gates: Sequence[Gate]) -> tuple[Gate, ...]:
-    return tuple(gate._replace(inverse=not gate.inverse) for gate in reversed(gates))
-
-
-def controlled(gates: Sequence[Gate], qubits: Sequence[int], states: Sequence[bool]) -> tuple[Gate, ...]:
-    """The gates, acting only where each of `qubits` is in its state."""
-    ones = tuple(qubit for qubit, state in zip(qubits, states, strict=True) if state)
-    zeros = tuple(qubit for qubit in qubits if qubit not in ones)
-    return tuple(
-        gate._replace(controls=gate.controls + ones, anticontrols=gate.anticontrols + zeros) for gate in gates
+    return rewritten(
+        body,
+        lambda gate: gate._replace(
+            qubits=moved(gate.qubits), controls=moved(gate.controls), anticontrols=moved(gate.anticontrols)
+        ),
+        lambda call, inner: Composite(call.name, moved(call.qubits), inner, call.merged),
     )
 
 
-def is_additive(gates: Sequence[Gate]) -> bool:
+def inverted(body: Body) -> Body:
+    return rewritten(
+        body,
+        lambda gate: gate._replace(inverse=not gate.inverse),
+        lambda call, inner: replace(call, body=inner[::-1]),
+    )[::-1]
+
+
+def controlled(body: Body, qubits: Sequence[int], states: Sequence[bool]) -> Body:
+    """The gates, acting only where each of `qubits` is in its state."""
+    if not qubits:
+        return body
+    ones = tuple(qubit for qubit, state in zip(qubits, states, strict=True) if state)
+    zeros = tuple(qubit for qubit in qubits if qubit not in ones)
+    return rewritten(
+        body,
+        lambda gate: gate._replace(controls=gate.controls + ones, anticontrols=gate.anticontrols + zeros),
+        lambda call, inner: Composite(
+            call.name and controlled_name(call.name, len(qubits)),
+            (*qubits, *call.qubits) if call.name else (),
+            inner,
+            tuple(controlled_name(name, len(qubits)) for name in call.merged),
+        ),
+    )
+
+
+def is_additive(body: Body) -> bool:
     """Whether a whole power of these gates is a multiple of one angle."""
+    gates = list(islice(gates_in(body), 2))
     return len(gates) == 1 and gates[0].name in GATES and GATES[gates[0].name].is_additive
 
 
-def whole_power(gates: Sequence[Gate], width: int, exponent: Expression) -> tuple[Gate, ...]:
+def whole_power(body: Body, width: int, exponent: Expression) -> Body:
     """Gates on qubits 0 to `width` - 1, repeated. Only an additive gate takes an exponent that varies."""
-    if is_additive(gates):
-        return (gates[0]._replace(params=(folded("*", gates[0].params[0], exponent),)),)
+    if is_additive(body):
+        return rewritten(body, lambda gate: gate._replace(params=(folded("*", gate.params[0], exponent),)))
     assert isinstance(exponent, int)
-    size = abs(exponent) * len(gates)
-    if size > _MOST_REPEATED and abs(exponent) > 2 and 0 < width <= _WIDEST_MULTIPLIED and _are_fixed(gates):
-        matrix = _matrix(inverted(gates) if exponent < 0 else gates, width)
-        return (Gate(UNITARY, tuple(range(width)), matrix=_by_squaring(matrix, abs(exponent))),)
+    size = abs(exponent) * size_of(body)
+    if size > _MOST_REPEATED and abs(exponent) > 2 and 0 < width <= _WIDEST_MULTIPLIED and are_fixed(body):
+        matrix = _by_squaring(_matrix(inverted(body) if exponent < 0 else body, width), abs(exponent))
+        return _merged(body, Gate(UNITARY, tuple(range(width)), matrix=matrix))
     if size > MAX_OPERATIONS:
         raise too_many_operations(None)
-    return (inverted(gates) if exponent < 0 else tuple(gates)) * (abs(exponent) if gates else 0)
+    return (inverted(body) if exponent < 0 else body) * (abs(exponent) if size else 0)
 
 
-def real_power(gates: Sequence[Gate], width: int, exponent: float) -> tuple[Gate, ...]:
+def _merged(body: Body, gate: Gate) -> Body:
+    """One gate in the place of many. Their names stay, so that noise cannot miss them unnoticed."""
+    names = {written_as(step)[0] for step in distinct_steps(body)}
+    names.update(*(step.merged for step in distinct_steps(body) if isinstance(step, Composite)))
+    return (Composite("", (), (gate,), tuple(sorted(names - {""}))),)
+
+
+def written_as(step: Gate | Composite) -> tuple[str, tuple[int, ...]]:
+    """The name and the qubits by which a noise rule knows a gate, however its controls were written.
+
+    >>> written_as(Gate("x", (2,), controls=(0,)))
+    ('cx', (0, 2))
+    """
+    if isinstance(step, Composite) or not (step.controls or step.anticontrols):
+        return step.name, step.qubits
+    controls = step.controls + step.anticontrols
+    return controlled_name(step.name, len(controls)), controls + step.qubits
+
+
+def real_power(body: Body, width: int, exponent: float) -> Body:
     """The principal power, with eigenphases in (-pi, pi]. All angles must be numbers."""
     from scipy.linalg import schur
 
     if width > MAX_MATRIX_QUBITS:
         raise past_limit("qubits in a fractional power", MAX_MATRIX_QUBITS, None)
-    triangle, vectors = schur(_matrix(gates, width), output="complex")
+    triangle, vectors = schur(_matrix(body, width), output="complex")
     phases = np.angle(np.diag(triangle))
     phases = exponent * np.where(phases < _BRANCH_CUT - np.pi, np.pi, phases)
     if not width:
         return (Gate("global_phase", (), (float(phases[0]),)),)
-    return (Gate(UNITARY, tuple(range(width)), matrix=vectors * np.exp(1j * phases) @ vectors.conj().T),)
+    matrix = vectors * np.exp(1j * phases) @ vectors.conj().T
+    return _merged(body, Gate(UNITARY, tuple(range(width)), matrix=matrix))
 
 
 def _by_squaring(matrix: Matrix, exponent: int) -> Matrix:
@@ -88,14 +142,21 @@ def _by_squaring(matrix: Matrix, exponent: int) -> Matrix:
     return result
 
 
-def _are_fixed(gates: Sequence[Gate]) -> bool:
-    return all(is_constant(angle) for gate in gates for angle in gate.params)
+def are_fixed(body: Body) -> bool:
+    """Whether every angle is a number."""
+    return all(is_constant(angle) for gate in gates_in(body) for angle in gate.params)
 
 
-def _matrix(gates: Sequence[Gate], width: int) -> Matrix:
+def phase_between(first: Body, second: Body, width: int) -> float | None:
+    """The global phase that makes the first gates the second, or None if they differ by more."""
+    overlap = np.vdot(_matrix(first, width), _matrix(second, width)) / (1 << width)
+    return float(np.angle(overlap)) if abs(overlap) > 1 - 1e-13 else None
+
+
+def _matrix(body: Body, width: int) -> Matrix:
     side = 1 << width
     total = np.eye(side, dtype=np.complex128).reshape((2,) * width + (side,))
-    for gate in gates:
+    for gate in gates_in(body):
         axes = [width - 1 - qubit for qubit in reversed(gate.support)]
         front = np.moveaxis(total, axes, range(len(axes)))
         product = gate.full_matrix({}) @ front.reshape(1 << len(axes), -1)

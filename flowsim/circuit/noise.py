@@ -1,12 +1,15 @@
-"""Noise rules, and their lowering into a circuit as Channels after the gates as they were written."""
+"""Noise rules, and their lowering into a circuit as Channels after the gates that they name."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from flowsim.circuit.channels import Depolarizing, Noise, check_probability
 from flowsim.circuit.formula import brief
 from flowsim.circuit.gates import GATE_NAMES
 from flowsim.circuit.limits import MAX_CHANNEL_QUBITS, MAX_OPERATIONS, past_limit, too_many_operations
+from flowsim.circuit.modifiers import written_as
 from flowsim.circuit.operations import (
     PAULI_ROTATION,
     UNITARY,
@@ -17,7 +20,7 @@ from flowsim.circuit.operations import (
     If,
     Operation,
     While,
-    walk,
+    gates_in,
 )
 from flowsim.codes import Code
 from flowsim.errors import ConfigError, Diagnostic, Place, did_you_mean
@@ -30,12 +33,25 @@ _NO_GATES = {
 
 @dataclass(frozen=True, eq=False)
 class NoiseRule:
-    """A channel after every gate of these names, as the user typed them, that lies within `qubits`."""
+    """A channel after every gate of these names, as the user typed them."""
 
     after: tuple[str, ...]
     channel: Noise
-    qubits: frozenset[int] | None = None
+    qubits: tuple[int, ...] | None = None
+    """Only gates that lie within these."""
     place: Place | None = None
+    operands: tuple[int, ...] | None = None
+    """Only gates on exactly these, in this order."""
+    inside: bool | None = None
+    """Whether it follows gates inside calls. None refuses a circuit in which that matters."""
+    optional: bool = False
+
+    def covers(self, qubits: tuple[int, ...]) -> bool:
+        return self.operands in (None, qubits) and (self.qubits is None or self._within.issuperset(qubits))
+
+    @cached_property
+    def _within(self) -> frozenset[int]:
+        return frozenset(self.qubits or ())
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +60,9 @@ class ReadoutRule:
 
     one_given_zero: float
     zero_given_one: float
-    qubits: frozenset[int] | None = None
+    qubits: tuple[int, ...] | None = None
     place: Place | None = None
+    optional: bool = False
 
     def __post_init__(self) -> None:
         check_probability(self.one_given_zero, "readout", self.place)
@@ -57,19 +74,15 @@ def lower(
 ) -> Circuit:
     """The circuit with the rules' channels in it, its `readout` set, and no Composite left.
 
-    Raises ConfigError with a finding for each rule that matches nothing, or names what is no gate.
+    Raises ConfigError with a finding for each rule that could miss gates that it was meant for.
     A rule may also match the `unbuilt` gates, which were written but are not in the circuit.
     """
     after_gates = [rule for rule in rules if isinstance(rule, NoiseRule)]
     lowering = _Lowering(after_gates)
     operations = lowering.of(circuit.operations)
-    findings: list[Diagnostic] = []
-    for rule in after_gates:
-        if rule in lowering.unmatched and _names(rule).isdisjoint(unbuilt):
-            findings.append(_unmatched(rule, circuit))
-        else:
-            findings += _unknown_names(rule, {*GATE_NAMES, UNITARY, PAULI_ROTATION, *lowering.names})
-    if findings:
+    written = {*map(_own_name, unbuilt)}
+    unmatched = (finding for rule in after_gates for finding in _unmatched(rule, lowering, written))
+    if findings := [*lowering.findings.values(), *unmatched]:
         raise ConfigError(*findings)
     readout = _readout(circuit.qubits, [rule for rule in rules if isinstance(rule, ReadoutRule)])
     return replace(circuit, operations=operations, readout=readout or circuit.readout)
@@ -79,60 +92,105 @@ def _own_name(name: str) -> str:
     return GATE_NAMES[name].name if name in GATE_NAMES else name
 
 
-def _names(rule: NoiseRule) -> set[str]:
-    """What the rule matches: built-in gates in any letter case, and a file's own gates as spelled."""
-    return {*rule.after, *(_own_name(name.lower()) for name in rule.after)}
-
-
-def _takes_noise(gate: Gate | Composite) -> bool:
-    return bool(gate.qubits) and (isinstance(gate, Composite) or not (gate.controls or gate.anticontrols))
+def _spellings(typed: str) -> set[str]:
+    """What a name matches: a built-in gate in any letter case, and a file's own gate as spelled."""
+    return {typed, _own_name(typed.lower())}
 
 
 class _Lowering:
     """One walk over a circuit. Gates of the same name on the same qubits share their Channels."""
 
     def __init__(self, rules: Sequence[NoiseRule]) -> None:
-        self.unmatched = set(rules)
-        self.names: set[str] = set()
-        """Of the gates that noise could follow."""
+        self.findings: dict[NoiseRule, Diagnostic] = {}
+        self.calls: dict[str, set[tuple[int, ...]]] = defaultdict(set)
+        """Where each gate stands, at any depth."""
+        self.followed: dict[tuple[str, tuple[int, ...]], set[NoiseRule]] = defaultdict(set)
         self._rules: dict[str, list[NoiseRule]] = {}
         for rule in rules:
-            for name in _names(rule):
+            for name in set().union(*map(_spellings, rule.after)):
                 self._rules.setdefault(name, []).append(rule)
-        self._channels: dict[tuple[str, tuple[int, ...]], list[Channel]] = {}
+        self._channels: dict[tuple[str, tuple[int, ...], bool], list[Channel]] = {}
+        self._unpacked: dict[tuple[int, frozenset[str]], list[Operation]] = {}
 
     def of(self, operations: Iterable[Operation]) -> tuple[Operation, ...]:
         lowered: list[Operation] = []
         for operation in operations:
-            if isinstance(operation, Gate):
-                lowered.append(operation)
+            if isinstance(operation, If):
+                lowered.append(If(operation.condition, self.of(operation.then), self.of(operation.otherwise)))
+            elif isinstance(operation, While):
+                lowered.append(replace(operation, body=self.of(operation.body)))
+            elif self._rules and isinstance(operation, Gate | Composite):
+                self._add(operation, (), lowered)
             elif isinstance(operation, Composite):
-                lowered += operation.body
+                lowered += gates_in(operation.body)
             else:
-                lowered.append(self._inside(operation))
-                continue
-            if self._rules and _takes_noise(operation):
-                lowered += self._after(operation.name, operation.qubits)
-                if len(lowered) > MAX_OPERATIONS:
-                    raise too_many_operations(next(iter(self._rules.values()))[0].place)
+                lowered.append(operation)
         return tuple(lowered)
 
-    def _inside(self, operation: Operation) -> Operation:
-        if isinstance(operation, If):
-            return If(operation.condition, self.of(operation.then), self.of(operation.otherwise))
-        if isinstance(operation, While):
-            return replace(operation, body=self.of(operation.body))
-        return operation
+    def _add(self, step: Gate | Composite, callers: tuple[str, ...], lowered: list[Operation]) -> None:
+        """A call takes the noise of its name once, also where its body is the built-in gate of that name."""
+        name, qubits = written_as(step)
+        name = _own_name(name)
+        if isinstance(step, Gate):
+            lowered.append(step)
+        else:
+            lowered += self._body(step, (*callers, name))
+        if qubits and name not in callers:
+            lowered += self._after(name, qubits, callers)
+        if len(lowered) > MAX_OPERATIONS:
+            raise too_many_operations(next(iter(self._rules.values()))[0].place)
 
-    def _after(self, name: str, qubits: tuple[int, ...]) -> list[Channel]:
-        if (name, qubits) not in self._channels:
-            channels = self._channels[name, qubits] = []
-            self.names.add(name)
-            for rule in self._rules.get(_own_name(name), ()):
-                if rule.qubits is None or rule.qubits.issuperset(qubits):
-                    self.unmatched.discard(rule)
-                    channels += _channels(rule, name, qubits)
-        return self._channels[name, qubits]
+    def _body(self, call: Composite, callers: tuple[str, ...]) -> list[Operation]:
+        key = id(call), frozenset(self._rules.keys() & callers)
+        if key not in self._unpacked:
+            body = self._unpacked[key] = []
+            for step in call.body:
+                self._add(step, callers, body)
+            for name in {*map(_own_name, call.merged)} - {*callers}:
+                for rule in self._rules.get(name, ()):
+                    if rule.inside is not False:
+                        message = (
+                            f"a power of `{callers[0]}` is one matrix, in which noise cannot follow `{name}`"
+                        )
+                        self._refuse(rule, message, "write the power as a loop, or add `inside: false`")
+        return self._unpacked[key]
+
+    def _after(self, name: str, qubits: tuple[int, ...], callers: tuple[str, ...]) -> list[Channel]:
+        key = name, qubits, bool(callers)
+        if key not in self._channels:
+            self.calls[name].add(qubits)
+            rules = [rule for rule in self._rules.get(name, ()) if rule.covers(qubits)]
+            for rule in rules if callers else ():
+                if rule.inside is None:
+                    message = (
+                        f"`{name}` also stands inside `{brief(callers[0])}`, which this rule may not mean"
+                    )
+                    self._refuse(
+                        rule, message, "add `inside: true` to follow it there too, or `inside: false`"
+                    )
+            rules = [rule for rule in rules if not callers or rule.inside is not False]
+            self._check_directions(name, rules)
+            self.followed[name, qubits].update(rules)
+            self._channels[key] = [channel for rule in rules for channel in _channels(rule, name, qubits)]
+        return self._channels[key]
+
+    def _check_directions(self, name: str, rules: Sequence[NoiseRule]) -> None:
+        """Rules for [0, 1] and [1, 0] are meant for a gate's two directions, but `qubits` has none."""
+        first: dict[frozenset[int], tuple[int, ...]] = {}
+        for rule in rules:
+            if (
+                rule.qubits
+                and (other := first.setdefault(frozenset(rule.qubits), rule.qubits)) != rule.qubits
+            ):
+                message = (
+                    f"the rules for `qubits` {brief(list(other))} and {brief(list(rule.qubits))} "
+                    f"would both follow the same `{name}`, as `qubits` has no direction"
+                )
+                help = "write `operands` in its place for one direction each; or list the qubits in one order"
+                self._refuse(rule, message, help)
+
+    def _refuse(self, rule: NoiseRule, message: str, help: str) -> None:
+        self.findings.setdefault(rule, Diagnostic(Code.NOISE_AMBIGUOUS, message, rule.place, help))
 
 
 def _channels(rule: NoiseRule, name: str, qubits: tuple[int, ...]) -> list[Channel]:
@@ -161,33 +219,54 @@ def _readout(qubits: int, rules: Sequence[ReadoutRule]) -> tuple[tuple[float, fl
     return tuple(errors) if any(map(any, errors)) else ()
 
 
-def _unknown_names(rule: NoiseRule, known: Collection[str]) -> list[Diagnostic]:
-    """A mistyped name beside one that matches would silently leave its gates without noise."""
-    return [
-        Diagnostic(
-            Code.UNKNOWN_GATE,
-            f"`{brief(name)}` is neither a built-in gate nor one that the circuit calls",
-            rule.place,
-            _NO_GATES.get(name.lower())
-            or did_you_mean(name[:100].lower(), known)
-            or "remove it from the list",
-        )
-        for name in rule.after
-        if name not in known and name.lower() not in known
-    ]
+def _unmatched(rule: NoiseRule, lowering: _Lowering, written: set[str]) -> Iterator[Diagnostic]:
+    """A finding for each of the rule's gates that it never follows, unless that can be no oversight."""
+    if rule in lowering.findings:
+        return
+    followed = {name for (name, _), rules in lowering.followed.items() if rule in rules} | written
+    idle = [typed for typed in rule.after if followed.isdisjoint(_spellings(typed))]
+    known = {*GATE_NAMES, UNITARY, PAULI_ROTATION, *lowering.calls}
+    if len(idle) == len(rule.after) and not rule.optional:
+        names = brief(", ".join(f"`{name}`" for name in rule.after), 200)
+        message = f"the noise rule after {names} matches no gate"
+        yield Diagnostic(Code.NOISE_UNMATCHED, message, rule.place, _why_unmatched(rule, idle, lowering))
+        return
+    for typed in () if rule.optional else idle:
+        if known.isdisjoint(_spellings(typed)):
+            message = f"`{brief(typed)}` is neither a built-in gate nor one that the circuit calls"
+            help = _NO_GATES.get(typed.lower()) or did_you_mean(typed[:100].lower(), known)
+            yield Diagnostic(Code.UNKNOWN_GATE, message, rule.place, help or "remove it from the list")
+        elif cause := _passed_over(rule, typed, lowering):
+            message = f"the noise rule never follows `{brief(typed)}`: {cause}"
+            help = "give that gate a rule that fits it, and remove this name; or add `optional: true`"
+            yield Diagnostic(Code.NOISE_UNMATCHED, message, rule.place, help)
 
 
-def _unmatched(rule: NoiseRule, circuit: Circuit) -> Diagnostic:
-    gates = [gate for gate in walk(circuit.operations) if isinstance(gate, Gate | Composite) and gate.qubits]
-    present = {_own_name(gate.name) for gate in gates if _takes_noise(gate)}
-    if present & _names(rule):
-        help = "`qubits` must hold all of a gate's qubits"
-    elif {gate.name for gate in gates} & _names(rule):
-        help = "noise never follows a gate with `controls`; write it under its own name, such as `cx`"
-    else:
-        mistyped = [name for name in rule.after if name.lower() not in GATE_NAMES]
-        listed = f"the circuit's gates are: {', '.join(sorted(present)[:20]) or 'none'}"
-        typed = mistyped[0][:100] if mistyped else ""
-        help = _NO_GATES.get(typed.lower()) or did_you_mean(typed, present) or listed
-    names = brief(", ".join(f"`{name}`" for name in rule.after), 200)
-    return Diagnostic(Code.NOISE_UNMATCHED, f"the noise rule after {names} matches no gate", rule.place, help)
+def _passed_over(rule: NoiseRule, typed: str, lowering: _Lowering) -> str | None:
+    """A gate that the name may have been meant for. A list may hold gates that other circuits use."""
+    chosen = {*(rule.qubits or ()), *(rule.operands or ())}
+    for name in _spellings(typed) & lowering.calls.keys():
+        for qubits in sorted(lowering.calls[name]):
+            if not rule.covers(qubits) and not chosen.isdisjoint(qubits):
+                return f"it acts on {brief(list(qubits))}, and the rule only on {brief(sorted(chosen))}"
+    width = GATE_NAMES[typed.lower()].qubits if typed.lower() in GATE_NAMES else None
+    for (name, qubits), rules in lowering.followed.items():
+        is_other = name in GATE_NAMES and name not in _spellings(typed)
+        if is_other and not rules and len(qubits) == width and rule.covers(qubits):
+            return (
+                f"the circuit has `{brief(name)}` on {brief(list(qubits))} instead, and no noise follows that"
+            )
+    return None
+
+
+def _why_unmatched(rule: NoiseRule, idle: Sequence[str], lowering: _Lowering) -> str:
+    present = [lowering.calls[name] for typed in idle for name in _spellings(typed) & lowering.calls.keys()]
+    if any(rule.covers(qubits) for calls in present for qubits in calls):
+        return "it stands only inside other gates: write `inside: true`"
+    if present and rule.operands:
+        return f"`operands` must be a gate's qubits in their order, such as {list(min(present[0]))}"
+    if present:
+        return "`qubits` must hold all of a gate's qubits"
+    typed = next((name[:100] for name in idle if name.lower() not in GATE_NAMES), "")
+    listed = f"the circuit's gates are: {', '.join(sorted(lowering.calls)[:20]) or 'none'}"
+    return _NO_GATES.get(typed.lower()) or did_you_mean(typed, lowering.calls) or listed

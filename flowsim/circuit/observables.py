@@ -1,14 +1,15 @@
 """Pauli sums as people and other programs write them."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import TypeAlias
 
 from flowsim.circuit.edges import Edge
 from flowsim.circuit.expression import Expression, is_constant
 from flowsim.circuit.formula import (
     DECIMAL_COMMA,
+    NAME,
     NUMBER,
     Names,
     Parser,
@@ -20,9 +21,8 @@ from flowsim.circuit.formula import (
 )
 from flowsim.circuit.limits import MAX_QUBITS
 from flowsim.circuit.pauli import PauliString, PauliSum
-from flowsim.circuit.sources import MAX_FINDINGS, line_place, without_comment
 from flowsim.codes import Code
-from flowsim.errors import ConfigError, Diagnostic
+from flowsim.errors import ConfigError
 
 MAX_TERMS = 2_000_000
 MAX_MULTIPLIED_TERMS = 50_000
@@ -30,24 +30,25 @@ MAX_MULTIPLIED_TERMS = 50_000
 
 Term: TypeAlias = tuple[Expression, PauliString]
 
-_IDENTITY = PauliString()
+IDENTITY = PauliString()
 _FACTOR = r"([IXYZ])_?([0-9]{1,9})"
 _SPARSE = re.compile(f"(?:{_FACTOR})+")
 _DENSE = re.compile("[IXYZ]+")
-_EMPTY_COLUMN = re.compile(rf"[-+]?{NUMBER}\s*[,;]+")
-_WORDS = r"[IXYZ][IXYZ0-9]*(?: +[IXYZ][0-9]+)*"
-_HEADINGS = re.compile(r'"?([^\W\d]{2}[\w ]*)"?\s*[,;\t]\s*"?([^\W\d]{2}[\w ]*)"?')
-_COEFFICIENT_FIRST = re.compile(rf'"?([-+]?{NUMBER})"?\s*[,;]\s*"?({_WORDS})"?')
-_COEFFICIENT_LAST = re.compile(rf'"?({_WORDS})"?[\s,;:]+"?([-+]?{NUMBER}|\([^A-Z]*j\))"?')
+_WORD = re.compile(rf"{NUMBER}|{NAME.pattern}")
 
 
-class _PauliParser(Parser):
-    """Sums of products, where a space multiplies and brackets are multiplied out."""
+class PauliParser(Parser):
+    """Sums of products, where a space multiplies and brackets are multiplied out.
+
+    With no number of `qubits`, any will do.
+    """
 
     code = Code.OBSERVABLE
 
     def __init__(self, names: Names, qubits: int | None, zero_right: bool) -> None:
         self.names, self.qubits, self.zero_right = names, qubits, zero_right
+        self.label: str | None = None
+        """The first string with a letter for every qubit that reads differently from its other end."""
         self._seen: dict[str, PauliString] = {}
         self._multiplied = 0
 
@@ -57,6 +58,24 @@ class _PauliParser(Parser):
         self.expect("")
         return terms
 
+    def number(self, text: str) -> Expression:
+        """A text that holds no Pauli string. A complex number needs no brackets here."""
+        self.start(text)
+        self.descend()
+        terms = self._terms()
+        self.expect("")
+        return self._scalar(terms)
+
+    def has_paulis(self, text: str) -> bool:
+        """Whether a word of the text is a Pauli string, the identity included."""
+        words = (match[0] for match in _WORD.finditer(text))
+        return "[]" in text.replace(" ", "") or any(
+            _is_pauli_word(word)
+            and word not in ("i", "ii")
+            and (word.isupper() or self.names.form(word) is None)
+            for word in words
+        )
+
     def takes_index(self, name: str) -> bool:
         return isinstance(self.names.form(name), tuple)
 
@@ -64,7 +83,7 @@ class _PauliParser(Parser):
         terms = self._term()
         while self.next in ("+", "-"):
             terms += self._term()
-            _check_count(len(terms))
+            check_term_count(len(terms))
         return terms
 
     def _term(self) -> list[Term]:
@@ -78,7 +97,7 @@ class _PauliParser(Parser):
             operator = self.take() if self.next in ("*", "/", "%") else "*"
             right = self._factor()
             if operator == "%":
-                terms = [(combine("%", self._scalar(terms), self._scalar(right)), _IDENTITY)]
+                terms = [(combine("%", self._scalar(terms), self._scalar(right)), IDENTITY)]
             elif operator == "/":
                 divisor = self._scalar(right)
                 terms = [(combine("/", coefficient, divisor), string) for coefficient, string in terms]
@@ -105,7 +124,7 @@ class _PauliParser(Parser):
         elif self._at_paulis():
             terms = [(1.0, self._paulis())]
         else:
-            terms = [(self._coefficient(), _IDENTITY)]
+            terms = [(self._coefficient(), IDENTITY)]
         return [(combine("neg", value), string) for value, string in terms] if negative else terms
 
     def _coefficient(self) -> Expression:
@@ -113,23 +132,25 @@ class _PauliParser(Parser):
         if isinstance(tree, complex) and abs(tree.imag) > 1e-14:
             help = "an observable is Hermitian: give each Pauli string a real coefficient"
             raise self.error("a coefficient has an imaginary part", help)
+        if isinstance(tree, complex) and not self.depth:
+            raise self.error("a complex coefficient needs brackets", "write it as in `(0.5+0j) Z0`")
         return bind(tree if is_constant(tree) else check_size(tree), self.names)
 
     def _group(self) -> list[Term]:
         self.descend()
         closing = ")" if self.take() == "(" else "]"
-        terms: list[Term] = [(1.0, _IDENTITY)] if self.next == closing == "]" else self._terms()
+        terms: list[Term] = [(1.0, IDENTITY)] if self.next == closing == "]" else self._terms()
         self.expect(closing)
         self.depth -= 1
         if self.next in ("**", "^"):
             self.take()
-            return [(combine("**", self._scalar(terms), self._coefficient()), _IDENTITY)]
-        if closing == "]" or any(string != _IDENTITY for _, string in terms):
+            return [(combine("**", self._scalar(terms), self._coefficient()), IDENTITY)]
+        if closing == "]" or any(string != IDENTITY for _, string in terms):
             return terms
-        return [(self._scalar(terms), _IDENTITY)]
+        return [(self._scalar(terms), IDENTITY)]
 
     def _scalar(self, terms: Sequence[Term]) -> Expression:
-        if any(string != _IDENTITY for _, string in terms):
+        if any(string != IDENTITY for _, string in terms):
             raise self.error("only a number can be a divisor or be raised to a power")
         total = terms[0][0]
         for coefficient, _ in terms[1:]:
@@ -146,7 +167,7 @@ class _PauliParser(Parser):
 
     def _at_paulis(self) -> bool:
         word = self.next
-        if is_number(word) or not (_SPARSE.fullmatch(word.upper()) or _DENSE.fullmatch(word.upper())):
+        if not _is_pauli_word(word):
             return False
         if self.names.form(word) is None:
             return word not in ("i", "ii")
@@ -167,6 +188,8 @@ class _PauliParser(Parser):
         if word != "I" and self.qubits not in (None, len(word)):
             cause = f"`{brief(word)}` covers {len(word)} of the circuit's {self.qubits} qubits"
             raise self.error(cause, "give a letter for every qubit, or number the qubits, as in Z0 Z1")
+        if self.label is None and word != word[::-1]:
+            self.label = word
         letters = word[::-1] if self.zero_right else word
         return self._string([(qubit, letter) for qubit, letter in enumerate(letters) if letter != "I"])
 
@@ -191,84 +214,37 @@ class _PauliParser(Parser):
         return coefficient, PauliString(a.x | b.x, a.z | b.z)
 
 
-def _check_count(terms: int) -> None:
+def _is_pauli_word(word: str) -> bool:
+    return bool(_SPARSE.fullmatch(word.upper()) or _DENSE.fullmatch(word.upper()))
+
+
+def check_term_count(terms: int) -> None:
     if terms > MAX_TERMS:
         message = f"the observable passes the limit of {MAX_TERMS:,} terms"
         raise ConfigError.of(Code.LIMIT, message, help="split it into several outputs")
 
 
-def _sum_of(terms: Iterable[Term]) -> PauliSum:
+def sum_of(terms: Iterable[Term]) -> PauliSum:
     coefficients, strings = zip(*terms, strict=True)
     checked = (float(value) if is_constant(value) else check_size(value) for value in coefficients)
     return PauliSum(strings, tuple(checked))
 
 
-def parse_paulis(text: str, names: Names, qubits: int | None, zero_right: bool = False) -> PauliSum:
-    """A sum such as `0.5 Z0 Z1 - X2 + 1.5`. With no number of `qubits`, any will do."""
-    return _sum_of(_PauliParser(names, qubits, zero_right).read(text))
-
-
-def parse_pauli_lines(
-    text: str, file: str | None, names: Names, qubits: int | None, zero_right: bool = False
-) -> PauliSum:
-    """A sum with a term on each line. Findings are placed in `file`, if there is one."""
-    _check_count(text.count("\n"))
-    terms: list[Term] = []
-    findings: list[Diagnostic] = []
-    parser = _PauliParser(names, qubits, zero_right)
-    for number, line in enumerate(text.split("\n"), 1):
-        try:
-            term = _as_expression(without_comment(line))
-            if term and (terms or findings or not _is_header(term, names)):
-                terms += parser.read(term)
-            _check_count(len(terms))
-        except ConfigError as error:
-            place = line_place(file, number, line) if file else None
-            findings += [replace(finding, place=place) for finding in error.diagnostics]
-            if len(findings) >= MAX_FINDINGS or len(terms) > MAX_TERMS or not error.diagnostics:
-                raise ConfigError(*findings) from None
-    if findings:
-        raise ConfigError(*findings)
-    if not terms:
-        help = "write a term on each line, such as `0.5 Z0 Z1`"
-        raise ConfigError.of(
-            Code.OBSERVABLE, f"{f'`{file}`' if file else 'the text'} holds no terms", help=help
-        )
-    return _sum_of(terms)
-
-
-def _is_header(line: str, names: Names) -> bool:
-    """Two columns of words, none of which could be part of a term."""
-    headings = _HEADINGS.fullmatch(line)
-    words = " ".join(headings.groups()).split() if headings else []
-    return bool(words) and not any(
-        re.fullmatch(_WORDS, word.upper()) or word in names.known() for word in words
-    )
-
-
-def _as_expression(line: str) -> str:
-    """A line without its final `+`, and with the two columns of a table as a product."""
-    if _EMPTY_COLUMN.fullmatch(line):
-        raise ConfigError.of(
-            Code.OBSERVABLE, "the Pauli string's column is empty", help="write the identity as I"
-        )
-    term = line.rstrip(",;\t ").removesuffix("+").strip()
-    if match := _COEFFICIENT_FIRST.fullmatch(term):
-        return f"{match[1]} {match[2]}"
-    if match := _COEFFICIENT_LAST.fullmatch(term):
-        return f"{match[2]} {match[1]}"
-    return term
+def are_equal(first: PauliSum, second: PauliSum) -> bool:
+    """Whether two sums hold the same terms, in any order."""
+    ours, theirs = (Counter(zip(one.strings, one.coefficients, strict=True)) for one in (first, second))
+    return ours == theirs
 
 
 def maxcut(edges: Sequence[Edge]) -> PauliSum:
     """The weight of the edges whose ends differ: the sum of weight (1 - Z Z)/2."""
     halves = [combine("/", edge.weight, 2.0) for edge in edges]
     constant = sum(half for half in halves if isinstance(half, float))
-    terms: list[Term] = [(constant, _IDENTITY)]
-    terms += [(half, _IDENTITY) for half in halves if not is_constant(half)]
+    terms: list[Term] = [(constant, IDENTITY)]
+    terms += [(half, IDENTITY) for half in halves if not is_constant(half)]
     for edge, half in zip(edges, halves, strict=True):
         terms.append((combine("neg", half), PauliString(0, 1 << edge.first | 1 << edge.second)))
-    return _sum_of(terms)
+    return sum_of(terms)
 
 
 def on_each_qubit(letter: str, qubits: int) -> tuple[PauliString, ...]:

@@ -72,11 +72,48 @@ class Gate(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Composite:
-    """A gate that a file defined, kept whole so that noise can follow it. Lowering leaves its body."""
+    """A call of a defined or modified gate, kept whole so that noise can follow it. Lowering unpacks it."""
 
     name: str
     qubits: tuple[int, ...]
-    body: tuple[Gate, ...]
+    body: tuple[Gate | Composite, ...]
+    merged: tuple[str, ...] = ()
+    """The names of the gates that a power multiplied into one matrix of the body."""
+
+
+Body: TypeAlias = tuple[Gate | Composite, ...]
+
+
+def gates_in(body: Iterable[Gate | Composite]) -> Iterator[Gate]:
+    """The plain gates, with every call unpacked."""
+    for step in body:
+        if isinstance(step, Gate):
+            yield step
+        else:
+            yield from gates_in(step.body)
+
+
+def distinct_steps(body: Iterable[Gate | Composite]) -> Iterable[Gate | Composite]:
+    """Each gate and call at any depth, once, however often nested definitions repeat it."""
+    seen: dict[int, Gate | Composite] = {}
+    pending = list(body)
+    while pending:
+        step = pending.pop()
+        if id(step) not in seen:
+            seen[id(step)] = step
+            pending += step.body if isinstance(step, Composite) else ()
+    return seen.values()
+
+
+def size_of(body: Iterable[Gate | Composite], known: dict[int, int] | None = None) -> int:
+    """How many plain gates it unpacks to."""
+    known = {} if known is None else known
+    total = 0
+    for step in body:
+        if isinstance(step, Composite) and id(step) not in known:
+            known[id(step)] = size_of(step.body, known)
+        total += known.get(id(step), 1)
+    return total
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -53,6 +53,7 @@ def _encode(value: Any) -> Any:
         return {"kind": "gate", **{name: _encode(item) for name, item in given.items() if item is not None}}
     if dataclasses.is_dataclass(value):
         names = [field.name for field in dataclasses.fields(value) if field.name != "place"]
+        names = [name for name in names if name != "merged" or getattr(value, name)]
         return {
             "kind": type(value).__name__.lower(),
             **{name: _encode(getattr(value, name)) for name in names},
@@ -129,6 +130,7 @@ class _Reader:
             "bit": lambda bit: _bits([bit])[0],
             "bits": _bits,
             "inverse": bool,
+            "merged": lambda names: tuple(map(str, names)),
             "matrix": _matrix,
             "kraus": lambda data: channels.kraus(_complex(data)),
         }
@@ -150,7 +152,10 @@ class _Reader:
         if isinstance(operation, Gate):
             _require(_is_sound(operation), f"a `{operation.name}` gate has the wrong qubits or angles")
         if isinstance(operation, Composite):
-            _require(all(isinstance(gate, Gate) for gate in operation.body), "a gate's body is not all gates")
+            _require(
+                all(isinstance(gate, Gate | Composite) for gate in operation.body),
+                "a gate's body is not all gates",
+            )
         if isinstance(operation, Channel):
             _require(len(operation.kraus[0]) == 1 << len(operation.qubits), "a channel has the wrong size")
         if isinstance(operation, Composite | Channel):

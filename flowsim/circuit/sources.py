@@ -1,7 +1,6 @@
 """The one door through which input files are read, so that each is recorded, bounded and confined."""
 
 import hashlib
-import re
 import stat
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,16 +16,6 @@ MAX_FINDINGS = 500
 """A reader stops looking after this many errors."""
 
 _SHOWN_CHARACTERS = 400
-_COMMENT = re.compile(r"(#(?!N/A\b|NAME\?|(?:DIV/0|NULL|NUM|REF|VALUE)!)|//).*")
-
-
-def without_comment(line: str) -> str:
-    """A line of a table, with plain minus signs. A spreadsheet's error cell is no comment.
-
-    >>> without_comment("0 1 −2  # last"), without_comment("0,1,#DIV/0!")
-    ('0 1 -2', '0,1,#DIV/0!')
-    """
-    return _COMMENT.sub("", line).replace("−", "-").strip()
 
 
 def line_place(file: str, number: int, line: str, column: int = 1, width: int | None = None) -> Place:

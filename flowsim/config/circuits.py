@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, cast
 
 from flowsim.circuit.arrays import check_dense_state, check_saved_mps, map_array
 from flowsim.circuit.edges import Edge
@@ -36,6 +37,7 @@ class Written:
     unbuilt: Unbuilt = field(default_factory=Unbuilt)
     initial_state: InputFile | None = None
     starts_mixed: bool = False
+    is_from_qiskit: bool = False
 
     def built(self) -> Circuit:
         """Without a circuit this raises an error that adds no finding, as its cause has one."""
@@ -73,11 +75,13 @@ def build_written(scope: Scope, section: CircuitSection | None, qasm: QasmFiles)
         source = _source(scope, section)
     if section is None:
         return written
-    at = (*CIRCUIT, source)
+    at, written.is_from_qiskit = (*CIRCUIT, source), source == "saved"
     with scope.collecting(at):
-        if source in ("qasm", "saved"):
-            read = qasm.circuit if source == "qasm" else saved_circuit
-            written.circuit = read(scope, getattr(section, source), at)
+        if section.qasm is not None and source == "qasm":
+            written.circuit, skipped = qasm.circuit(scope, section.qasm, at, cast(Any, section.u_phase))
+            written.unbuilt.gates.update(skipped)
+        elif section.saved is not None and source == "saved":
+            written.circuit = saved_circuit(scope, section.saved, at)
         qubits = _qubits(scope, section, source, written.circuit)
     if section.edges is not None:
         written.edges = read_edges(scope, section.edges, qubits)

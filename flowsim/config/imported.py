@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from flowsim.circuit.expression import Expression, Symbol, substituted
 from flowsim.circuit.formula import no_value
 from flowsim.circuit.jumps import is_variable
+from flowsim.circuit.modifiers import rewritten
 from flowsim.circuit.operations import Assign, Circuit, Composite, Gate, If, Operation, Store, While
 from flowsim.circuit.saved import load_circuit
 from flowsim.circuit.sources import InputFile
@@ -18,7 +19,7 @@ from flowsim.config.scope import Scope
 from flowsim.errors import ConfigError, did_you_mean
 
 if TYPE_CHECKING:
-    from flowsim.circuit.qasm import Program
+    from flowsim.circuit.qasm.program import Program, UPhase
 
 
 class QasmFiles:
@@ -27,11 +28,14 @@ class QasmFiles:
     def __init__(self) -> None:
         self._programs: dict[Path, tuple[Program, Sequence[InputFile]] | ConfigError] = {}
 
-    def circuit(self, scope: Scope, name: str, at: At) -> Circuit:
+    def circuit(
+        self, scope: Scope, name: str, at: At, u_phase: "UPhase | None"
+    ) -> tuple[Circuit, Iterable[str]]:
+        """The circuit, and the names of the gates that stand where it never goes."""
         program, files = self._parsed(scope, scope.path(name, at), at)
         scope.name_files(at, files)
         try:
-            binding = program.bind(scope.values)
+            binding = program.bind(scope.values, u_phase)
         except ConfigError:
             if any(parameter.form is None for parameter in scope.parameters.values()):
                 raise ConfigError from None
@@ -40,8 +44,8 @@ class QasmFiles:
         for symbol in sorted(binding.structural):
             scope.value(forms[symbol])
         if all(form == Symbol(symbol) for symbol, form in forms.items()):
-            return binding.circuit
-        return _with_forms(binding.circuit, lambda symbol: forms.get(symbol.name, symbol))
+            return binding.circuit, binding.skipped
+        return _with_forms(binding.circuit, lambda symbol: forms.get(symbol.name, symbol)), binding.skipped
 
     def _parsed(self, scope: Scope, path: Path, at: At) -> tuple["Program", Sequence[InputFile]]:
         if path not in self._programs:
@@ -93,7 +97,7 @@ def _with_forms(circuit: Circuit, form: Callable[[Symbol], Expression]) -> Circu
         if isinstance(old, Gate):
             return gate(old)
         if isinstance(old, Composite):
-            return replace(old, body=tuple(map(gate, old.body)))
+            return replace(old, body=rewritten(old.body, gate))
         if isinstance(old, If):
             return If(substituted(old.condition, form), each(old.then), each(old.otherwise))
         if isinstance(old, While):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from flowsim.circuit.formula import NAME
-from flowsim.circuit.gates import GATE_NAMES
+from flowsim.circuit.gates import GATE_NAMES, controlled_name
 from flowsim.circuit.limits import MAX_OPERATIONS, past_limit, too_many_operations
 from flowsim.circuit.operations import PAULI_ROTATION, UNITARY, Operation
 from flowsim.codes import Code
@@ -37,7 +37,9 @@ class Unbuilt:
             if name == "snapshot":
                 self.snapshots.add(str(raw))
             elif name in GATE_NAMES or name in (UNITARY, PAULI_ROTATION):
-                self.gates.add(GATE_NAMES[name].name if name in GATE_NAMES else name)
+                controls = item.get("controls", [])
+                count = len(controls) if isinstance(controls, list) else int(controls is not None)
+                self.gates.add(controlled_name(name, count) if count else name)
 
 
 class InlineGates:

@@ -9,7 +9,7 @@ from flowsim.circuit.arrays import matrix_width, nearest_unitary
 from flowsim.circuit.expression import Expression, is_constant
 from flowsim.circuit.formula import NAME, Form, brief, combine
 from flowsim.circuit.gates import GATE_NAMES, GateSpec
-from flowsim.circuit.observables import parse_paulis
+from flowsim.circuit.observables import PauliParser, sum_of
 from flowsim.circuit.operations import PAULI_ROTATION, UNITARY, Gate, Measure, Operation, Reset, Snapshot
 from flowsim.codes import Code
 from flowsim.config.data import described
@@ -238,7 +238,7 @@ class Items:
             error = ConfigError.of(Code.VALUE, f"{described(raw)} is not one Pauli string", help=help)
             if not isinstance(raw, str):
                 raise error
-            pauli = parse_paulis(raw, scope, self.register.declared, scope.zero_right())
+            pauli = sum_of(PauliParser(scope, self.register.declared, scope.zero_right()).read(raw))
             if pauli.coefficients != (1.0,):
                 raise error
         (angles,) = self._angles(("theta",), 1, item, head, at)

@@ -73,6 +73,9 @@ class CircuitSection(Section):
     """The circuit, from one source: `qasm`, `generator`, `gates` or `saved`."""
 
     qasm: Text | None = key("An OpenQASM 2 or 3 file. Its `input`s take the parameters of their names.")
+    u_phase: Annotated[str, Words(("openqasm", "qiskit"))] | None = key(
+        "Whose global phases `U`, `u2` and `u3` have in OpenQASM 3. Required where that matters."
+    )
     generator: Annotated[str, Words(tuple(GENERATORS))] | None = key("A family of circuits.")
     saved: Text | None = key("The JSON file in which an archive keeps a circuit that came from Qiskit.")
     qubits: Number | None = key("The number of qubits, for `generator` and `gates`.")
@@ -108,8 +111,15 @@ class Thermal(Section):
 class NoiseItem(Section):
     """One rule: `after` with one channel, or `readout`. Rules apply in order."""
 
-    after: OneOrMoreTexts | None = key("The gate, or gates, that the channel follows, named as written.")
+    after: OneOrMoreTexts | None = key("The gate, or gates, that the channel follows.")
     qubits: Numbers | None = key("Only gates that lie within these qubits, or only their readout.")
+    operands: list[Number] | None = key("Only the gate on exactly these qubits, in this order.")
+    inside: bool | None = key(
+        "Whether it also follows its gates inside definitions and subcircuits. Required if any are there."
+    )
+    optional: bool | None = key(
+        "With `true`, it is no error if the rule, or a gate that it lists, matches nothing."
+    )
     depolarizing: Number | None = key("p in ρ → (1 − p) ρ + p I/d, over all of the gate's qubits.")
     bit_flip: Number | None = key("The probability of X on each of the gate's qubits.")
     phase_flip: Number | None = key("The probability of Z on each of the gate's qubits.")

@@ -10,6 +10,7 @@ from typing import Any, cast
 from flowsim.circuit.expression import Expression
 from flowsim.circuit.formula import brief
 from flowsim.circuit.limits import MAX_OPERATIONS
+from flowsim.circuit.noise import ReadoutRule
 from flowsim.circuit.operations import Circuit
 from flowsim.codes import Code
 from flowsim.config import options
@@ -22,7 +23,7 @@ from flowsim.config.findings import Findings, TooManyFindings
 from flowsim.config.imported import QasmFiles
 from flowsim.config.keys import path_of
 from flowsim.config.models import NoiseItem
-from flowsim.config.noise import with_noise
+from flowsim.config.noise import check_readout, with_noise
 from flowsim.config.outputs import Requests, build_requests
 from flowsim.config.parameters import Parameters
 from flowsim.config.point import Objective, Point
@@ -41,6 +42,7 @@ MAX_SWEEP_OPERATIONS = 4 * MAX_OPERATIONS
 @dataclass(frozen=True, eq=False)
 class _Lowered:
     circuit: Circuit
+    readout: Sequence[ReadoutRule]
     stream: Stream
     place: Place
 
@@ -64,6 +66,7 @@ class PointBuilder:
         self._written = Memo(build_written)
         self._lowered = Memo(self._lower)
         self._requests = Memo(build_requests)
+        self._readout = Memo(check_readout)
         self._checks = Memo(build_checks)
         self._budget = Memo(options.build_budget)
         self._mps = Memo(options.build_mps)
@@ -93,7 +96,7 @@ class PointBuilder:
         numbers = {
             str(setting.at[1]): setting.value for setting in settings if _is_number_for_parameter(setting)
         }
-        scope.bit_order = config.bit_order
+        scope.bit_order = config.bit_order if "bit_order" in config.model_fields_set else None
         definitions = {**config.parameters, **numbers, SEED: config.seed}
         self._parameters.resolve(scope, definitions, options.free_parameters(config))
         return scope, config
@@ -107,6 +110,8 @@ class PointBuilder:
             scope.findings.record(scope.error(Code.INITIAL_STATE, message, (*CIRCUIT, "initial_state"), help))
         lowered = self._lowered(scope, written, config.noise)
         requests = self._requests(scope, config.outputs, written)
+        if lowered and lowered.readout and not scope.findings.errors:
+            self._readout(scope, lowered.circuit, lowered.readout, requests)
         own_index = index if any(entry.values is not None for entry in config.expect.values()) else 0
         checks = self._checks(
             scope, config.expect, config.outputs, requests, written, config.precision, own_index, sweep.count
@@ -180,12 +185,12 @@ class PointBuilder:
         return self._sections[settings]
 
     def _lower(self, scope: Scope, written: Written, noise: Sequence[NoiseItem]) -> _Lowered | None:
-        circuit = with_noise(scope, written, noise)
+        circuit, readout = with_noise(scope, written, noise)
         if circuit is None:
             return None
         self._operations += len(circuit.operations)
         stream = Stream(circuit, written.initial_state.sha256 if written.initial_state else "")
-        return _Lowered(circuit, stream, scope.place(CIRCUIT, key=True))
+        return _Lowered(circuit, readout, stream, scope.place(CIRCUIT, key=True))
 
     def _build_objective(
         self, scope: Scope, config: Config, lowered: _Lowered | None, requests: Requests

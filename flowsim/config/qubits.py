@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from flowsim.circuit import edges as lattices
-from flowsim.circuit.edges import Edge, checked_edge, parse_edges
+from flowsim.circuit.edge_files import parse_edges
+from flowsim.circuit.edges import Edge, checked_edge
 from flowsim.circuit.limits import MAX_QUBITS
 from flowsim.codes import Code
 from flowsim.config.data import described

@@ -75,7 +75,8 @@ class Scope:
         self.settings = settings
         self.parameters: dict[str, Parameter] = {}
         self.values: Values = {}
-        self.bit_order = "zero_left"
+        self.bit_order: str | None = None
+        """None unless the config states it."""
         self.variables: dict[str, Expression] = {}
         """Loop variables, and `weight`."""
         self.reads: dict[Read, None] = {}

@@ -52,7 +52,10 @@ def _ignored(configs: Sequence[Config]) -> Iterator[tuple[At, str, str]]:
         Config().trajectories
     }:
         yield ("trajectories",), "with `method: density_matrix`", "a density matrix is exact: remove it"
-    with_depth = [config.circuit for config in configs if config.circuit and config.circuit.depth is not None]
+    circuits = [config.circuit for config in configs if config.circuit]
+    if any(circuit.u_phase for circuit in circuits) and not any(circuit.qasm for circuit in circuits):
+        yield ("circuit", "u_phase"), "on a circuit that is not an OpenQASM file", "remove it"
+    with_depth = [circuit for circuit in circuits if circuit.depth is not None]
     generators = [GENERATORS[circuit.generator] for circuit in with_depth if circuit.generator]
     if with_depth and not any(generator.default_depth for generator in generators):
         yield ("circuit", "depth"), "on a circuit that is not random", "remove it"

@@ -16,7 +16,13 @@ from flowsim.config.models import BudgetSection, CircuitSection, MpsSection
 from flowsim.config.root import Config
 from flowsim.errors import Diagnostic, Place
 
-_WANTED = {"list_type": "a list", "dict_type": "a mapping", "model_type": "a mapping", "string_type": "text"}
+_WANTED = {
+    "list_type": "a list",
+    "dict_type": "a mapping",
+    "model_type": "a mapping",
+    "string_type": "text",
+    "bool_type": "`true` or `false`",
+}
 _EXAMPLES = {
     "circuit": "write `circuit: {qasm: FILE}`, or give it `qubits` and `gates`",
     "outputs": "write `outputs: {NAME: {counts: 1000}}`",

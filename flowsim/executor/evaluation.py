@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowsim.circuit.expression import Values
+from flowsim.circuit.flow import flow_of
 from flowsim.circuit.requests import Counts, Expectation
 from flowsim.config.point import Objective
 from flowsim.devices.ledger import Ledger
@@ -24,7 +25,6 @@ from flowsim.executor.jobs import JobContext, RawOutput
 from flowsim.executor.jobs.readers import PROBABILITY_FLOOR
 from flowsim.executor.jobs.room import Room
 from flowsim.planner import PlannedPoint
-from flowsim.planner.flow import flow_of
 from flowsim.planner.job import Job
 from flowsim.planner.route import Direct, Product, Slot, Sums
 from flowsim.planner.sizing import evaluations

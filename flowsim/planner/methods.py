@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from flowsim.circuit.flow import flow_of
 from flowsim.circuit.operations import Reset, walk
 from flowsim.circuit.requests import (
     Amplitudes,
@@ -15,7 +16,6 @@ from flowsim.circuit.requests import (
 from flowsim.codes import Code
 from flowsim.config.point import Point
 from flowsim.errors import ConfigError, Diagnostic
-from flowsim.planner.flow import flow_of
 from flowsim.records.settings import Method
 
 NOUNS: dict[Method, str] = {

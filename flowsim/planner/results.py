@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
+from flowsim.circuit.flow import flow_of
 from flowsim.circuit.operations import Circuit, Gate, Measure, Reset, Snapshot
 from flowsim.circuit.requests import Amplitudes, Counts, Expectation, Probabilities, Request
 from flowsim.config.point import Point
 from flowsim.engines.protocol import MAX_OUTCOMES
-from flowsim.planner.flow import flow_of
 from flowsim.planner.simplify.commuting import Z, gate_letters
 from flowsim.records.units import MIB
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from flowsim.circuit.flow import flow_of
 from flowsim.circuit.requests import Counts, Expectation
 from flowsim.config.point import Point
 from flowsim.engines import registry
 from flowsim.engines.protocol import Needs, Workload
-from flowsim.planner.flow import flow_of
 from flowsim.planner.job import Job
 from flowsim.planner.overheads import Bulk, runtime_rows
 from flowsim.planner.results import RESULTS, results_bytes

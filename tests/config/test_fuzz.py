@@ -30,6 +30,7 @@ circuit:
 noise:
   - {after: [cx], qubits: [0, 1], depolarizing: 0.01}
   - {after: h, thermal: {t1: 1 us, t2: 1 us, duration: 1 ns}}
+  - {after: cx, operands: [0, 1], inside: true, optional: true, bit_flip: 0.1}
   - {after: ry, kraus: [[[1, 0], [0, 1]]]}
   - {readout: [0.1, 0.2]}
 outputs:
@@ -47,10 +48,11 @@ expect:
 budget: {host_memory: 1 GiB, workspace: 10%, time: 1h 5min, threads: 1}
 mps: {cutoff: 1e-9}
 seed: 1
+bit_order: zero_left
 """
 FILES = {
     "config.yaml": CONFIG,
-    "g.edges": "source,target,weight\n0,1,0.5\n1 2\n",
+    "g.edges": "source,target,weight\n0,1,0.5\n1,2,1\n",
     "h.paulis": "(0.5+0j) [Z0 Z1] +\n-1.2 I # c\n0.5*X0*Y1\nZZI 2\n",
 }
 PIECES = [*"[]{}(),:;#&*!|>-+/%^.\"'\t\n 019eIXZajπ\0²٣", "1e999", "null", "<<", "\ufeff", "1e300", "- "]

@@ -1,12 +1,15 @@
 """What the readers of both versions give."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol
 
 from flowsim.circuit.expression import Values
 from flowsim.circuit.operations import Circuit
 from flowsim.codes import Code
 from flowsim.errors import ConfigError, Place
+
+UPhase = Literal["qiskit", "openqasm"]
+"""Whose global phases `U`, `u2` and `u3` have in version 3."""
 
 
 @dataclass(frozen=True)
@@ -18,12 +21,14 @@ class Binding:
     """The parameters that it takes."""
     structural: frozenset[str] = frozenset()
     """The inputs whose values are built into `circuit`. The others are Symbols in its angles."""
+    skipped: frozenset[str] = frozenset()
+    """The gates that stand in statements which these parameters never reach."""
 
 
 class Program(Protocol):
     """A parsed file."""
 
-    def bind(self, parameters: Values) -> Binding:
+    def bind(self, parameters: Values, u_phase: UPhase | None = None) -> Binding:
         """Raises ConfigError if an input has no value, or the program is wrong for these values."""
 
 

@@ -16,8 +16,8 @@ from qiskit.exceptions import QiskitError
 from flowsim.circuit.expression import Apply, Bits, Values
 from flowsim.circuit.gates import GATE_NAMES
 from flowsim.circuit.modifiers import placed
-from flowsim.circuit.operations import Circuit, Composite, Gate, If, Measure, Operation, Reset
-from flowsim.circuit.qasm.program import Binding, no_qubits, not_finite
+from flowsim.circuit.operations import Body, Circuit, Composite, Gate, If, Measure, Operation, Reset
+from flowsim.circuit.qasm.program import Binding, UPhase, no_qubits, not_finite
 from flowsim.circuit.qasm.source import Source
 from flowsim.circuit.qasm.survey import IDLE, Survey
 from flowsim.codes import Code
@@ -57,7 +57,7 @@ class Program2:
         operations = tuple(_Converter(survey, loaded).operations())
         self._binding = Binding(Circuit(loaded.num_qubits, operations, loaded.num_clbits))
 
-    def bind(self, parameters: Values) -> Binding:
+    def bind(self, parameters: Values, u_phase: UPhase | None = None) -> Binding:
         return self._binding
 
 
@@ -142,7 +142,7 @@ class _Converter:
         self._registers = {
             register.name: Bits(tuple(self._bits[bit] for bit in register)) for register in loaded.cregs
         }
-        self._bodies: dict[tuple[str, tuple[float, ...]], tuple[Gate, ...]] = {}
+        self._bodies: dict[tuple[str, tuple[float, ...]], Body] = {}
         self._made: dict[tuple[str, tuple[int, ...], tuple[float, ...]], Gate | Composite] = {}
 
     def operations(self) -> Iterator[Operation]:
@@ -195,7 +195,7 @@ class _Converter:
         """A file that defines `cx` or `u` does so with `CX` or `U`, which Qiskit gives those names."""
         return not instruction.is_standard_gate() and type(instruction.operation) is not QiskitGate
 
-    def _body(self, instruction: Any, angles: tuple[float, ...]) -> tuple[Gate, ...]:
+    def _body(self, instruction: Any, angles: tuple[float, ...]) -> Body:
         key = (instruction.name, angles)
         if key not in self._bodies:
             try:
@@ -204,12 +204,8 @@ class _Converter:
             except (QiskitError, ArithmeticError, ValueError, TypeError):
                 raise not_finite(instruction.name) from None
             numbers = _numbered(definition.qubits)
-            body: list[Gate] = []
-            for inner in definition.data:
-                if inner.name != "barrier":
-                    gate = self._gate(inner, numbers)
-                    body += [gate] if isinstance(gate, Gate) else gate.body
-            self._bodies[key] = tuple(body)
+            inner = (instruction for instruction in definition.data if instruction.name != "barrier")
+            self._bodies[key] = tuple(self._gate(instruction, numbers) for instruction in inner)
         return self._bodies[key]
 
 

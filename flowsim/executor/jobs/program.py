@@ -10,6 +10,7 @@ import numpy as np
 
 from flowsim.circuit.block import Block
 from flowsim.circuit.expression import Apply, Expression, Symbol, leaves
+from flowsim.circuit.flow import bits_read, flow_of
 from flowsim.circuit.operations import (
     Assign,
     Channel,
@@ -27,7 +28,6 @@ from flowsim.circuit.operations import (
 )
 from flowsim.errors import Place
 from flowsim.executor.jobs.stretch import Stretch
-from flowsim.planner.flow import bits_read, flow_of
 from flowsim.planner.job import Job
 from flowsim.records.settings import Method
 

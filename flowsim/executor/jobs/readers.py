@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from flowsim.circuit.flow import flow_of
 from flowsim.circuit.requests import Counts, Expectation, Probabilities
 from flowsim.engines.protocol import State
 from flowsim.executor.jobs import collectors
@@ -15,7 +16,6 @@ from flowsim.executor.jobs.results import JobContext, RawOutput
 from flowsim.executor.jobs.tally import misread_probabilities
 from flowsim.executor.jobs.terms import terms_of
 from flowsim.executor.jobs.whole_state import WholeState
-from flowsim.planner.flow import flow_of
 from flowsim.planner.job import Job
 from flowsim.records.results import Accuracy
 from flowsim.records.settings import Precision

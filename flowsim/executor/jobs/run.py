@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from flowsim.circuit.flow import flow_of
 from flowsim.circuit.requests import Counts, Expectation, Probabilities
 from flowsim.codes import Code
 from flowsim.engines.protocol import Engine
@@ -22,7 +23,6 @@ from flowsim.executor.jobs.results import TRAJECTORIES, JobContext, JobResult, R
 from flowsim.executor.jobs.stretch import Stretch
 from flowsim.executor.jobs.walk import MAX_BRANCHES, TooManyBranches, Walk
 from flowsim.executor.jobs.whole_state import StateRequest, mixture_error
-from flowsim.planner.flow import flow_of
 from flowsim.planner.job import Job
 from flowsim.records.results import Truncation
 

@@ -9,9 +9,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from flowsim.circuit.flow import bits_read, bits_written, qubits_of
 from flowsim.circuit.operations import Channel, Gate, Measure, Operation, Reset, Snapshot
 from flowsim.engines.bits import members_of
-from flowsim.planner.flow import bits_read, bits_written, qubits_of
 from flowsim.planner.simplify.commuting import ANY, ChannelShapes, Z, gate_letters
 
 LANES = 2048

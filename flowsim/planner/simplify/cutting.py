@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from flowsim.circuit.flow import flow_of, qubits_of
 from flowsim.circuit.operations import Channel, Circuit, Gate, If, Measure, Operation, Reset, Snapshot, While
 from flowsim.engines.bits import members_of
-from flowsim.planner.flow import flow_of, qubits_of
 from flowsim.planner.simplify.commuting import ChannelShapes
 from flowsim.planner.simplify.cones import LANES, Probe, Tracer
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias, cast
 
 from flowsim.circuit.expression import Expression, is_constant
+from flowsim.circuit.flow import flow_of
 from flowsim.circuit.operations import Circuit
 from flowsim.circuit.pauli import PauliString, PauliSum
 from flowsim.circuit.requests import Amplitudes, Counts, Entropy, Expectation, Probabilities, Request
-from flowsim.planner.flow import flow_of
 from flowsim.planner.route import Columns, Product, Recipe, Slot, Sums
 from flowsim.planner.simplify.commuting import ANY, LETTERS, Z
 from flowsim.planner.simplify.cones import Probe

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
+from flowsim.circuit.flow import flow_of, qubits_of
 from flowsim.circuit.operations import Assign, Circuit, If, Snapshot, Store, While, walk
 from flowsim.circuit.requests import Amplitudes, Counts, Entropy, Expectation, Request
-from flowsim.planner.flow import flow_of, qubits_of
 from flowsim.planner.route import MAX_PAIRED_SHOTS, Direct, Part, Recipe, Route
 from flowsim.planner.simplify.commuting import ChannelShapes, X, Y
 from flowsim.planner.simplify.cones import Cone, Probe, TooWideError, find_cones

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from flowsim.circuit.limits import MAX_OPERATIONS
-from flowsim.circuit.operations import Gate
+from flowsim.circuit.operations import Gate, gates_in
 from flowsim.circuit.qasm import parse_qasm
 from flowsim.circuit.sources import Sources
 from flowsim.codes import Code
@@ -41,9 +41,9 @@ def test_includes_start_at_their_own_file_and_are_recorded(tmp_path, head):
     (tmp_path / "my lib/inner.inc").write_text("gate inner a { x a; } // no line end")
     (tmp_path / "main.qasm").write_text(head + 'include "my lib/outer.inc"; outer q[1];')
     sources = Sources()
-    assert parse_qasm(tmp_path / "main.qasm", sources).bind({}).circuit.operations[0].body == (
-        Gate("x", (1,)),
-    )
+    assert list(gates_in(parse_qasm(tmp_path / "main.qasm", sources).bind({}).circuit.operations)) == [
+        Gate("x", (1,))
+    ]
     assert sorted(path.name for path in sources.files) == ["inner.inc", "main.qasm", "outer.inc"]
 
 

@@ -9,7 +9,7 @@ from qiskit.quantum_info import Operator
 
 from flowsim.circuit.expression import Symbol
 from flowsim.circuit.noise import lower
-from flowsim.circuit.operations import Gate, Measure
+from flowsim.circuit.operations import Gate, Measure, gates_in
 from flowsim.circuit.qasm.version3 import syntax
 from flowsim.codes import Code
 from flowsim.errors import ConfigError
@@ -49,7 +49,14 @@ GATES = {
     "ctrl @ x q[2], q[0];": [("cx", 2, 0)],
     "negctrl @ ctrl @ x q[0], q[1], q[2];": [("x", 0), ("ccx", 0, 1, 2), ("x", 0)],
     "ctrl(2) @ z q[0], q[1], q[2];": [("ccz", 0, 1, 2)],
-    "ctrl @ U(1, 2, 3) q[0], q[1];": [("cu", 1, 2, 3, 0, 0, 1)],
+    "ctrl @ U(0, 2, 3) q[0], q[1]; U(1, 2, 3) q[2];": [("cp", 5, 0, 1), ("u", 1, 2, 3, 2)],
+    "gate g a { U(1, 0, 0) a; z a; inv @ U(1, 0, 0) a; } ctrl @ g q[0], q[1];": [
+        ("ry", 1, 1),
+        ("cz", 0, 1),
+        ("ry", -1, 1),
+    ],
+    "pow(0.5) @ U(1, 0, 0) q[0];": [("ry", 0.5, 0)],
+    "if (floor(7.5) / 2 == 3.5 && ceiling(0.5) / 2 > 0) x q[floor(1.5)];": [("x", 1)],
     "ctrl @ gphase(0.4) q[1];": [("p", 0.4, 1)],
     "gphase(0.2); rz(0.4) q[0];": [("p", 0.4, 0)],
     "pow(1/2) @ x q[0];": [("sx", 0)],
@@ -265,3 +272,36 @@ def test_what_passes_a_limit_is_refused(read, text):
 def test_an_angle_reads_alike_alone_and_among_plain_gates(read, angle):
     alone, among = (read(f"{HEAD}const int n = 3; {f'rz({angle}) q[0];' * count}") for count in (1, 20))
     assert set(among.operations) == set(alone.operations)
+
+
+@pytest.mark.parametrize(
+    ("statements", "in_qiskit", "in_openqasm"),
+    [
+        ("ctrl @ U(1, 2, 3) q[0], q[1];", ("cu", 1, 2, 3, 0, 0, 1), ("cu", 1, 2, 3, 0.5, 0, 1)),
+        ("ctrl @ u3(1, 2, 3) q[0], q[1];", ("cu", 1, 2, 3, 0, 0, 1), ("cu", 1, 2, 3, -2.5, 0, 1)),
+        (
+            "gate g a { for int i in [1:4] { U(0.25, 0, 0) a; } } gate f a { g a; } ctrl @ f q[0], q[1];",
+            ("cry", 1, 0, 1),
+            ("cu", 1, 0, 0, 0.5, 0, 1),
+        ),
+        ("pow(0.5) @ U(pi, 0, pi) q[0];", ("sx", 0), ("rx", -math.pi / 2, 0)),
+    ],
+)
+def test_where_the_phase_of_u_shows_it_must_be_stated(parse, refusal, statements, in_qiskit, in_openqasm):
+    text = f"OPENQASM 3.0;\nqubit[3] q;\n{statements}"
+    finding = refusal(text)
+    assert finding.place.line == 3 and "u_phase" in finding.help
+    for convention, call in (("qiskit", in_qiskit), ("openqasm", in_openqasm)):
+        gates = gates_in(parse(text).bind({}, convention).circuit.operations)
+        np.testing.assert_allclose(unitary_of(gates, 3), built(call), atol=1e-12)
+
+
+def unitary_of(gates, qubits):
+    circuit = QuantumCircuit(qubits)
+    for gate in gates:
+        matrix = gate.full_matrix({})
+        if gate.support:
+            circuit.unitary(matrix, gate.support)
+        else:
+            circuit.global_phase += np.angle(matrix[0, 0])
+    return Operator(circuit).data

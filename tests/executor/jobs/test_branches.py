@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from flowsim.circuit.expression import Apply, Bits, Symbol
+from flowsim.circuit.flow import flow_of
 from flowsim.circuit.operations import Assign, Circuit, Gate, If, Measure, Reset, Snapshot, Store, While
 from flowsim.circuit.pauli import PauliSum
 from flowsim.circuit.requests import Amplitudes, Counts, Entropy, Expectation, Probabilities
@@ -9,7 +10,6 @@ from flowsim.devices.cpu import CpuDevice
 from flowsim.devices.ledger import Ledger
 from flowsim.errors import ConfigError, Place, RunError
 from flowsim.executor.jobs import walk
-from flowsim.planner.flow import flow_of
 from flowsim.records.settings import EngineSettings
 from tests import oracle
 from tests.executor.jobs import support

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from flowsim.circuit import channels
+from flowsim.circuit.flow import flow_of
 from flowsim.circuit.operations import Assign, Channel, Circuit, Gate, Measure, Reset, Snapshot
 from flowsim.circuit.pauli import PauliSum
 from flowsim.circuit.requests import Amplitudes, Counts, Expectation, Probabilities
 from flowsim.errors import ConfigError
 from flowsim.executor.jobs.stretch import Stretch
-from flowsim.planner.flow import flow_of
 from tests import oracle
 from tests.executor.jobs import support
 from tests.executor.jobs.support import Spy, cx, h, observable, run, ry, x

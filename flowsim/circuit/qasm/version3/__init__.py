@@ -12,7 +12,7 @@ from flowsim.circuit.expression import Values
 from flowsim.circuit.jumps import without_unread
 from flowsim.circuit.limits import MAX_BITS, too_deep
 from flowsim.circuit.operations import Circuit
-from flowsim.circuit.qasm.program import Binding, no_qubits
+from flowsim.circuit.qasm.program import Binding, UPhase, no_qubits
 from flowsim.circuit.qasm.source import Source
 from flowsim.circuit.qasm.version3.builder import Builder
 from flowsim.circuit.qasm.version3.statements import Interpreter
@@ -30,21 +30,22 @@ class Program3:
         with self._deep_stack():
             self._syntax = Syntax(source)
 
-    def bind(self, parameters: Values) -> Binding:
+    def bind(self, parameters: Values, u_phase: UPhase | None = None) -> Binding:
         with self._deep_stack():
             # Scratch bits are numbered after the declared ones, which only a first reading can count.
-            builder = self._lower(parameters, first_scratch_bit=MAX_BITS)
+            builder = self._lower(parameters, u_phase, first_scratch_bit=MAX_BITS)
             if builder.used_scratch:
-                builder = self._lower(parameters, first_scratch_bit=builder.bits)
+                builder = self._lower(parameters, u_phase, first_scratch_bit=builder.bits)
             operations = without_unread(builder.operations, builder.with_parameters)
         if not builder.qubits:
             raise no_qubits(self._file)
         circuit = Circuit(builder.qubits, operations, builder.bits)
-        return Binding(circuit, frozenset(builder.inputs), frozenset(builder.structural))
+        skipped = self._syntax.gates_outside(builder.reached)
+        return Binding(circuit, frozenset(builder.inputs), frozenset(builder.structural), skipped)
 
-    def _lower(self, parameters: Values, first_scratch_bit: int) -> Builder:
+    def _lower(self, parameters: Values, u_phase: UPhase | None, first_scratch_bit: int) -> Builder:
         builder = Builder(parameters, first_scratch_bit)
-        Interpreter(self._syntax, builder).run_program()
+        Interpreter(self._syntax, builder, u_phase).run_program()
         return builder
 
     @contextmanager

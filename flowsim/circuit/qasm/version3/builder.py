@@ -59,6 +59,10 @@ class Builder:
         self.parameters = parameters
         self.inputs: set[str] = set()
         self.structural: set[str] = set()
+        self.reached: set[int] = set()
+        """The identities of the gate calls that were run."""
+        self.phase_gaps: list[Expression] = []
+        """What the calls in the definition under way lack of the specification's global phases."""
         self.operations: list[Operation] = []
         self.size = 0
         """Operations so far, with definitions expanded."""

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from openqasm3 import ast
 
 from flowsim.circuit import modifiers
-from flowsim.circuit.expression import Expression
+from flowsim.circuit.expression import Expression, folded
 from flowsim.circuit.gates import GATE_NAMES
 from flowsim.circuit.jumps import without_unread
 from flowsim.circuit.limits import MAX_DEFINITIONS, past_limit
-from flowsim.circuit.operations import Composite, Gate
-from flowsim.circuit.qasm.program import not_finite
+from flowsim.circuit.operations import Body, Composite, Gate, gates_in, size_of
+from flowsim.circuit.qasm.program import UPhase, not_finite
 from flowsim.circuit.qasm.version3.builder import varies
 from flowsim.circuit.qasm.version3.evaluator import Evaluator
 from flowsim.circuit.qasm.version3.faults import depends_on_measurement, invalid, timing
@@ -22,7 +22,7 @@ from flowsim.circuit.qasm.version3.sizes import Sizes
 from flowsim.circuit.qasm.version3.syntax import Node
 from flowsim.circuit.qasm.version3.values import FLOAT, Value
 from flowsim.codes import Code
-from flowsim.errors import did_you_mean
+from flowsim.errors import ConfigError, did_you_mean
 from flowsim.records.text import plural
 
 _BUILT_IN = GATE_NAMES | {"U": GATE_NAMES["u"], "CX": GATE_NAMES["cx"], "gphase": GATE_NAMES["global_phase"]}
@@ -30,12 +30,29 @@ _BUILT_IN = GATE_NAMES | {"U": GATE_NAMES["u"], "CX": GATE_NAMES["cx"], "gphase"
 _Angles = tuple[Expression, ...]
 
 
+_PHASE_GAPS: dict[str, Callable[..., Expression]] = {
+    "U": lambda theta, phi, lam: folded("/", theta, 2.0),
+    "u3": lambda theta, phi, lam: folded("/", folded("+", phi, lam), -2.0),
+    "u2": lambda phi, lam: folded("/", folded("+", phi, lam), -2.0),
+}
+"""The global phase that the specification and its `stdgates.inc` give a gate, over Qiskit's matrix."""
+
+
+class _Expansion(NamedTuple):
+    """What a call stands for, on qubits 0, 1, 2 and so on."""
+
+    body: Body
+    size: int
+    gap: Expression = 0.0
+    """While no convention is stated: the global phase by which the specification's gate differs from this."""
+
+
 @dataclass(frozen=True, eq=False)
 class _Definition:
     node: Node
     number: int
     """Its body sees only the definitions before it."""
-    bodies: dict[_Angles, tuple[Gate, ...]] = field(default_factory=dict)
+    expansions: dict[_Angles, _Expansion] = field(default_factory=dict)
     calls: dict[tuple[_Angles, tuple[int, ...]], Composite] = field(default_factory=dict)
 
 
@@ -52,7 +69,13 @@ _UNMODIFIED = _Modifiers()
 class Gates:
     """`run` lowers a gate's body in a scope."""
 
-    def __init__(self, evaluator: Evaluator, sizes: Sizes, run: Callable[[list[Node], Scope], None]) -> None:
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        sizes: Sizes,
+        run: Callable[[list[Node], Scope], None],
+        u_phase: UPhase | None,
+    ) -> None:
         self._evaluator = evaluator
         self._builder = evaluator.builder
         self._globals = evaluator.scope
@@ -60,6 +83,7 @@ class Gates:
         self._run = run
         self._definitions: dict[str, _Definition] = {}
         self._visible = math.inf
+        self._u_phase = u_phase
 
     def __contains__(self, name: object) -> bool:
         return name in self._definitions or name in _BUILT_IN
@@ -106,17 +130,24 @@ class Gates:
         if definition is not None:
             self._sizes.check_call(name, max(len(operand.indices) for operand in operands))
         if changes is not _UNMODIFIED:
-            self._call_modified(name, self._body(name, definition, angles), width, operands, changes)
+            self._call_modified(name, self._expansion(name, definition, angles), width, operands, changes)
             return
+        is_plain = definition is None and (name not in _PHASE_GAPS or self._u_phase == "qiskit")
         for qubits in _broadcast(name, operands):
-            if definition is None:
+            if is_plain or (definition is None and self._u_phase is None and not self.in_definition):
                 self._builder.emit(Gate(_BUILT_IN[name].name, qubits, angles))
                 continue
-            composite = definition.calls.get((angles, qubits))
-            if composite is None:
-                body = modifiers.placed(self._body(name, definition, angles), qubits)
-                composite = definition.calls[angles, qubits] = Composite(name, qubits, body)
-            self._builder.emit(composite, len(composite.body) or 1)
+            expansion = self._expansion(name, definition, angles)
+            calls = definition.calls if definition else {}
+            if (angles, qubits) not in calls:
+                own_name = name if definition else _BUILT_IN[name].name
+                calls[angles, qubits] = Composite(own_name, qubits, modifiers.placed(expansion.body, qubits))
+            self._builder.emit(calls[angles, qubits], expansion.size or 1)
+            self._note_gap(expansion.gap)
+
+    def _note_gap(self, gap: Expression) -> None:
+        if self.in_definition and gap != 0:
+            self._builder.phase_gaps.append(gap)
 
     def _find(self, name: str) -> _Definition | None:
         """None for a built-in gate."""
@@ -132,33 +163,36 @@ class Gates:
         help = help or f"define it with `gate` before this line; a subroutine is called as `{name}(q)`"
         raise invalid(f"no gate is named `{name}`", help, Code.UNKNOWN_GATE)
 
-    def _body(self, name: str, definition: _Definition | None, angles: _Angles) -> tuple[Gate, ...]:
-        """The gates that a call stands for, on qubits 0, 1, 2 and so on."""
-        if definition is None:
-            return (Gate(_BUILT_IN[name].name, tuple(range(_BUILT_IN[name].qubits)), angles),)
-        if angles not in definition.bodies:
-            definition.bodies[angles] = self._expand(definition, angles)
-        return definition.bodies[angles]
+    def _expansion(self, name: str, definition: _Definition | None, angles: _Angles) -> _Expansion:
+        if definition is not None:
+            if angles not in definition.expansions:
+                definition.expansions[angles] = self._expand(definition, angles)
+            return definition.expansions[angles]
+        gate = Gate(_BUILT_IN[name].name, tuple(range(_BUILT_IN[name].qubits)), angles)
+        gap = _PHASE_GAPS[name](*angles) if name in _PHASE_GAPS and self._u_phase != "qiskit" else 0.0
+        if self._u_phase == "openqasm" and gap != 0:
+            return _Expansion((gate, _phase(gap)), 2)
+        return _Expansion((gate,), 1, gap)
 
-    def _expand(self, definition: _Definition, angles: _Angles) -> tuple[Gate, ...]:
+    def _expand(self, definition: _Definition, angles: _Angles) -> _Expansion:
         node = definition.node
         scope = Scope(self._globals, "gate")
         for argument, angle in zip(node.arguments, angles, strict=True):
             scope.declare(argument.name, Value(FLOAT, angle))
         for index, qubit in enumerate(node.qubits):
             scope.declare(qubit.name, Qubits((index,), single=True))
-        visible, self._visible = self._visible, definition.number
+        outer = self._visible, self._builder.phase_gaps
+        self._visible, self._builder.phase_gaps = definition.number, []
         with self._builder.rehearsal():
             self._run(node.body, scope)
             operations = without_unread(self._builder.operations)
-        self._visible = visible
-        body: list[Gate] = []
-        for operation in operations:
-            if not isinstance(operation, Gate | Composite):
-                message = f"the gate `{node.name.name}` does more than apply gates"
-                raise invalid(message, "make it a subroutine, with `def`")
-            body += [operation] if isinstance(operation, Gate) else operation.body
-        return tuple(body)
+        gap = _total(self._builder.phase_gaps)
+        self._visible, self._builder.phase_gaps = outer
+        body = tuple(operation for operation in operations if isinstance(operation, Gate | Composite))
+        if len(body) < len(operations):
+            message = f"the gate `{node.name.name}` does more than apply gates"
+            raise invalid(message, "make it a subroutine, with `def`")
+        return _Expansion(body, size_of(body), gap)
 
     def _modifiers(self, nodes: list[Node]) -> _Modifiers:
         states: list[bool] = []
@@ -174,32 +208,70 @@ class Gates:
         return _Modifiers(tuple(states), tuple(powers))
 
     def _call_modified(
-        self, name: str, body: tuple[Gate, ...], width: int, operands: Sequence[Qubits], changes: _Modifiers
+        self, name: str, expansion: _Expansion, width: int, operands: Sequence[Qubits], changes: _Modifiers
     ) -> None:
+        body, _, gap = expansion
         for power in changes.powers:
-            body = modifiers.inverted(body) if power is None else self._power(body, width, power)
-        control_count = len(changes.states)
-        for qubits in _broadcast(name, operands):
-            self._builder.grow(len(body) or 1)
-            gates = modifiers.placed(body, qubits[control_count:])
-            if control_count:
-                self._builder.operations += modifiers.controlled(
-                    gates, qubits[:control_count], changes.states
-                )
+            if power is None:
+                body, gap = modifiers.inverted(body), folded("neg", gap)
             else:
-                self._builder.operations.append(Composite(name, qubits, gates))
+                body, gap = self._power(name, body, gap, width, power)
+        count, size = len(changes.states), size_of(body)
+        if count and not _is_whole_turns(gap):
+            raise _unstated_phase(name, "a control")
+        if name not in self._definitions:
+            name = _BUILT_IN[name].name
+        for qubits in _broadcast(name, operands):
+            call = Composite(name, qubits[count:], modifiers.placed(body, qubits[count:]))
+            self._builder.emit(modifiers.controlled((call,), qubits[:count], changes.states)[0], size or 1)
+            self._note_gap(0.0 if count else gap)
 
-    def _power(self, body: tuple[Gate, ...], width: int, power: Value) -> tuple[Gate, ...]:
+    def _power(
+        self, name: str, body: Body, gap: Expression, width: int, power: Value
+    ) -> tuple[Body, Expression]:
         builder = self._builder
         if power.type.is_whole and modifiers.is_additive(body) and varies(power.expression):
-            return modifiers.whole_power(body, width, builder.held(power.expression))
+            return modifiers.whole_power(body, width, builder.held(power.expression)), gap
         exponent = self._evaluator.fixed(power, "this power")
         if exponent == int(exponent):
-            return modifiers.whole_power(body, width, int(exponent))
-        if any(varies(angle) for gate in body for angle in gate.params):
+            return modifiers.whole_power(body, width, int(exponent)), folded("*", gap, exponent)
+        if any(varies(angle) for gate in gates_in(body) for angle in gate.params):
             raise depends_on_measurement("an angle under a fractional power")
-        fixed = [gate._replace(params=tuple(map(builder.with_parameters, gate.params))) for gate in body]
-        return modifiers.real_power(fixed, width, exponent)
+        fixed = modifiers.rewritten(
+            body, lambda gate: gate._replace(params=tuple(map(builder.with_parameters, gate.params)))
+        )
+        root, gap = modifiers.real_power(fixed, width, exponent), builder.with_parameters(gap)
+        if _is_whole_turns(gap):
+            return root, 0.0
+        # A global phase can move an eigenvalue across the branch cut.
+        other = modifiers.real_power((*fixed, _phase(gap)), width, exponent)
+        if (left := modifiers.phase_between(root, other, width)) is None:
+            raise _unstated_phase(name, "this power")
+        return root, left
+
+
+def _phase(angle: Expression) -> Gate:
+    return Gate("global_phase", (), (angle,))
+
+
+def _total(terms: Sequence[Expression]) -> Expression:
+    """A sum as a tree that stays shallow however many they are."""
+    if len(terms) < 2:
+        return terms[0] if terms else 0.0
+    return folded("+", _total(terms[: len(terms) // 2]), _total(terms[len(terms) // 2 :]))
+
+
+def _is_whole_turns(angle: Expression) -> bool:
+    return isinstance(angle, int | float) and abs(math.remainder(angle, math.tau)) < 1e-12
+
+
+def _unstated_phase(name: str, modifier: str) -> ConfigError:
+    what = f"`{name}`" if name in _PHASE_GAPS else f"`U`, `u2` or `u3` inside `{name}`"
+    message = f"OpenQASM 3 and Qiskit give {what} different global phases, and under {modifier} that shows"
+    help = (
+        "under `circuit`, add `u_phase: openqasm` for the specification's, or `u_phase: qiskit` for Qiskit's"
+    )
+    return ConfigError.of(Code.QASM, message, help=help)
 
 
 def _check_counts(name: str, angles: tuple[int, int], qubits: tuple[int, int]) -> None:

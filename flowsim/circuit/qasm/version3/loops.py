@@ -100,10 +100,12 @@ class Loops:
         """Run one turn. If the remaining ones can only do the same, copy it and say so."""
         builder = self._builder
         before, start, size = builder.facts.copy(), len(builder.operations), builder.size
+        gaps = len(builder.phase_gaps)
         if self._turn(node, counter) or builder.facts != before:
             return False
         builder.grow((builder.size - size) * remaining)
         builder.operations += builder.operations[start:] * remaining
+        builder.phase_gaps += builder.phase_gaps[gaps:] * remaining
         return True
 
     def _is_fixed(self, bounds: Node) -> bool:

@@ -10,6 +10,7 @@ from openqasm3 import ast
 from flowsim.circuit.expression import Expression, any_of, folded
 from flowsim.circuit.limits import MAX_IDLE_STEPS, MAX_NESTING, past_limit, too_deep, too_many_operations
 from flowsim.circuit.operations import Reset
+from flowsim.circuit.qasm.program import UPhase
 from flowsim.circuit.qasm.version3 import storage, values
 from flowsim.circuit.qasm.version3.builder import Builder
 from flowsim.circuit.qasm.version3.declarations import Declarations
@@ -39,14 +40,14 @@ _REFUSALS: dict[type, Callable[[], ConfigError]] = {
 
 
 class Interpreter:
-    def __init__(self, syntax: Syntax, builder: Builder) -> None:
+    def __init__(self, syntax: Syntax, builder: Builder, u_phase: UPhase | None) -> None:
         self._syntax = syntax
         self._builder = builder
         self._depth = self._steps = 0
         self._end = builder.open_exit()
         self._evaluator = evaluator = Evaluator(builder, self._call, self._physical_qubit)
         self._sizes = sizes = Sizes(syntax, evaluator)
-        self._gates = Gates(evaluator, sizes, self._block)
+        self._gates = Gates(evaluator, sizes, self._block, u_phase)
         self._declarations = declarations = Declarations(
             evaluator, lambda node, target: self._subroutines.call_into(node, target)
         )
@@ -138,6 +139,7 @@ class Interpreter:
         return self._declarations.physical_qubit(number)
 
     def _gate(self, node: Node) -> None:
+        self._builder.reached.add(id(node))
         run = self._syntax.run_of(node)
         if run is None:
             self._gates.call_node(node)

@@ -9,12 +9,14 @@ import contextlib
 import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from openqasm3 import ast, parser
 
+from flowsim.circuit.gates import controlled_name
 from flowsim.circuit.limits import MAX_NESTING, MAX_PARSED_CHARACTERS, past_limit, too_deep
 from flowsim.circuit.qasm.source import Source
 from flowsim.codes import Code
@@ -58,6 +60,21 @@ class Run:
     length: int
 
 
+_DEFINITIONS = ast.QuantumGateDefinition
+_BLOCKS = ("body", "block", "if_block", "else_block", "statements")
+
+
+def _calls_in(statements: Iterable[Node]) -> Iterator[Node]:
+    for node in statements:
+        if isinstance(node, ast.QuantumGate):
+            yield node
+        elif isinstance(node, ast.SwitchStatement):
+            yield from _calls_in(filter(None, [*(block for _, block in node.cases), node.default]))
+        else:
+            blocks = (getattr(node, name, None) for name in _BLOCKS)
+            yield from _calls_in(inner for block in blocks if isinstance(block, list) for inner in block)
+
+
 class Syntax:
     """A parsed program."""
 
@@ -83,6 +100,33 @@ class Syntax:
     def plain_statements(self, run: Run) -> Iterator[re.Match[str]]:
         """Each has the groups `target` (for `measure`), `name`, `angles` and `operands`."""
         return _PLAIN.finditer(self.source.text, run.start, run.end)
+
+    def gates_outside(self, reached: Container[int]) -> frozenset[str]:
+        """The gates of the calls that were not reached, and those in their definitions."""
+        definitions = {node.name.name: node for node in self.statements if isinstance(node, _DEFINITIONS)}
+        pending = [node for node in self._calls if id(node) not in reached]
+        names: set[str] = set()
+        while pending:
+            for name in set(self._names_of(pending.pop())) - names:
+                names.add(name)
+                pending += _calls_in(definitions[name].body) if name in definitions else ()
+        return frozenset(names)
+
+    @cached_property
+    def _calls(self) -> list[Node]:
+        """Those outside the definitions of gates."""
+        return list(_calls_in(node for node in self.statements if not isinstance(node, _DEFINITIONS)))
+
+    def _names_of(self, call: Node) -> Iterator[str]:
+        if run := self.run_of(call):
+            yield from (statement["name"] for statement in self.plain_statements(run))
+        else:
+            controls = sum(
+                getattr(modifier.argument, "value", 1)
+                for modifier in call.modifiers
+                if modifier.modifier.name in ("ctrl", "negctrl")
+            )
+            yield controlled_name(call.name.name, int(controls)) if controls else call.name.name
 
     def angles(self, text: str) -> list[Node]:
         """The trees of a plain statement's angles."""

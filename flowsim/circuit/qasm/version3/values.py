@@ -169,7 +169,7 @@ def built_in(name: str, arguments: list[Value]) -> Value:
     first = arguments[0]
     if name in _REAL_FUNCTIONS:
         result = folded(_REAL_FUNCTIONS[name], first.expression)
-        return Value(INT if name in ("floor", "ceiling") else FLOAT, result)
+        return cast(Value(INT, result), FLOAT) if name in ("floor", "ceiling") else Value(FLOAT, result)
     if name == "abs":
         return Value(INT if first.type.is_whole else FLOAT, folded("abs", first.expression))
     if name == "popcount":

@@ -1,8 +1,8 @@
 from pathlib import Path
 
 from flowsim.circuit.expression import Bits
+from flowsim.circuit.flow import flow_of
 from flowsim.circuit.operations import Circuit, Gate, If, Measure, Reset, Snapshot, Store, While
-from flowsim.planner.flow import flow_of
 
 H, X = Gate("h", (0,)), Gate("x", (1,))
 
