@@ -46,10 +46,12 @@ class Code(Enum):
     ARCHIVE = "R003", "A folder or zip file is not a usable archive."
     LOCKED = "R004", "Another run is using the folder."
     CLUSTER = "R005", "A cluster could not be started or reached."
+    NOT_FINITE = "R006", "A result is too large for a floating-point number, or is not a number."
 
     EXPECT = "K001", "An output missed its expected value."
-    FIDELITY = "K002", "The fidelity estimate fell below `min_fidelity`."
+    FIDELITY = "K002", "The fidelity is not known to reach `min_fidelity`."
     VERIFY = "K003", "An archive's files do not match their hashes."
+    CONVERGENCE = "K004", "A search with no stated `max_iterations` did not converge."
 
     UNUSED_PARAMETER = "W001", "A parameter is never used."
     IGNORED_OPTION = "W002", "An option has no effect with these settings."
@@ -59,6 +61,7 @@ class Code(Enum):
     MAY_NOT_FIT = "W006", "The worst case of an MPS run is larger than the limit."
     NOT_CONVERGED = "W007", "The optimiser stopped before it converged."
     REPEATED_EDGE = "W008", "An edge is listed more than once."
+    EARLIER_RELEASE = "W009", "An archive was made by a release that read its inputs differently."
 
     def __init__(self, identifier: str, description: str) -> None:
         self.identifier = identifier

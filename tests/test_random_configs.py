@@ -108,7 +108,7 @@ def assert_close(output, truth, rounding):
     # A standard error cannot show what is too rare to have been drawn.
     unseen = 20 / TRAJECTORIES if output.accuracy == "sampled" else 0
     for key in {*found, *truths}:
-        _, _, value, stderr = found.get(key, (0, 0, 0, 0))
+        _, _, value, stderr, _ = found.get(key, (0,) * 5)
         assert abs(value - truths.get(key, 0)) <= rounding + max(5 * (stderr or 0), unseen), key
 
 

@@ -77,6 +77,12 @@ class Files(ABC):
             digest.update(chunk)
         return digest.hexdigest()
 
+    def matches(self, name: str, sha256: str) -> bool:
+        try:
+            return self.sha256(name) == sha256
+        except ConfigError:
+            return False
+
     @contextmanager
     def array_file(self, name: str) -> Iterator[Path]:
         """An array as a file on disk. An `.npz` is a zip itself, and is held to the same limit."""

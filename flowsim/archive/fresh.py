@@ -6,8 +6,7 @@ from pathlib import Path
 from flowsim.archive import durable, layout
 from flowsim.archive.crate import listed_hashes
 from flowsim.archive.files import FolderFiles
-from flowsim.archive.provenance import Provenance
-from flowsim.archive.reader import read_document
+from flowsim.archive.lock import provenance_of
 from flowsim.errors import ConfigError
 
 
@@ -25,7 +24,8 @@ def replace_with_fresh(folder: Path) -> None:
 
 def _written_files(files: FolderFiles) -> set[str]:
     """What the old run is known to have written. Whatever a user put beside it stays."""
-    names = set(read_document(files, Provenance, layout.PROVENANCE).sources)
+    provenance = provenance_of(files)
+    names = set(provenance.sources if provenance else ())
     with suppress(ConfigError, ValueError):
         names.update(listed_hashes(files.read(layout.CRATE)))
     return names

@@ -1,6 +1,8 @@
 """The names in an archive, which are POSIX paths from its root."""
 
+import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from flowsim.codes import Code
@@ -56,3 +58,11 @@ def refuse_inside(archive: Path, target: Path) -> None:
     """Keep what is made from an archive from spoiling it."""
     if target.resolve().is_relative_to(archive.resolve()):
         raise unusable(target, "writing here would change the archive itself", "name a place outside it")
+
+
+def refuse_foreign(target: Path, is_own: Callable[[Path], bool], kind: str) -> None:
+    """Keep a file that flowsim did not write from being replaced."""
+    if os.path.lexists(target) and not (target.is_file() and (not target.stat().st_size or is_own(target))):
+        message = f"this exists already, and is not {kind}, so nothing was written"
+        help = "name another file with `-o`, or replace this one with `--force`"
+        raise ConfigError.of(Code.USAGE, message, Place(str(target)), help)

@@ -9,26 +9,29 @@ from filelock import FileLock, Timeout
 
 from flowsim.archive.durable import finish_publishing
 from flowsim.archive.files import FolderFiles, files_under
-from flowsim.archive.layout import PROVENANCE, WORK, unusable
+from flowsim.archive.first_release import RELEASE
+from flowsim.archive.first_release.experiments import digest_then
+from flowsim.archive.layout import CONFIG, PLAN, PROVENANCE, RESULTS, WORK, unusable
 from flowsim.archive.provenance import Provenance
 from flowsim.archive.reader import read_document
 from flowsim.codes import Code
+from flowsim.config.experiment import Experiment, load_experiment
 from flowsim.errors import ConfigError, Place
 
 _ANOTHER_FOLDER = "name a new or empty folder with `--out`, or leave `--out` away"
 
 
-def holds_archive(folder: Path, digest: str) -> bool:
+def holds_archive(folder: Path, experiment: Experiment) -> bool:
     """True for this experiment's archive, False for no folder or an empty one. Refuses all else."""
     if not os.path.lexists(folder):
         return False
     if not folder.is_dir():
         raise unusable(folder, "this is a file, not a folder", _ANOTHER_FOLDER)
     files = FolderFiles(folder)
-    if PROVENANCE not in files:
-        if any(entry.name != WORK for entry in folder.iterdir()):
+    is_empty = all(entry.name == WORK for entry in folder.iterdir())
+    if not is_empty and not _is_of(files, experiment):
+        if PROVENANCE not in files:
             raise unusable(folder, "the folder holds other files, and is never overwritten", _ANOTHER_FOLDER)
-    elif read_document(files, Provenance, PROVENANCE).experiment != digest:
         raise unusable(
             folder,
             "the folder holds another experiment: its config, an input file or flowsim's version differs",
@@ -37,13 +40,37 @@ def holds_archive(folder: Path, digest: str) -> bool:
     for name in files_under(folder):
         if (folder / name).is_symlink():
             raise files.leads_outside(name)
-    return PROVENANCE in files
+    return not is_empty
+
+
+def provenance_of(files: FolderFiles) -> Provenance | None:
+    """None if it is missing or damaged."""
+    try:
+        return read_document(files, Provenance, PROVENANCE)
+    except ConfigError as error:
+        if error.diagnostics[0].code == Code.FORMAT:
+            raise
+        return None
+
+
+def _is_of(files: FolderFiles, experiment: Experiment) -> bool:
+    if provenance := provenance_of(files):
+        stored = provenance.experiment
+        return stored == experiment.digest or (
+            provenance.release == RELEASE and stored == digest_then(experiment)
+        )
+    if RESULTS not in files or PLAN not in files:
+        return False
+    try:
+        return load_experiment(files.path / CONFIG, root=files.path).digest == experiment.digest
+    except ConfigError:
+        return False
 
 
 @contextmanager
-def locked(folder: Path, digest: str) -> Iterator[None]:
+def locked(folder: Path, experiment: Experiment) -> Iterator[None]:
     """Hold the folder, with any interrupted write ended. Folders made for it go again if they stay empty."""
-    holds_archive(folder, digest)
+    holds_archive(folder, experiment)
     made = [parent for parent in (folder, *folder.parents) if not parent.exists()]
     (folder / WORK).mkdir(parents=True, exist_ok=True)
     lock_file = folder / WORK / "lock"

@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.metadata
+import os
 import platform
 import re
 import subprocess
@@ -10,8 +11,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import numpy as np
+from threadpoolctl import threadpool_info
 
 from flowsim.records.documents import FORMAT
 from flowsim.records.machine import Gpu
@@ -37,6 +42,12 @@ class Environment:
     """The name of each GPU that was used."""
     driver: str | None = None
     ranks: int = 1
+    instructions: str | None = None
+    """The vector instructions that the processor offers, which its name does not settle."""
+    blas: str | None = None
+    """The routines that NumPy's linear algebra chose for them."""
+    source: str | None = None
+    """A hash of flowsim's own code, which may change while its version does not."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +85,13 @@ class Provenance:
     """The archive's copies of the config and of the input files."""
     git: Commit | None = None
     attempts: list[Attempt] = field(default_factory=list)
+    results_sha256: str | None = None
+    """The hash of `results.json`, while the archive has no crate to hold it."""
+
+    @property
+    def release(self) -> str:
+        """The version of flowsim that began the archive."""
+        return self.attempts[0].environment.versions.get("flowsim", "") if self.attempts else VERSION
 
     def environments(self) -> list[Environment]:
         """Each one that computed points, once."""
@@ -92,12 +110,15 @@ def describe_environment(planned: Sequence["PlannedPoint"]) -> Environment:
     gpus = list({point.gpu.index: point.gpu for point in planned if point.gpu}.values())
     return Environment(
         versions=_versions(),
-        system=f"{platform.system()} {platform.release()} {platform.machine()}",
+        system=f"{platform.system()} {platform.release()} {platform.machine()} {_c_library()}".strip(),
         processor=_processor(),
         threads=max(point.plan.threads for point in planned),
         devices={f"gpu:{gpu.index}": f"{gpu.name} ({gpu.architecture})" for gpu in gpus},
         driver=_driver(gpus[0]) if gpus else None,
         ranks=planned[0].plan.ranks,
+        instructions=_instructions(),
+        blas=_blas(),
+        source=_source_hash(),
     )
 
 
@@ -118,6 +139,30 @@ def _processor() -> str:
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()
     return platform.processor() or platform.machine()
+
+
+def _c_library() -> str:
+    """Its sines and exponentials are Python's."""
+    with suppress(AttributeError, OSError, ValueError):
+        return os.confstr("CS_GNU_LIBC_VERSION") or ""
+    return ""
+
+
+def _instructions() -> str:
+    return " ".join(name for name, is_on in np._core._multiarray_umath.__cpu_features__.items() if is_on)  # type: ignore[attr-defined]
+
+
+def _blas() -> str | None:
+    first = next((library for library in threadpool_info() if library["user_api"] == "blas"), None)
+    return first and f"{first['internal_api']} {first.get('architecture', '')}".strip()
+
+
+@cache
+def _source_hash() -> str:
+    digest, package = hashlib.sha256(), Path(__file__).parents[1]
+    for path in sorted(path for pattern in ("*.py", "*.cu") for path in package.rglob(pattern)):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
 
 
 def _driver(gpu: Gpu) -> str | None:

@@ -1,7 +1,7 @@
 """Read an archive: a run's folder, or its zip."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,22 +11,29 @@ import numpy as np
 
 from flowsim.archive import layout
 from flowsim.archive.files import READ_FAULTS, Files, open_files
-from flowsim.archive.journal import whole_lines
+from flowsim.archive.first_release import RELEASE
+from flowsim.archive.first_release.results import restated_point
+from flowsim.archive.journal import sound_lines
 from flowsim.archive.pack import pack
+from flowsim.archive.points import StoredPoints, results_head
 from flowsim.archive.provenance import Provenance
 from flowsim.archive.verify import verify
 from flowsim.circuit.sources import MAX_TEXT_BYTES
 from flowsim.codes import Code
 from flowsim.config.document import Document
-from flowsim.errors import ConfigError, Place, did_you_mean
+from flowsim.errors import CheckError, ConfigError, Place, did_you_mean
 from flowsim.records.documents import FORMAT, from_json
+from flowsim.records.plan import Choices
 from flowsim.records.results import Output, PointResult, Results, Status
-from flowsim.records.settings import Method
+from flowsim.records.settings import Method, Optimizer
+from flowsim.records.text import plural
 from flowsim.records.trace import Evaluation
+from flowsim.records.units import MIB
 from flowsim.records.verdict import Verdict, Verdicts
 
 Record = TypeVar("Record")
 
+_HELD_BYTES = MIB
 _STATED_FORMAT = re.compile(rb'\A\s*\{\s*"format"\s*:\s*(\d{1,9})')
 
 
@@ -39,7 +46,7 @@ class RecordedPlan:
     device: str
     reason: str = ""
     max_bond: int | None = None
-    min_fidelity: float | None = None
+    optimizer: Optimizer | None = None
 
 
 @dataclass(frozen=True)
@@ -48,10 +55,13 @@ class _RecordedPlans:
 
 
 class Archive:
-    """A run's results and all that led to them. Each part is read when it is first asked for."""
+    """A run's results and all that led to them. Each part is read when it is first asked for.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    With `streaming`, large results are not held: each pass over `points` reads them again.
+    """
+
+    def __init__(self, path: Path, streaming: bool = False) -> None:
+        self.path, self._streaming = path, streaming
         self.files = open_files(path)
         self.provenance = read_document(self.files, Provenance, layout.PROVENANCE)
 
@@ -61,17 +71,56 @@ class Archive:
     @cached_property
     def results(self) -> Results:
         """As in `results.json`, with the points that a killed run had finished since."""
-        results = read_document(self.files, Results, layout.RESULTS)
-        if results.status == "incomplete" and layout.JOURNAL in self.files:
-            with self.files.open(layout.JOURNAL) as lines:
-                later = [point for _, point in whole_lines(lines, PointResult)]
-            points = {point.index: point for point in [*results.points, *later]}
-            results = replace(results, points=[points[index] for index in sorted(points)])
-        for point in results.points:
-            for name, output in point.outputs.items():
-                if not _is_well_formed(output):
-                    raise self.files.damaged(layout.RESULTS, f"`{name}` has no value of a known shape")
-        return results
+        files, head = self.files, results_head(self.files)
+        _check_format(files, head.format if head else FORMAT)
+        if (
+            head
+            and self._streaming
+            and (files.size(layout.RESULTS) > _HELD_BYTES or head.status == "incomplete")
+        ):
+            return replace(head, points=self._stored)
+        results = read_document(files, Results, layout.RESULTS)
+        if head and head.status == "incomplete":
+            return replace(results, points=list(self._stored))
+        return replace(results, points=list(map(self._checked, results.points)))
+
+    @cached_property
+    def _stored(self) -> StoredPoints:
+        head, points = results_head(self.files), StoredPoints(self.files, self._checked)
+        if head:
+            points.add_results()
+        if head and head.status == "incomplete" and layout.JOURNAL in self.files:
+            points.add_journal(needs_checksums=self.provenance.release != RELEASE)
+        return points
+
+    def _checked(self, point: PointResult) -> PointResult:
+        try:
+            if self.provenance.release == RELEASE:
+                point = restated_point(point, self.config.get("bit_order"))
+            faulty = [name for name, output in point.outputs.items() if not _is_well_formed(output)]
+        except TypeError:
+            faulty = list(point.outputs)
+        if faulty:
+            raise self.files.damaged(layout.RESULTS, f"`{faulty[0]}` has no value of a known shape")
+        return point
+
+    def damage(self) -> list[str]:
+        """What does not match its hash or checksum. Files that the run did not write are no damage."""
+        if self.status != "incomplete":
+            try:
+                verify(self.path, allow_extra=True)
+            except CheckError as error:
+                return [finding.message for finding in error.diagnostics]
+            return []
+        own = self.provenance.results_sha256
+        hashes = {layout.RESULTS: own} if own else {}
+        for point in self.points:
+            hashes |= point.sha256 or {}
+        found = [
+            f"`{name}` was changed" for name, sha256 in hashes.items() if not self.files.matches(name, sha256)
+        ]
+        lost = self._stored.damaged_lines
+        return found + [f"the journal has {plural(lost, 'damaged record')}"] * bool(lost)
 
     @property
     def name(self) -> str:
@@ -110,17 +159,21 @@ class Archive:
 
     @cached_property
     def checks(self) -> list[Verdict]:
-        """How the outputs stood against `expect`."""
+        """How the outputs stood against `expect`, and any other check that missed."""
         return (
             read_document(self.files, Verdicts, layout.CHECKS).checks if layout.CHECKS in self.files else []
         )
 
     def trace(self, point: int = 0) -> list[Evaluation]:
         """Each evaluation of a point's objective. Empty if it was not optimised."""
-        if layout.trace_name(point) not in self.files:
-            return []
-        with self.files.open(layout.trace_name(point)) as lines:
-            return [evaluation for _, evaluation in whole_lines(lines, Evaluation)]
+        return list(self.evaluations(point))
+
+    def evaluations(self, point: int) -> Iterator[Evaluation]:
+        if layout.trace_name(point) in self.files:
+            with self.files.open(layout.trace_name(point)) as lines:
+                yield from (
+                    evaluation for _, evaluation in sound_lines(lines, Evaluation, needs_checksum=False)
+                )
 
     def array(self, name: str) -> Any:
         """The array that a `state` output names; for an MPS, a mapping of its arrays."""
@@ -142,24 +195,49 @@ class Archive:
         """Raise CheckError, naming each changed, missing or extra file."""
         verify(self.path)
 
-    def pack(self, target: str | Path) -> list[str]:
+    def pack(self, target: str | Path, force: bool = False) -> list[str]:
         """Write the archive as one zip file. Returns the files left out, which the run did not write."""
-        return pack(self.files, Path(target))
+        return pack(self.files, Path(target), force)
 
 
 def read_document(files: Files, kind: type[Record], name: str) -> Record:
     text = files.read(name)
-    if (stated := _STATED_FORMAT.match(text)) and int(stated[1]) > FORMAT:
-        message = f"the archive is in format {int(stated[1])}, and this flowsim reads format {FORMAT}"
-        raise ConfigError.of(Code.FORMAT, message, Place(str(files.path)), "install a newer flowsim")
+    _check_format(files, int(stated[1]) if (stated := _STATED_FORMAT.match(text)) else FORMAT)
     try:
         return from_json(kind, text)
     except ValueError as error:
         raise files.damaged(name, error) from error
 
 
-def recorded_plans(files: Files) -> dict[int, RecordedPlan]:
-    return {plan.index: plan for plan in read_document(files, _RecordedPlans, layout.PLAN).points}
+def _check_format(files: Files, stated: int) -> None:
+    if stated > FORMAT:
+        message = f"the archive is in format {stated}, and this flowsim reads format {FORMAT}"
+        raise ConfigError.of(Code.FORMAT, message, Place(str(files.path)), "install a newer flowsim")
+
+
+def recorded_plans(files: Files) -> Iterator[RecordedPlan]:
+    """A line at a time, as the plan of a long sweep is large."""
+    if layout.PLAN not in files or files.size(layout.PLAN) <= _HELD_BYTES:
+        yield from read_document(files, _RecordedPlans, layout.PLAN).points
+        return
+    with files.open(layout.PLAN) as lines:
+        yield from (
+            from_json(RecordedPlan, line.rstrip(b",\n")) for line in lines if line.startswith(b'{"index"')
+        )
+
+
+def recorded_choices(archive: Archive) -> dict[int, Choices]:
+    """The automatic choices of each point. Equal ones are one object."""
+    distinct: dict[Choices, Choices] = {}
+    choices = {}
+    for plan in recorded_plans(archive.files):
+        optimizer = plan.optimizer
+        # Only a trace tells which optimiser the first release chose.
+        if archive.provenance.release == RELEASE and (first := next(archive.evaluations(plan.index), None)):
+            optimizer = optimizer or ("l-bfgs-b" if first.gradient else "cobyla")
+        own = Choices(plan.method, plan.device, plan.max_bond, optimizer)
+        choices[plan.index] = distinct.setdefault(own, own)
+    return choices
 
 
 def _is_well_formed(output: Output) -> bool:
@@ -171,6 +249,6 @@ def _is_well_formed(output: Output) -> bool:
 
 
 def _holds_numbers(step: Output) -> bool:
-    kinds = {(type(entry.value), type(entry.stderr or 0.0)) for entry in step.entries()}
-    values, errors = {value for value, _ in kinds}, {error for _, error in kinds}
+    kinds = {(type(one.value), type(one.stderr or 0.0), type(one.error or 0.0)) for one in step.entries()}
+    values, errors = {value for value, *_ in kinds}, {error for _, *own in kinds for error in own}
     return (values <= {int, float} or values == {complex}) and errors <= {int, float}

@@ -1,21 +1,29 @@
 """An experiment's own files in its archive: the config as resolved and as written, and its inputs."""
 
+import json
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+
+import yaml
 
 from flowsim.archive.durable import write_file
 from flowsim.archive.files import Files, chunks_of
 from flowsim.archive.layout import CONFIG
 from flowsim.circuit.sources import InputFile
 from flowsim.codes import Code
+from flowsim.config.bundle import last_part
 from flowsim.config.experiment import Experiment
 from flowsim.errors import ConfigError, Place
 
 INPUTS = "inputs/"
 ORIGINALS = "original/"
 
-_FOLDERS_OF_A_PATH = re.compile(r"""(?<![^\s=:,"'`(\[])(?:/|[A-Za-z]:\\)(?:[^\s/\\"'`,]+[/\\])+""")
+_FOLDERS_OF_A_PATH = re.compile(
+    r"""(?<![^\s=:,"'`(\[])(?:/|[A-Za-z]:\\)(?:[^/\\"'`,\n]*[^\s/\\"'`,][/\\])+"""
+)
+_MAY_HOLD_A_PATH = re.compile(r"""(?<![^\s:,"'\[{])(?:~\w*|[A-Za-z]:)?[/\\]\S""")
 
 
 def write_sources(experiment: Experiment, folder: Path) -> list[str]:
@@ -28,7 +36,8 @@ def write_sources(experiment: Experiment, folder: Path) -> list[str]:
             raise ConfigError.of(Code.FILE, message, Place(str(file.path)), "run the command again")
     originals = _original_names(experiment)
     for name, file in originals.items():
-        write_file(folder / name, [_relocated(b"".join(_content(file)), {**bundle.files, **originals})])
+        text = b"".join(_content(file)).decode()
+        write_file(folder / name, [_relocated(text, {**bundle.files, **originals}).encode()])
     return [*originals, *bundle.files]
 
 
@@ -40,12 +49,22 @@ def copy_runnable(files: Files, folder: Path) -> Path:
 
 
 def without_folders(text: str) -> str:
-    """A message or an option with each absolute path cut to its last part.
+    """A message with each absolute path cut to its last part.
 
-    >>> without_folders("/home/ada/a.yaml:3: pi/2 in `/data/b/c.qasm`")
-    'a.yaml:3: pi/2 in `c.qasm`'
+    >>> without_folders("`/home/a b/c.yaml`: pi/2 in `/data/d.qasm`")
+    '`c.yaml`: pi/2 in `d.qasm`'
     """
     return _FOLDERS_OF_A_PATH.sub("", text)
+
+
+def recorded_override(override: str) -> str:
+    """`KEY=VALUE` with each absolute path cut to its last part.
+
+    >>> recorded_override("circuit={qasm: /home/a b/c.qasm}"), recorded_override("circuit.qasm=/a, b/c.qasm")
+    ('circuit={qasm: c.qasm}', 'circuit.qasm=c.qasm')
+    """
+    key, _, value = override.partition("=")
+    return f"{key}={_relocated(value, {})}"
 
 
 def _content(file: InputFile) -> Iterator[bytes]:
@@ -64,8 +83,25 @@ def _original_names(experiment: Experiment) -> dict[str, InputFile]:
     return names
 
 
-def _relocated(text: bytes, files: dict[str, InputFile]) -> bytes:
-    """A config as written, but that an absolute path gives way to the name of the archive's copy."""
-    for name, file in sorted(files.items(), key=lambda item: -len(str(item[1].path))):
-        text = text.replace(bytes(file.path), name.encode())
-    return text
+def _relocated(text: str, files: dict[str, InputFile]) -> str:
+    """YAML as written, but that an absolute path gives way to its copy's name, or else to its last part."""
+    if not _MAY_HOLD_A_PATH.search(text):
+        return text
+    mark = "\ufeff" * text.startswith("\ufeff")
+    text = text.removeprefix(mark)
+    copies = {os.path.normpath(file.path): name for name, file in files.items()}
+    parts, position = [mark], 0
+    try:
+        for token in yaml.scan(text):
+            if isinstance(token, yaml.ScalarToken) and token.start_mark and token.end_mark:
+                start, end = token.start_mark.index, token.end_mark.index
+                written, name = text[start:end], last_part(token.value)
+                if name != token.value:
+                    name = copies.get(os.path.normpath(token.value), name)
+                    written = name if re.fullmatch(r"[\w./ -]+", name) else json.dumps(name)
+                # Between the values stand the comments.
+                parts += [without_folders(text[position:start]), written]
+                position = end
+    except yaml.YAMLError:
+        pass
+    return "".join([*parts, without_folders(text[position:])])

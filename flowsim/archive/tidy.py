@@ -4,36 +4,78 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
 from flowsim.records.results import PointResult
+from flowsim.records.verdict import Verdict
 
 _COLUMNS = ("output", "step", "key", "value", "imaginary", "stderr", "accuracy")
+_OF_TRUNCATION = ("max_bond", "discarded_weight", "fidelity_estimate", "fidelity_bound", "fidelity_checked")
 _FORMULA = re.compile(r"[\t\r]|\s*[=+@-]")
 _CHUNK_ROWS = 256
 
 
-def csv_chunks(points: Iterable[PointResult], settings: Iterable[Iterable[str]]) -> Iterator[bytes]:
-    """The table in UTF-8. `settings` holds each point's swept keys. A failed point has no rows."""
-    rows = _rows(points, list(dict.fromkeys(name for names in settings for name in names)))
+def csv_chunks(points: Sequence[PointResult], verdicts: Iterable[Verdict]) -> Iterator[bytes]:
+    """The table in UTF-8. A failed point has no rows."""
+    rows = _rows(points, verdicts)
     while batch := list(islice(rows, _CHUNK_ROWS)):
         buffer = io.StringIO()
         csv.writer(buffer).writerows(batch)
         yield buffer.getvalue().encode()
 
 
-def _rows(points: Iterable[PointResult], names: list[str]) -> Iterator[tuple[Any, ...]]:
-    headings = [f"settings.{name}" if name in ("point", *_COLUMNS) else name for name in names]
-    yield "point", *map(_cell, headings), *_COLUMNS
+def _rows(points: Sequence[PointResult], verdicts: Iterable[Verdict]) -> Iterator[tuple[Any, ...]]:
+    """The columns after `accuracy` stand only where some point fills them."""
+    misses: dict[int, list[Verdict]] = defaultdict(list)
+    for verdict in verdicts:
+        if verdict.miss:
+            misses[verdict.point].append(verdict)
+    swept: dict[str, None] = {}
+    further: dict[str, None] = {}
+    has_errors = False
     for point in points:
-        settings = [_cell(point.settings.get(name)) for name in names]
+        swept |= dict.fromkeys(point.settings)
+        further |= dict.fromkeys(_further(point))
+        has_errors = has_errors or any(output.error is not None for output in point.outputs.values())
+    last = ["error"] * has_errors + ["missed"] * bool(misses)
+    headings = [f"settings.{name}" if name in ("point", *_COLUMNS) else name for name in swept]
+    yield (
+        "point",
+        *map(_cell, headings),
+        *_COLUMNS,
+        *(_cell(f"result.{name}" if name in swept else name) for name in (*further, *last)),
+    )
+    for point in points:
+        settings, own = [_cell(point.settings.get(name)) for name in swept], _further(point)
+        facts = [_cell(own.get(name)) for name in further]
         for name, output in point.outputs.items():
             start = (point.index, *settings, _cell(name))
-            for step, key, value, stderr in output.entries():
+            missed = [str(one.miss) for one in misses.get(point.index, ()) if one.output in (name, "")]
+            for step, key, value, stderr, error in output.entries():
                 real, imaginary = (value.real, value.imag) if isinstance(value, complex) else (value, None)
-                yield *start, step, _cell(key), _cell(real), imaginary, stderr, output.accuracy
+                ending = [error] * has_errors + [_cell("; ".join(missed))] * bool(misses)
+                yield (
+                    *start,
+                    step,
+                    _cell(key),
+                    _cell(real),
+                    imaginary,
+                    stderr,
+                    output.accuracy,
+                    *facts,
+                    *ending,
+                )
+
+
+def _further(point: PointResult) -> dict[str, Any]:
+    """What holds for the whole point."""
+    facts: dict[str, Any] = {"bit_order": point.bit_order}
+    facts |= {f"optimum.{name}": value for name, value in (point.optimum or {}).items()}
+    facts |= {name: getattr(point.truncation, name) for name in _OF_TRUNCATION if point.truncation}
+    return {name: value for name, value in facts.items() if value is not None}
 
 
 def _cell(value: Any) -> Any:

@@ -80,7 +80,4 @@ def _fault_of(files: Files, name: str, sha256: str) -> Fault | None:
         return Fault(name, "outside")
     if name not in files:
         return Fault(name, "missing")
-    try:
-        return None if files.sha256(name) == sha256 else Fault(name, "changed")
-    except ConfigError:
-        return Fault(name, "changed")
+    return None if files.matches(name, sha256) else Fault(name, "changed")

@@ -1,23 +1,29 @@
 """Write a run's archive, so that it can be resumed from any moment."""
 
 import json
+import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from flowsim.archive import durable, layout
-from flowsim.archive.crate import Credits, Listing, crate_text
-from flowsim.archive.files import FolderFiles
-from flowsim.archive.journal import Journal, StoredPoints, whole_lines
+from flowsim.archive.crate import Credits, Listing, crate_text, listed_hashes, seal_holds
+from flowsim.archive.files import READ_FAULTS, FolderFiles
+from flowsim.archive.first_release import RELEASE
+from flowsim.archive.first_release.results import restated_point
+from flowsim.archive.journal import Journal, sound_lines
 from flowsim.archive.lock import holds_archive
+from flowsim.archive.points import StoredPoints
 from flowsim.archive.provenance import Attempt, Commit, Environment, Provenance, now
 from flowsim.archive.reader import Archive, read_document
-from flowsim.archive.sources import without_folders, write_sources
+from flowsim.archive.sources import recorded_override, write_sources
 from flowsim.archive.tidy import csv_chunks
-from flowsim.archive.verify import verify
 from flowsim.circuit.requests import SavedState
 from flowsim.config.experiment import Experiment
+from flowsim.errors import ConfigError
 from flowsim.records.documents import document_lines, to_json
 from flowsim.records.plan import PointPlan, plan_document, point_document
 from flowsim.records.results import PointResult, Results, Status
@@ -43,7 +49,7 @@ class ArchiveWriter(ExitStack):
         self.files = FolderFiles(root)
         self._experiment = experiment
         self.provenance = Provenance(experiment=experiment.digest, seed=experiment.points[0].seed)
-        if holds_archive(root, experiment.digest):
+        if holds_archive(root, experiment):
             durable.finish_publishing(root)
             self.provenance = read_document(self.files, Provenance, layout.PROVENANCE)
 
@@ -51,22 +57,49 @@ class ArchiveWriter(ExitStack):
     def is_new(self) -> bool:
         return not self.provenance.attempts
 
+    def _has_sound_results(self) -> bool:
+        """Whether they are as the last command left them. The first release kept no hash until it ended."""
+        if sha256 := self.provenance.results_sha256 or self._sealed_hashes().get(layout.RESULTS):
+            return self.files.matches(layout.RESULTS, sha256)
+        return self.provenance.release == RELEASE and layout.CRATE not in self.files
+
+    def _sealed_hashes(self) -> dict[str, str]:
+        text = self.files.read(layout.CRATE) if layout.CRATE in self.files else b""
+        return listed_hashes(text) if seal_holds(text) else {}
+
+    def published(self) -> StoredPoints:
+        """The points of `results.json`."""
+        return self._no_points().add_results()
+
+    def _no_points(self) -> StoredPoints:
+        if self.provenance.release != RELEASE:
+            return StoredPoints(self.files)
+        points = self._experiment.points
+        return StoredPoints(self.files, lambda point: restated_point(point, points[point.index].bit_order))
+
     @property
     def scratch(self) -> Path:
         """Where a point writes its arrays. `record` moves them into the archive."""
         return self.root / layout.SCRATCH
 
-    def begin(self, plans: Sequence[PointPlan], environment: Environment, git: Commit | None) -> None:
-        self._open_journal()
+    def begin(self, plans: Sequence[PointPlan], environment: Environment, git: Commit | None) -> bool:
+        """Says whether records of earlier runs were found damaged. Their points are finished no more."""
+        damaged = self._open_journal()
         attempts = [*self.provenance.attempts, Attempt(environment, started=now())]
-        self.provenance = replace(self.provenance, attempts=attempts, git=self.provenance.git or git)
+        self.provenance = replace(
+            self.provenance,
+            experiment=self._experiment.digest,
+            attempts=attempts,
+            git=self.provenance.git or git,
+        )
         with durable.staging(self.root) as stage:
             stale = self._stage_sources(stage)
-            self._stage_results(stage, "incomplete")
             durable.write_file(stage / layout.PLAN, _plan_lines(self._experiment.name, plans))
+            self._stage_results(stage, "incomplete")
             durable.publish(self.root, stage, [*stale, layout.CRATE, layout.TABLE, layout.CHECKS])
         durable.remove_tree(self.scratch)
         self.scratch.mkdir()
+        return damaged
 
     def also_in(self, environment: Environment) -> None:
         """Add to this attempt's environments."""
@@ -80,24 +113,37 @@ class ArchiveWriter(ExitStack):
     def trace(self, index: int) -> Iterator[Trace]:
         """A point's evaluations so far, and a durable record of further ones."""
         path = self.root / layout.trace_name(index)
-        with closing(Journal(path, Evaluation)) as journal:
-            with path.open("rb") as lines:
-                earlier = [evaluation for _, evaluation in whole_lines(lines, Evaluation)]
+        needs_checksums = self.provenance.release != RELEASE
+
+        def earlier() -> Iterator[tuple[bytes, Evaluation]]:
+            if path.exists():
+                with path.open("rb") as lines:
+                    yield from sound_lines(lines, Evaluation, needs_checksums)
+
+        with closing(Journal(path, sum(len(line) for line, _ in earlier()))) as journal:
 
             def record(evaluation: Evaluation) -> None:
                 journal.append(to_json(evaluation))
 
-            yield Trace(earlier, record)
+            yield Trace((evaluation for _, evaluation in earlier()), record)
             journal.sync()
 
     def record(self, point: PointResult) -> None:
         """Keep a point for good."""
         for name in dict.fromkeys(point.files()):
             durable.move(self.scratch / name, self.root / name)
-        text = to_json(point)
-        self.points.add(point.index, point.status == "ok", self._journal.append(text), len(text))
+        if names := self._files_of(point):
+            point = replace(point, sha256={name: self.files.sha256(name) for name in names})
+        self._append(point.index, point.status == "ok", to_json(point))
         if len(self._experiment.points) == 1:
             self.points.held = point
+
+    def _append(self, index: int, is_ok: bool, text: bytes) -> None:
+        self.points.add(index, is_ok, layout.JOURNAL, self._journal.append(text), len(text))
+
+    def _files_of(self, point: PointResult) -> list[str]:
+        trace = [layout.trace_name(point.index)] if point.optimisation else []
+        return [*dict.fromkeys(point.files()), *filter(self.files.__contains__, trace)]
 
     def finish(self, status: Status, verdicts: Sequence[Verdict]) -> None:
         """Publish the points so far. Unless some are still to be tried, seal the archive."""
@@ -109,7 +155,7 @@ class ArchiveWriter(ExitStack):
             self._stage_ending(stage, status, verdicts)
             durable.publish(self.root, stage, [])
         self.close()
-        self.points = StoredPoints(self.root / layout.RESULTS, self.points.held)
+        self._read_published()
         if status != "incomplete":
             self._drop_journal()
 
@@ -124,7 +170,11 @@ class ArchiveWriter(ExitStack):
             stale = self._stage_sources(stage)
             self._stage_ending(stage, "complete", verdicts)
             durable.publish(self.root, stage, stale)
-        self.points = StoredPoints(self.root / layout.RESULTS, points.held)
+        self._read_published()
+
+    def _read_published(self) -> None:
+        held, self.points = self.points.held, self.published()
+        self.points.held = held
 
     def discard(self) -> None:
         """Take back an archive that this run began, and in which no point finished."""
@@ -140,45 +190,76 @@ class ArchiveWriter(ExitStack):
     def _drop_journal(self) -> None:
         (self.root / layout.JOURNAL).unlink(missing_ok=True)
 
-    def _open_journal(self) -> None:
-        """Find the points that earlier runs finished. From here on, `points` holds all that have ended."""
-        if layout.CRATE in self.files and layout.JOURNAL not in self.files:
-            verify(self.root, allow_extra=True)
-        self._journal = self.enter_context(closing(Journal(self.root / layout.JOURNAL, PointResult)))
-        self.points = StoredPoints(self.root / layout.JOURNAL)
-        if layout.RESULTS in self.files:
-            published = StoredPoints(self.root / layout.RESULTS)
-            for index, text in published.texts():
-                if index in published.finished and index not in self.points.finished:
-                    self.points.add(index, True, self._journal.append(text), len(text))
+    def _open_journal(self) -> bool:
+        """Find the points that earlier runs finished, and say whether any record of them is damaged."""
+        points = self.points = self._no_points()
+        size = points.add_journal(self.provenance.release != RELEASE) if layout.JOURNAL in self.files else 0
+        self._journal = self.enter_context(closing(Journal(self.root / layout.JOURNAL, size)))
+        published = self.published() if layout.RESULTS in self.files else self._no_points()
+        lost = published.finished - points.finished
+        if lost and self._has_sound_results():
+            for index, text in published.texts(sorted(lost)):
+                self._append(index, True, text)
         self._journal.sync()
+        sealed = self._sealed_hashes()
+        if self._has_files or self.provenance.release == RELEASE:
+            for index in sorted(points.finished):
+                if not self._is_whole(index, sealed):
+                    lost.add(index)
+                    points.discard(index)
+        return bool(lost - points.finished or points.damaged_lines)
+
+    def _is_whole(self, index: int, sealed: dict[str, str]) -> bool:
+        try:
+            point = self.points.at(index)
+        except ConfigError:
+            return False
+        hashes = point.sha256 or {name: sealed.get(name, "") for name in self._files_of(point)}
+        return point.status == "ok" and all(
+            self.files.matches(name, sha256) if sha256 else _opens(self.root / name)
+            for name, sha256 in hashes.items()
+        )
+
+    @property
+    def _has_files(self) -> bool:
+        kinds = {id(point.outputs): point for point in self._experiment.points}.values()
+        saves = (isinstance(request, SavedState) for point in kinds for request in point.outputs.values())
+        return any(saves) or any(point.objective for point in self._experiment.points)
 
     def _stage_sources(self, stage: Path) -> list[str]:
         """Returns the earlier copies that no longer belong."""
         earlier = self.provenance.sources
         sources = write_sources(self._experiment, stage)
-        overrides = [without_folders(override) for override in self._experiment.overrides]
+        overrides = list(map(recorded_override, self._experiment.overrides))
         self.provenance = replace(self.provenance, sources=sources, overrides=overrides)
         return [name for name in earlier if name not in sources and layout.stays_inside(name)]
 
     def _stage_results(self, stage: Path, status: Status) -> None:
         texts = (text for _, text in self.points.texts())
         empty = to_json(Results(name=self._experiment.name, status=status, points=[]))
-        durable.write_file(stage / layout.RESULTS, document_lines(empty, texts))
+        sha256 = durable.write_file(stage / layout.RESULTS, document_lines(empty, texts))
+        self.provenance = replace(self.provenance, results_sha256=sha256 if status == "incomplete" else None)
         durable.write_file(stage / layout.PROVENANCE, [to_json(self.provenance, indent=1), b"\n"])
 
     def _stage_ending(self, stage: Path, status: Status, verdicts: Sequence[Verdict]) -> None:
         self._stage_results(stage, status)
+        durable.write_file(
+            stage / layout.CHECKS, document_lines(to_json(Verdicts([])), map(to_json, verdicts))
+        )
         if status == "incomplete":
             return
-        settings = (point.settings for point in self._experiment.points)
-        durable.write_file(stage / layout.TABLE, csv_chunks(self.points, settings))
-        durable.write_file(stage / layout.CHECKS, [to_json(Verdicts(list(verdicts))), b"\n"])
+        durable.write_file(stage / layout.TABLE, csv_chunks(self.points, verdicts))
         staged = FolderFiles(stage)
+        # A file is sealed as it was when its point ended.
+        known = (
+            {name: sha256 for point in self.points for name, sha256 in (point.sha256 or {}).items()}
+            if self._has_files
+            else {}
+        )
         listings = {}
         for name in self._names():
             files = staged if name in staged else self.files
-            listings[name] = Listing(files.sha256(name), files.size(name))
+            listings[name] = Listing(known.get(name) or files.sha256(name), files.size(name))
         experiment = self._experiment
         credits = Credits(experiment.name, experiment.description, experiment.authors, experiment.license)
         text = crate_text(credits, self.provenance, listings, status == "complete")
@@ -189,12 +270,21 @@ class ArchiveWriter(ExitStack):
         fixed = [layout.CONFIG, layout.PLAN, layout.RESULTS, layout.TABLE, layout.CHECKS, layout.PROVENANCE]
         optimised = [point.index for point in self._experiment.points if point.objective]
         traces = [name for name in map(layout.trace_name, optimised) if name in self.files]
-        requests = (request for point in self._experiment.points for request in point.outputs.values())
-        saves_states = any(isinstance(request, SavedState) for request in requests)
-        arrays = [name for point in self.points for name in point.files()] if saves_states else []
+        arrays = [name for point in self.points for name in point.files()] if self._has_files else []
         return [*fixed, *self.provenance.sources, *traces, *arrays]
 
 
 def _plan_lines(name: str, plans: Iterable[PointPlan]) -> Iterator[bytes]:
     points = (json.dumps(point_document(plan)).encode() for plan in plans)
     return document_lines(json.dumps(plan_document(name, [])).encode(), points)
+
+
+def _opens(path: Path) -> bool:
+    """All that can be checked of a file that has no hash."""
+    try:
+        if path.suffix == ".npz":
+            with zipfile.ZipFile(path) as arrays:
+                return arrays.testzip() is None
+        return path.suffix != ".npy" or np.load(path, mmap_mode="r").size > 0
+    except READ_FAULTS:
+        return False

@@ -31,3 +31,9 @@ def _digest_before_comment(file: BinaryIO) -> bytes:
     for start in range(0, end, _CHUNK_BYTES):
         digest.update(file.read(min(_CHUNK_BYTES, end - start)))
     return digest.hexdigest().encode()
+
+
+def has_zip_seal(path: Path) -> bool:
+    with path.open("rb") as file:
+        file.seek(max(os.fstat(file.fileno()).st_size - len(BLANK_COMMENT), 0))
+        return file.read().startswith(_PREFIX)

@@ -8,7 +8,7 @@ from itertools import takewhile
 from flowsim.circuit.edges import Edge, checked_edge
 from flowsim.circuit.formula import NUMBER, brief
 from flowsim.circuit.table import (
-    ROW_NUMBERS,
+    PASSED_OVER,
     Header,
     Line,
     bad_row,
@@ -96,7 +96,7 @@ def _named(header: Header, lines: Sequence[Line], file: str, qubits: int | None)
     # Beside a named weight, no other column can be one.
     if len(header.columns) == 2 and (leftover := header.leftover()):
         message = f"the column `{brief(leftover[0])}` may or may not hold the weights"
-        help = f"head it `weight` if it does; else head it `{ROW_NUMBERS[0]}`, or remove it"
+        help = f"head it `weight` if it does; else head it `{PASSED_OVER[0]}`, or remove it"
         raise error_on(file, header.line, Code.EDGES, message, help)
     rows = (line for line in lines[header.line.number :] if not line.is_blank)
     return list(read_rows(rows, file, lambda line: _edge(header.cells(line), qubits)))
@@ -109,7 +109,7 @@ def _positional(lines: Sequence[Line], file: str, qubits: int | None) -> list[Ed
     cells = list(read_rows(rows, file, _cells))
     width = max(map(len, cells), default=0)
     for title in titles if width > 2 else ():
-        if len(words := _words(title)) >= width or {*ROW_NUMBERS, *WEIGHTS} & set(map(heading_name, words)):
+        if len(words := _words(title)) >= width or {*PASSED_OVER, *WEIGHTS} & set(map(heading_name, words)):
             message = "this line may be a header, but it does not say which columns hold an edge's ends"
             raise error_on(file, title, Code.EDGES, message, f"{_HEADER_HELP}, or begin a title with `#`")
     if _may_give_the_size(cells):
@@ -136,7 +136,8 @@ def _cells(line: Line) -> list[str]:
     if not 2 <= len(cells) <= 3 or not all(map(_NUMBER.fullmatch, cells)):
         odd = next((cell for cell in cells if not _NUMBER.fullmatch(cell)), None)
         message = f"the line has {plural(len(cells), 'number')}, not a pair of qubits and perhaps a weight"
-        raise bad_row(Code.EDGES, message if odd is None else _not_a_number(odd), text, _ROW_HELP)
+        suspect = text if odd is None or all(map(_NUMBER.fullmatch, odd.split() or [""])) else odd
+        raise bad_row(Code.EDGES, message if odd is None else _not_a_number(odd), suspect, _ROW_HELP)
     return cells
 
 

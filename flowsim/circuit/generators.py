@@ -11,6 +11,7 @@ from flowsim.circuit.limits import MAX_OPERATIONS, too_many_operations
 from flowsim.circuit.operations import UNITARY, Circuit, Gate
 
 GRID_COLUMNS = 6
+_HAAR_GATE_BYTES = 1200
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,16 @@ class Generator:
     """About how many gates there are, from qubits and depth."""
     doc: str
     default_depth: Callable[[int], int] | None = None
+    gate_bytes: int = 200
+    """About what each gate takes while they are made."""
 
-    def circuit(self, qubits: int, depth: int = 0, seed: int = 0) -> Circuit:
+    def circuit(
+        self, qubits: int, depth: int = 0, seed: int = 0, expect: Callable[[int], None] = lambda size: None
+    ) -> Circuit:
+        """`expect` is told beforehand how much memory that will take."""
         if max(self.size(qubits, depth), depth) > MAX_OPERATIONS:
             raise too_many_operations(None)
+        expect(self.size(qubits, depth) * self.gate_bytes)
         return Circuit(qubits, tuple(self.gates(qubits, depth, seed)))
 
 
@@ -151,6 +158,7 @@ GENERATORS: dict[str, Generator] = {
         lambda n, depth: n // 2 * depth,
         "A layer is a Haar-random gate on each pair of a random pairing. As deep as wide by default.",
         lambda n: n,
+        _HAAR_GATE_BYTES,
     ),
     "random_grid": Generator(
         _random_grid,
@@ -165,5 +173,6 @@ GENERATORS: dict[str, Generator] = {
         "Haar-random gates on even neighbours in one layer, and on odd neighbours in the next. "
         "As deep as wide by default.",
         lambda n: n,
+        _HAAR_GATE_BYTES,
     ),
 }

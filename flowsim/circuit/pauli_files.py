@@ -34,7 +34,8 @@ IMAGINARY_PARTS = ("imag", "imaginary", "im")
 _STRING = r"(?:[IXYZ]+|(?:[IXYZ]_?[0-9]+[ *]*)+)"
 _ONE_STRING = re.compile(rf"{_STRING}|\[ *{_STRING}? *\]", re.IGNORECASE)
 _STRING_FIRST = re.compile(rf"({_STRING})(?<![ *])\s+(?![*/])(\S+)", re.IGNORECASE)
-_WHOLE_NUMBER = re.compile(NUMBER)
+_IN_BRACKETS = re.compile(rf"\(\s*{NUMBER}\s*\)")
+_UNSIGNED = re.compile(NUMBER)
 _ROW_HELP = "write a coefficient and a Pauli string on each line, as in `0.5 Z0 Z1`"
 
 
@@ -121,7 +122,7 @@ class _Reader:
             cells = split(text, separator, Code.OBSERVABLE)
             if len(cells) != 1:
                 return _Form.ROW, [self._row(cells, text)]
-            if self._is_string(cells[0]) or not self._has_paulis(cells[0]):
+            if self._is_string(cells[0]) or _UNSIGNED.fullmatch(cells[0].lstrip("+-")):
                 help = "write the coefficient, even a 0 or a 1, and the identity as I"
                 raise ConfigError.of(Code.OBSERVABLE, "a column is empty", help=help)
             text = cells[0]
@@ -139,7 +140,7 @@ class _Reader:
     def _sum(self, text: str, is_continued: bool) -> tuple[_Form, list[Term]]:
         terms = self._parser.read(text)
         starts_bare = (
-            terms[0][0] == 1 and self._has_paulis(re.split("[-+]", text)[0]) and not text[0].isdigit()
+            terms[0][0] == 1 and self._has_paulis(re.split("[-+]", text)[0]) and text[0] not in "(0123456789"
         )
         if starts_bare and terms[1:] and all(string == IDENTITY for _, string in terms[1:]):
             message = "the number may be this string's coefficient, or a constant beside it"
@@ -148,7 +149,7 @@ class _Reader:
             return _Form.SUM, terms
         if self._is_string(text):
             return _Form.STRING, terms
-        if _WHOLE_NUMBER.fullmatch(text) and float(text).is_integer():
+        if _UNSIGNED.fullmatch(text) and float(text).is_integer():
             message = "this number may count the terms or the qubits, and be no term itself"
             raise ConfigError.of(
                 Code.OBSERVABLE, message, help=f"remove the line, or write `{brief(text)} I`"
@@ -179,6 +180,9 @@ class _Reader:
     def _number(self, text: str) -> Expression:
         if self._has_paulis(text):
             raise ConfigError.of(Code.OBSERVABLE, f"`{brief(text)}` is not a coefficient", help=_ROW_HELP)
+        if _IN_BRACKETS.fullmatch(text):
+            message = f"`{brief(text)}` may be a spreadsheet's way to write a negative number"
+            raise ConfigError.of(Code.OBSERVABLE, message, help="write it with its sign, and no brackets")
         return self._parser.number(text)
 
     def _is_string(self, text: str) -> bool:

@@ -2,6 +2,7 @@
 
 import hashlib
 import stat
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -47,6 +48,8 @@ class Sources:
 
     def __init__(self, root: Path | None = None) -> None:
         self.root = root and root.resolve()
+        self.before_text: Callable[[int], None] = lambda size: None
+        """Is told each text file's size before it is read."""
         self.files: dict[Path, InputFile] = {}
         self.reads: list[InputFile] = []
         """One entry for each call, so that a caller can tell what a reader opened."""
@@ -75,6 +78,8 @@ class Sources:
         if file is None or (as_text and file.content is None):
             try:
                 self._check(path, named_at, MAX_TEXT_BYTES if as_text else MAX_ARRAY_BYTES)
+                if as_text:
+                    self.before_text(path.stat().st_size)
                 with path.open("rb") as stream:
                     content = stream.read() if as_text else None
             except (OSError, ValueError, RuntimeError) as error:

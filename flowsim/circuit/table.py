@@ -17,8 +17,11 @@ from flowsim.codes import Code
 from flowsim.errors import ConfigError, Diagnostic
 from flowsim.records.text import plural
 
-ROW_NUMBERS = ("id", "index", "idx", "no", "nr", "row", "number", "edgeid", "termid", "unnamed0")
-"""Headings of a column that only numbers the rows. A first column with no heading is one too."""
+PASSED_OVER = (
+    *("id", "index", "idx", "no", "nr", "row", "edgeid", "termid", "unnamed0"),
+    *("name", "label", "type", "note", "notes", "remark", "remarks", "comment", "comments"),
+)
+"""Headings of a column that only numbers or describes the rows. A first column with no heading is one too."""
 MOST_TITLE_LINES = 100
 
 _SEPARATORS = (";", ",", "\t", " ")
@@ -83,11 +86,11 @@ class Header:
     code: Code
 
     def leftover(self) -> list[str]:
-        """The headings of the columns that are neither wanted nor number the rows."""
+        """The headings of the columns that are neither wanted nor passed over."""
         return [
             heading
             for column, heading in enumerate(self.headings)
-            if column not in self.columns and heading and heading_name(heading) not in ROW_NUMBERS
+            if column not in self.columns and heading and heading_name(heading) not in PASSED_OVER
         ]
 
     def cells(self, line: Line) -> list[str]:

@@ -24,6 +24,9 @@ from flowsim.records.text import plural
 if TYPE_CHECKING:
     from flowsim.archive.reader import Archive
 
+_MOST_DAMAGE = 5
+_ForceOption = Annotated[bool, typer.Option("--force", help="Replace a file that flowsim did not write.")]
+
 
 def show(
     archive: ArchiveArgument,
@@ -37,12 +40,17 @@ def show(
     if as_csv and as_json:
         raise ConfigError.of(Code.USAGE, "`--csv` and `--json` cannot be used together", help="choose one")
     opened = _open(archive)
+    damage = opened.damage()
+    for cause in damage[:_MOST_DAMAGE]:
+        terminal.tell(
+            f"{archive}: warning: the archive fails its hashes, so do not trust what it shows: {cause}"
+        )
     if as_csv:
-        terminal.show_bytes(csv_chunks(opened.points, (point.settings for point in opened.points)))
+        terminal.show_bytes(csv_chunks(opened.points, opened.checks))
     elif as_json:
-        terminal.show_bytes([opened.results.to_json().encode()])
+        terminal.show_bytes(opened.results.json_lines())
     else:
-        terminal.show(results_table(opened.results, opened.checks))
+        terminal.show(results_table(opened.results, opened.checks, bool(damage)))
 
 
 def report(
@@ -50,13 +58,14 @@ def report(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: ARCHIVE.html, beside it.")
     ] = None,
+    force: _ForceOption = False,
 ) -> None:
     """Write an archive's plots and tables as one HTML file."""
     from flowsim.report.page import write_report
 
     opened = _open(archive)
     target = output or _beside(archive, ".html")
-    write_report(opened, target)
+    write_report(opened, target, force)
     terminal.show(str(target))
 
 
@@ -80,10 +89,11 @@ def pack(
         Path | None,
         typer.Option("--output", "-o", metavar="FILE.zip", help="Default: ARCHIVE.zip, beside it."),
     ] = None,
+    force: _ForceOption = False,
 ) -> None:
     """Put an archive into one zip file."""
     target = output or _beside(archive, ".zip")
-    for name in _open(archive).pack(target):
+    for name in _open(archive).pack(target, force):
         terminal.tell(f"left out, as the run did not write it: {name}")
     terminal.show(str(target))
 
@@ -123,7 +133,7 @@ def reproduce(
 def _open(path: Path) -> "Archive":
     from flowsim.archive.reader import Archive
 
-    archive = Archive(path)
+    archive = Archive(path, streaming=True)
     if archive.status == "incomplete":
         terminal.tell(f"{path}: the run is incomplete; the command that began it resumes it")
     elif failed := sum(point.status == "failed" for point in archive.points):

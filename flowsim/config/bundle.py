@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,16 +69,45 @@ class Inputs:
 
     def resolve(self, config: Mapping[str, Any]) -> dict[str, Any]:
         """The config with each path leading into the bundle."""
-        return dict(replaced(config, {at: name for at, (name, _) in self._named.items()}))
+        return dict(replaced(_without_folders(config), {at: name for at, (name, _) in self._named.items()}))
 
-    def digest(self, config: Mapping[str, Any]) -> str:
-        """Of what decides the results: files count by their contents, and a grid by its order."""
+    def identity(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        """What decides the results. Files count by their contents."""
         contents = {at: [file.sha256 for file in files] for at, (_, files) in self._named.items()}
-        data = replaced(
-            replaced(config, contents), {(key,): None for key in (*DESCRIPTIVE_KEYS, "budget", "expect")}
-        )
-        text = json.dumps([VERSION, data, list(data.get("sweep", ()))], sort_keys=True)
-        return hashlib.sha256(text.encode()).hexdigest()
+        ignored: dict[At, None] = {(key,): None for key in (*DESCRIPTIVE_KEYS, "budget", "expect")}
+        return dict(replaced(replaced(_without_folders(config), contents), ignored))
+
+
+def digest_of(identity: Mapping[str, Any], version: str = VERSION) -> str:
+    """A grid counts by the order of its keys too."""
+    text = json.dumps([version, identity, list(identity.get("sweep", ()))], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _without_folders(config: Mapping[str, Any]) -> dict[str, Any]:
+    """A path that the sweep replaces at every point is never read, and so has no place in the bundle."""
+
+    def cut(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: cut(item) for key, item in value.items()}
+        return list(map(cut, value)) if isinstance(value, list) else last_part(value)
+
+    is_swept = config.get("sweep")
+    return {
+        key: cut(value) if is_swept and key not in DESCRIPTIVE_KEYS else value
+        for key, value in config.items()
+    }
+
+
+def last_part(value: Any) -> Any:
+    r"""The name of the file, if the value is an absolute path; else the value itself.
+
+    >>> last_part("/home/a b/c d.qasm"), last_part("C:\\Users\\a\\c.qasm"), last_part("pi/2")
+    ('c d.qasm', 'c.qasm', 'pi/2')
+    """
+    if isinstance(value, str) and re.match(r"(?:~\w*|[A-Za-z]:)?[/\\]\S", value):
+        return re.split(r"[/\\]", value.rstrip("/\\"))[-1]
+    return value
 
 
 def _normal(path: Path) -> Path:

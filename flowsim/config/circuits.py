@@ -130,7 +130,9 @@ def _generated(scope: Scope, section: CircuitSection, qubits: int) -> Circuit:
     if generator.default_depth is None:
         return generator.circuit(qubits)
     raw = generator.default_depth(qubits) if section.depth is None else section.depth
-    return generator.circuit(qubits, scope.integer(raw, (*CIRCUIT, "depth"), 0), scope.seed())
+    return generator.circuit(
+        qubits, scope.integer(raw, (*CIRCUIT, "depth"), 0), scope.seed(), scope.shared.expect
+    )
 
 
 def _start_from(scope: Scope, written: Written, name: str) -> None:

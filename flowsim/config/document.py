@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -62,6 +62,22 @@ def _too_deep(place: Place) -> ConfigError:
     return ConfigError.of(Code.LIMIT, message, place, "check for brackets that are never closed")
 
 
+def _only(events: Iterator[Any], keys: Container[str]) -> Iterator[Any]:
+    depth, key, is_key = 0, "", True
+    for event in events:
+        opens, closes = (
+            isinstance(event, yaml.CollectionStartEvent),
+            isinstance(event, yaml.CollectionEndEvent),
+        )
+        if depth == 1 and isinstance(event, yaml.NodeEvent):
+            key, is_key = getattr(event, "value", "") if is_key else key, not is_key
+        if key in keys or depth + opens < 2:
+            yield event
+        elif depth == 1:
+            yield yaml.ScalarEvent(None, None, (True, False), "", event.start_mark, event.start_mark)
+        depth += opens - closes
+
+
 @dataclass(slots=True)
 class _Open:
     """A list or mapping that is being read."""
@@ -75,9 +91,12 @@ class _Open:
 
 
 class Document:
-    """One YAML text. Its nodes are numbered in written order, keys included."""
+    """One YAML text. Its nodes are numbered in written order, keys included.
 
-    def __init__(self, text: str, file: str) -> None:
+    With `only`, the values of all other top-level keys are passed over, and read as null.
+    """
+
+    def __init__(self, text: str, file: str, only: Container[str] | None = None) -> None:
         self.file = file
         self.data: Any = None
         self.findings: list[Diagnostic] = []
@@ -93,7 +112,8 @@ class Document:
             message = f"the file passes the limit of {MAX_YAML_MARKS:,} lines, commas and colons"
             raise ConfigError.of(Code.LIMIT, message, Place(file), "use `repeat`, or an OpenQASM file")
         try:
-            self._read(iter(_LOADER(text).get_event, None))
+            events = iter(_LOADER(text).get_event, None)
+            self._read(events if only is None else _only(events, only))
         except yaml.MarkedYAMLError as error:
             raise self._syntax_error(error) from None
         except (yaml.reader.ReaderError, UnicodeError):

@@ -1,7 +1,9 @@
 """A config, checked and expanded into its points."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +11,17 @@ from flowsim.circuit.formula import brief
 from flowsim.circuit.saved import dump_circuit
 from flowsim.circuit.sources import InputFile, Sources
 from flowsim.codes import Code
-from flowsim.config.bundle import Bundle, Inputs
+from flowsim.config.bundle import Bundle, Inputs, digest_of
 from flowsim.config.data import plain
 from flowsim.config.findings import Findings, TooManyFindings
+from flowsim.config.guard import LoadingGuard
 from flowsim.config.keys import apply_override
 from flowsim.config.layers import Layers
 from flowsim.config.point import Point
 from flowsim.config.points import PointBuilder
+from flowsim.config.quantities import size
 from flowsim.config.root import DEFAULT_OUTPUTS, Config, as_data
-from flowsim.config.scope import Shared
+from flowsim.config.scope import Scope, Shared
 from flowsim.config.sweep import expand
 from flowsim.config.unused import report_unused, warn_of_ignored_options
 from flowsim.config.validation import validate
@@ -25,6 +29,10 @@ from flowsim.errors import ConfigError, Diagnostic, Place
 from flowsim.records.text import plural
 
 _SAVED_CIRCUIT = "qiskit-circuit.json"
+_LARGE_YAML_BYTES = 1 << 19
+"""A larger file is first read for its budget alone."""
+_KEYS_OF_THE_BUDGET = ("budget", "extends", "sweep")
+_COPIES_OF_A_TEXT = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +46,8 @@ class Experiment:
     path: Path | None
     """The config file, or None for a mapping."""
     points: Sequence[Point]
-    digest: str
-    """64 hexadecimal digits, equal for experiments that must give the same results."""
+    identity: Mapping[str, Any]
+    """The part of the config that decides the results, with hashes in the place of its files."""
     resolved: Mapping[str, Any]
     """Plain data with the defaults filled in: the bundle's config."""
     inputs: Mapping[str, InputFile]
@@ -48,6 +56,11 @@ class Experiment:
     """The config as written, then its bases. Empty for a mapping without `extends`."""
     warnings: tuple[Diagnostic, ...]
     overrides: tuple[str, ...] = ()
+
+    @cached_property
+    def digest(self) -> str:
+        """64 hexadecimal digits, equal for experiments that must give the same results."""
+        return digest_of(self.identity)
 
     def bundle(self) -> Bundle:
         return Bundle(self.resolved, self.inputs)
@@ -61,19 +74,33 @@ def load_experiment(
 ) -> Experiment:
     """Read a config file or mapping, with `KEY=VALUE` overrides. With a `root`, no file outside it is read.
 
-    Raises ConfigError with every finding, warnings included, if any of them is an error.
+    Raises ConfigError with every finding, warnings included, if any of them is an error; and BudgetError if
+    loading passes the config's own budget.
     """
     sources = Sources(root)
     path = None if isinstance(source, Mapping) else Path(source)
-    layers = Layers.read(
-        _from_python(source, sources) if isinstance(source, Mapping) else Path(source), sources
-    )
-    shared = Shared(layers, Findings(), Inputs(path.parent if path else Path()))
-    try:
-        config, points = _check(shared, overrides, path.stem if path else "experiment")
-    except TooManyFindings:
-        last = Diagnostic(Code.LIMIT, "there are more errors than these", layers.place(()), "fix these first")
-        raise ConfigError(*shared.findings.in_order(), last) from None
+    top = _from_python(source, sources) if isinstance(source, Mapping) else Path(source)
+    with LoadingGuard() as guard:
+
+        def before_yaml(size: int) -> None:
+            if size > _LARGE_YAML_BYTES:
+                sources.before_text = lambda size: None
+                with suppress(ConfigError, TooManyFindings):
+                    _guard(guard, Layers.read(top, Sources(root), _KEYS_OF_THE_BUDGET), overrides)
+
+        sources.before_text = before_yaml
+        layers = Layers.read(top, sources)
+        sources.before_text = lambda size: guard.expect(_COPIES_OF_A_TEXT * size)
+        with suppress(ConfigError, TooManyFindings):
+            _guard(guard, layers, overrides)
+        shared = Shared(layers, Findings(), Inputs(path.parent if path else Path()), expect=guard.expect)
+        try:
+            config, points = _check(shared, overrides, path.stem if path else "experiment")
+        except TooManyFindings:
+            last = Diagnostic(
+                Code.LIMIT, "there are more errors than these", layers.place(()), "fix these first"
+            )
+            raise ConfigError(*shared.findings.in_order(), last) from None
     if shared.findings.errors:
         raise ConfigError(*shared.findings.in_order())
     data = as_data(config)
@@ -84,13 +111,32 @@ def load_experiment(
         license=config.license or "",
         path=path,
         points=tuple(points),
-        digest=shared.inputs.digest(data),
+        identity=shared.inputs.identity(data),
         resolved=shared.inputs.resolve(data),
         inputs=shared.inputs.files,
         written=tuple(layers.files),
         warnings=shared.findings.in_order(),
         overrides=tuple(overrides),
     )
+
+
+def _guard(guard: LoadingGuard, layers: Layers, overrides: Sequence[str]) -> None:
+    """Set the guard to the budget, if that is a plain size which all points share."""
+    own = replace(layers, stack=layers.stack.copy())
+    for text in overrides:
+        if text.strip().startswith("budget"):
+            apply_override(own, text, "--set")
+    budget, sweep = own.data.get("budget"), own.data.get("sweep")
+    keys = (
+        key for row in (sweep if isinstance(sweep, list) else [sweep]) if isinstance(row, dict) for key in row
+    )
+    if (
+        isinstance(budget, dict)
+        and budget.get("host_memory")
+        and not any(key.startswith("budget") for key in keys)
+    ):
+        at = ("budget", "host_memory")
+        guard.hold_to(size(Scope(Shared(own, Findings())), budget["host_memory"], at), own.place(at))
 
 
 def _from_python(config: Mapping[str, Any], sources: Sources) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Circuits that were written elsewhere, in OpenQASM or Qiskit, tied to the config's parameters."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +11,6 @@ from flowsim.circuit.jumps import is_variable
 from flowsim.circuit.modifiers import rewritten
 from flowsim.circuit.operations import Assign, Circuit, Composite, Gate, If, Operation, Store, While
 from flowsim.circuit.saved import load_circuit
-from flowsim.circuit.sources import InputFile
 from flowsim.codes import Code
 from flowsim.config.document import At
 from flowsim.config.parameters import form_of_symbol
@@ -26,14 +25,14 @@ class QasmFiles:
     """Parses each file once, however many points bind it."""
 
     def __init__(self) -> None:
-        self._programs: dict[Path, tuple[Program, Sequence[InputFile]] | ConfigError] = {}
+        self._programs: dict[Path, Program | ConfigError] = {}
 
     def circuit(
         self, scope: Scope, name: str, at: At, u_phase: "UPhase | None"
     ) -> tuple[Circuit, Iterable[str]]:
         """The circuit, and the names of the gates that stand where it never goes."""
-        program, files = self._parsed(scope, scope.path(name, at), at)
-        scope.name_files(at, files)
+        program = self._parsed(scope, scope.path(name, at), at)
+        scope.name_files(at, program.files)
         try:
             binding = program.bind(scope.values, u_phase)
         except ConfigError:
@@ -47,14 +46,12 @@ class QasmFiles:
             return binding.circuit, binding.skipped
         return _with_forms(binding.circuit, lambda symbol: forms.get(symbol.name, symbol)), binding.skipped
 
-    def _parsed(self, scope: Scope, path: Path, at: At) -> tuple["Program", Sequence[InputFile]]:
+    def _parsed(self, scope: Scope, path: Path, at: At) -> "Program":
         if path not in self._programs:
             from flowsim.circuit.qasm import parse_qasm
 
-            sources = scope.shared.layers.sources
-            before = len(sources.reads)
             try:
-                self._programs[path] = parse_qasm(path, sources, scope.place(at)), sources.reads[before:]
+                self._programs[path] = parse_qasm(path, scope.shared.layers.sources, scope.place(at))
             except ConfigError as error:
                 self._programs[path] = error
         parsed = self._programs[path]

@@ -1,7 +1,7 @@
 """A config as the stack that it came from: its bases, the file itself, and each `--set`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,8 @@ class Layers:
     """The merged data, and the way back from each of its values to where it was written."""
 
     sources: Sources
+    only: Container[str] | None = None
+    """The top-level keys to read, if not all."""
     data: dict[str, Any] = field(default_factory=dict)
     stack: list[Layer] = field(default_factory=list)
     """The topmost first."""
@@ -51,9 +53,11 @@ class Layers:
     findings: list[Diagnostic] = field(default_factory=list)
 
     @classmethod
-    def read(cls, source: Path | Mapping[str, Any], sources: Sources) -> "Layers":
+    def read(
+        cls, source: Path | Mapping[str, Any], sources: Sources, only: Container[str] | None = None
+    ) -> "Layers":
         """A file or plain data, over the chain of bases that it extends."""
-        layers = cls(sources)
+        layers = cls(sources, only)
         layer = layers._read(source, None) if isinstance(source, Path) else Layer(source, Path())
         while True:
             _check_format(layer)
@@ -88,7 +92,7 @@ class Layers:
         return max(self.stack, key=lambda layer: layer.depth(at))
 
     def _read(self, path: Path, named_at: Place | None) -> Layer:
-        document = Document(self.sources.text(path, named_at), str(path))
+        document = Document(self.sources.text(path, named_at), str(path), self.only)
         self.files.append(self.sources.reads[-1])
         self.findings += document.findings
         if not isinstance(document.data, dict):

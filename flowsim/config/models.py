@@ -147,7 +147,7 @@ class MpsSection(Section):
     max_bond: Number | None = key("The largest bond dimension. By default the budget sets it.")
     cutoff: Number | None = key("The weight that one split may drop: 1e-16 by default, 1e-12 in single.")
     min_fidelity: Number | None = key(
-        "The run exits 4 if the fidelity estimate falls below this. With no `max_bond` it is 0.99."
+        "The run exits 4 unless the fidelity is shown to reach this. With no `max_bond` it is 0.99."
     )
     svd: Annotated[str, Words(SVD_DRIVERS)] = key("How a pair of tensors is split.", "auto")
 
@@ -168,7 +168,9 @@ class Optimisation(Section):
     optimizer: Annotated[str, Words(("l-bfgs-b", "cobyla", "nelder-mead"))] | None = key(
         "SciPy's method. By default flowsim chooses, and says which."
     )
-    max_iterations: Number = key("The optimiser stops after this many iterations.", 200)
+    max_iterations: Number | None = key(
+        "The optimiser stops after this many iterations. Without it, a search that does not converge exits 4."
+    )
 
 
 class Expectation(Section):

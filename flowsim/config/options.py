@@ -84,7 +84,9 @@ def build_objective(
         section: Optimisation = getattr(config, at[0])
         with scope.collecting(at):
             _check_output(scope, section.output, (*at, "output"), config, requests)
-        iterations = scope.integer(section.max_iterations, (*at, "max_iterations"), 1, MAX_ITERATIONS)
+        iterations = None
+        if section.max_iterations is not None:
+            iterations = scope.integer(section.max_iterations, (*at, "max_iterations"), 1, MAX_ITERATIONS)
         used = scope.shared.used.copy()
         if section.over is None:
             over = _all_that_can_vary(scope, symbolic, fixed)

@@ -8,7 +8,9 @@ from flowsim.circuit.expression import Values, evaluate
 from flowsim.circuit.operations import Circuit
 from flowsim.circuit.requests import Request
 from flowsim.errors import Place
-from flowsim.records.settings import BitOrder, EngineName, Method, Precision
+from flowsim.records.settings import BitOrder, EngineName, Method, Optimizer, Precision
+
+DEFAULT_MIN_FIDELITY = 0.99
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,13 @@ class MpsOptions:
     min_fidelity: float | None = None
     svd: str = "auto"
 
+    @property
+    def fidelity_floor(self) -> float | None:
+        """`min_fidelity`, which has a default where the budget sets the cap."""
+        return (
+            DEFAULT_MIN_FIDELITY if self.min_fidelity is None and self.max_bond is None else self.min_fidelity
+        )
+
 
 @dataclass(frozen=True)
 class Objective:
@@ -47,8 +56,18 @@ class Objective:
     over: Mapping[str, str | tuple[str, ...]]
     """Each parameter's name, with its symbol or, for a list, its items' symbols."""
     maximize: bool = False
-    optimizer: Literal["l-bfgs-b", "cobyla", "nelder-mead"] | None = None
-    max_iterations: int = 200
+    optimizer: Optimizer | None = None
+    max_iterations: int | None = None
+
+    @property
+    def symbols(self) -> list[str]:
+        return [
+            name for group in self.over.values() for name in ([group] if isinstance(group, str) else group)
+        ]
+
+    def iterations(self, optimizer: Optimizer) -> int:
+        """The limit. Without a gradient, an iteration makes headway along about one parameter."""
+        return self.max_iterations or (1000 if optimizer == "l-bfgs-b" else 500 * (len(self.symbols) + 1))
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,8 @@ class Shared:
     damaged: set[At] = field(default_factory=set)
     """What validation left out. Its absence is not reported again."""
     used: set[str] = field(default_factory=set)
+    expect: Callable[[int], None] = lambda size: None
+    """Is told of a step that takes much memory at once, and may refuse it."""
 
 
 class Scope:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol, Self, runtime_checkable
@@ -105,6 +105,10 @@ class State(Protocol):
     def truncated(self) -> bool:
         """Whether a split dropped more than the precision's default cutoff."""
 
+    @property
+    def distance(self) -> float:
+        """A bound on the trace distance that truncation has put between this state and the true one."""
+
 
 @runtime_checkable
 class MixedState(State, Protocol):
@@ -131,6 +135,14 @@ class OrderedState(State, Protocol):
 
     def arrange(self, circuit: Circuit) -> None:
         """Lay the qubits out for the whole circuit. Call it once, right after `Engine.start`."""
+
+
+@runtime_checkable
+class CappedState(State, Protocol):
+    """A state whose fidelity a run at another cap can check."""
+
+    def checked_fidelity(self, replay: Callable[[State], None]) -> float | None:
+        """`replay` takes a new state through this one's history. None if the second run cannot tell."""
 
 
 class Engine(Protocol):

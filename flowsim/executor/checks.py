@@ -1,13 +1,13 @@
 """Judge results: `expect`, `min_fidelity`, and what deserves a warning."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from flowsim.codes import Code
 from flowsim.config.point import Check, Point
-from flowsim.errors import Diagnostic
-from flowsim.records.results import Entry, Output, PointResult
+from flowsim.errors import Diagnostic, Place
+from flowsim.records.results import Entry, Optimisation, Output, PointResult
 from flowsim.records.settings import Precision
 from flowsim.records.verdict import Verdict
 
@@ -16,6 +16,12 @@ DEFAULT_TOLERANCE: dict[Precision, float] = {"double": 1e-9, "single": 1e-4}
 DEFAULT_SIGMAS = 5.0
 WARNING_FIDELITY = 0.99
 _ROUNDING: dict[Precision, float] = {"double": 1e-13, "single": 1e-6}
+_MOST_FINDINGS = 1000
+_FIDELITY_HELP = (
+    "raise `mps.max_bond` (or, if the budget set the cap, the budget, and run with `--fresh`), "
+    "or lower `mps.min_fidelity`"
+)
+_CONVERGENCE_HELP = "start from other values, or state `max_iterations` to take whatever that many reach"
 
 
 @dataclass
@@ -24,10 +30,13 @@ class Judgement:
     misses: list[Diagnostic] = field(default_factory=list)
     warnings: list[Diagnostic] = field(default_factory=list)
 
+    def add(self, verdict: Verdict, code: Code, where: str, place: Place | None, help: str = "") -> None:
+        self.verdicts.append(verdict)
+        if verdict.miss:
+            self.misses.append(Diagnostic(code, where + verdict.miss, place, help))
 
-def judge(
-    points: Sequence[Point], results: Iterable[PointResult], min_fidelity: Mapping[int, float | None]
-) -> Judgement:
+
+def judge(points: Sequence[Point], results: Iterable[PointResult]) -> Judgement:
     judgement = Judgement()
     for result in results:
         if result.status != "ok":
@@ -35,12 +44,22 @@ def judge(
         point = points[result.index]
         where = f"{point_label(result)}: " if len(points) > 1 else ""
         for check in point.checks:
-            verdict = _verdict(check, point, result)
-            judgement.verdicts.append(verdict)
-            if verdict.miss:
-                judgement.misses.append(Diagnostic(Code.EXPECT, where + verdict.miss, check.place))
-        judgement.misses += _fidelity_misses(result, min_fidelity.get(result.index), where)
-        judgement.warnings += result_warnings(result, where)
+            judgement.add(_verdict(check, point, result), Code.EXPECT, where, check.place)
+        if miss := _fidelity_miss(result, point.mps.fidelity_floor):
+            verdict = Verdict(
+                result.index, "", False, minimum=point.mps.fidelity_floor, miss=miss, check="min_fidelity"
+            )
+            judgement.add(verdict, Code.FIDELITY, where, point.place, _FIDELITY_HELP)
+        search, goal = result.optimisation, point.objective
+        must_converge = goal is not None and goal.max_iterations is None
+        if search and goal and must_converge and not search.converged:
+            verdict = Verdict(
+                result.index, goal.output, False, miss=_unconverged(search), check="convergence"
+            )
+            judgement.add(verdict, Code.CONVERGENCE, where, point.place, _CONVERGENCE_HELP)
+        warnings = result_warnings(result, where)
+        judgement.warnings += [one for one in warnings if one.code != Code.NOT_CONVERGED or not must_converge]
+        del judgement.warnings[_MOST_FINDINGS:]
     return judgement
 
 
@@ -157,16 +176,25 @@ def _bound_misses(check: Check, output: Output, precision: Precision) -> Iterato
             yield entry, f"above the maximum of {check.maximum:.12g}"
 
 
-def _fidelity_misses(result: PointResult, minimum: float | None, where: str) -> Iterator[Diagnostic]:
+def _fidelity_miss(result: PointResult, floor: float | None) -> str | None:
     loss = result.truncation
-    if loss and minimum is not None and loss.fidelity_estimate < minimum:
-        yield Diagnostic(
-            Code.FIDELITY,
-            f"{where}the fidelity estimate is {loss.fidelity_estimate:.6g} at bond {loss.max_bond}, "
-            f"below the `min_fidelity` of {minimum:g}",
-            help="raise `mps.max_bond` (or, if the budget set the cap, the budget, and run with `--fresh`), "
-            "or lower `mps.min_fidelity`",
+    if loss is None or floor is None or loss.fidelity_bound >= floor:
+        return None
+    found = f"the fidelity estimate is {loss.fidelity_estimate:.6g} at bond {loss.max_bond}"
+    if loss.fidelity_estimate < floor:
+        return f"{found}, below the `min_fidelity` of {floor:g}"
+    if loss.fidelity_checked is None:
+        return (
+            f"{found}, but only {loss.fidelity_bound:.4g} of the `min_fidelity` of {floor:g} could be shown"
         )
+    if loss.fidelity_checked < floor:
+        found += f", but a second cap shows {loss.fidelity_checked:.4g}"
+        return f"{found}, below the `min_fidelity` of {floor:g}"
+    return None
+
+
+def _unconverged(search: Optimisation) -> str:
+    return f"{search.optimizer} did not converge in {search.iterations} iterations: {search.message}"
 
 
 def result_warnings(result: PointResult, where: str) -> Iterator[Diagnostic]:
@@ -182,7 +210,7 @@ def result_warnings(result: PointResult, where: str) -> Iterator[Diagnostic]:
     if search and not search.converged:
         yield Diagnostic(
             Code.NOT_CONVERGED,
-            f"{where}{search.optimizer} did not converge in {search.iterations} iterations: {search.message}",
+            where + _unconverged(search),
             help="raise `max_iterations`, or start from other values",
             severity="warning",
         )

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from statistics import NormalDist
 
 import numpy as np
@@ -63,10 +64,17 @@ class _Comparer:
         self.sampled = max(1, sum(len(output.steps()) for output in outputs if output.accuracy != "exact"))
 
     def compare(self) -> Comparison:
-        ours, theirs = (_by_settings(archive.points) for archive in self.archives)
-        for key, point in {**theirs, **ours}.items():
+        first, second = (archive.points for archive in self.archives)
+        ours, theirs = _by_settings(first), _by_settings(second)
+        unpaired = ((key, second[position]) for key, position in theirs.items() if key not in ours)
+        others = zip(theirs, second, strict=True)
+        for key, point in chain(zip(ours, first, strict=True), unpaired):
             if key in ours and key in theirs:
-                misses = list(self._point_misses(ours[key], theirs[key]))
+                # In a sweep of the same order, the other point is the next one.
+                other_key, other = next(others, (None, None))
+                misses = list(
+                    self._point_misses(point, other if other and other_key == key else second[theirs[key]])
+                )
             else:
                 misses = [(None, f"only the {'first' if key in ours else 'second'} run has it")]
             for output, message in misses:
@@ -188,11 +196,12 @@ def _shape(output: Output) -> object:
     return len(value) if isinstance(value, list) else isinstance(value, str)
 
 
-def _by_settings(points: Sequence[PointResult]) -> dict[tuple[str, int], PointResult]:
+def _by_settings(points: Sequence[PointResult]) -> dict[tuple[str, int], int]:
+    """Each point's position."""
     seen: Counter[str] = Counter()
     keyed = {}
-    for point in points:
+    for position, point in enumerate(points):
         settings = json.dumps(point.settings, sort_keys=True)
         seen[settings] += 1
-        keyed[settings, seen[settings]] = point
+        keyed[settings, seen[settings]] = position
     return keyed

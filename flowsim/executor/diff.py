@@ -71,10 +71,8 @@ def _input_hashes(archive: Archive) -> dict[str, str]:
 def _environment(archive: Archive) -> dict[str, Any]:
     """Each fact's value, or its values where the attempts or the points had several."""
     facts = [asdict(environment) for environment in archive.provenance.environments()]
-    facts += [
-        {"method": point.method, "engine": point.engine, "device": point.device, "precision": point.precision}
-        for point in archive.points
-    ]
+    ways = {(point.method, point.engine, point.device, point.precision): None for point in archive.points}
+    facts += [dict(zip(("method", "engine", "device", "precision"), way, strict=True)) for way in ways]
     values: dict[str, list[Any]] = {}
     for fact in facts:
         for key, value in fact.items():

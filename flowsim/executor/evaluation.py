@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from flowsim.circuit.expression import Values
 from flowsim.circuit.flow import flow_of
+from flowsim.circuit.operations import Gate, walk
 from flowsim.circuit.requests import Counts, Expectation
 from flowsim.config.point import Objective
 from flowsim.devices.ledger import Ledger
@@ -22,6 +23,7 @@ from flowsim.engines.protocol import Engine
 from flowsim.executor import jobs
 from flowsim.executor.assemble import assemble_counts, assemble_distribution, assemble_sums, sensitivities
 from flowsim.executor.jobs import JobContext, RawOutput
+from flowsim.executor.jobs.gradients.calculus import depends_on
 from flowsim.executor.jobs.readers import PROBABILITY_FLOOR
 from flowsim.executor.jobs.room import Room
 from flowsim.planner import PlannedPoint
@@ -63,7 +65,8 @@ class Evaluator:
         names = list(self._point.outputs) if only is None else [only]
         answers: dict[str, dict[int, RawOutput]] = {name: {} for name in names}
         for part, job in self._jobs(only).items():
-            result = jobs.run_job(job, self._engine, self._context(part, values))
+            floor = self._planned.plan.min_fidelity if only is None else None
+            result = jobs.run_job(job, self._engine, replace(self._context(part, values), min_fidelity=floor))
             self._jobs_done += 1
             self.evolve_seconds += result.evolve_seconds
             self.measure_seconds += result.measure_seconds
@@ -72,7 +75,10 @@ class Evaluator:
             for name, raw in result.outputs.items():
                 answers[name][part] = raw
         started = time.perf_counter()
-        assembled = {name: self._assemble(name, own) for name, own in answers.items()}
+        with np.errstate(over="ignore", invalid="ignore"):
+            assembled = {
+                name: self._with_distances(self._assemble(name, own), own) for name, own in answers.items()
+            }
         self.measure_seconds += time.perf_counter() - started
         return assembled
 
@@ -84,15 +90,24 @@ class Evaluator:
         def evaluate(values: Values) -> float:
             return float(cast(NDArray[Any], self.outputs(values, name)[name].values[-1]).item())
 
-        if not isinstance(self._point.outputs[name], Expectation):
-            return optimise(
-                objective, self._point.values, evaluate, None, trace, False, self._point.precision
-            )
-        adjoint = all(jobs.has_adjoint(job, name) for job in self._jobs(name).values())
-        gradient = functools.partial(self.gradient, name)
-        return optimise(
-            objective, self._point.values, evaluate, gradient, trace, adjoint, self._point.precision
+        optimizer, precision = self._planned.plan.optimizer, self._point.precision
+        assert optimizer is not None
+        is_default = objective.optimizer is None and precision == "double"
+        gradient = (
+            None
+            if is_default and self._differences_pay(objective)
+            else functools.partial(self.gradient, name)
         )
+        return optimise(objective, optimizer, self._point.values, evaluate, gradient, trace, precision)
+
+    def _differences_pay(self, objective: Objective) -> bool:
+        """Shifts take two runs for each angle, and differences two for each parameter."""
+        symbols, narrowed = dict.fromkeys(objective.symbols, 0), self._jobs(objective.output).values()
+        # Two states, so that the choice does not depend on the memory at hand.
+        if all(jobs.has_adjoint(replace(job, held_states=2), objective.output) for job in narrowed):
+            return False
+        gates = (one for one in walk(self._point.circuit.operations) if isinstance(one, Gate))
+        return sum(depends_on(angle, symbols) for gate in gates for angle in gate.params) > 2 * len(symbols)
 
     def gradient(
         self, name: str, values: Values, symbols: Sequence[str]
@@ -154,6 +169,14 @@ class Evaluator:
         """A hash of all that the stream may depend on: near seeds give unrelated streams."""
         text = json.dumps([self._point.seed, self._point.stream, name, label])
         return np.random.SeedSequence(int.from_bytes(hashlib.sha256(text.encode()).digest(), "little"))
+
+    @staticmethod
+    def _with_distances(raw: RawOutput, answers: Mapping[int, RawOutput]) -> RawOutput:
+        """Those of independent parts add up."""
+        moments = range(len(raw.values))
+        return replace(
+            raw, distances=tuple(sum(one.distances[k] for one in answers.values()) for k in moments)
+        )
 
     def _assemble(self, name: str, answers: Mapping[int, RawOutput]) -> RawOutput:
         recipe, request = self._planned.route.recipes[name], self._point.outputs[name]

@@ -10,8 +10,9 @@ from flowsim.codes import Code
 from flowsim.devices.limits import resident_bytes
 from flowsim.engines.protocol import Outcomes
 from flowsim.errors import BudgetError
+from flowsim.executor.accuracy import finished
 from flowsim.executor.evaluation import Evaluator
-from flowsim.executor.jobs import RawOutput, render
+from flowsim.executor.jobs import RawOutput
 from flowsim.executor.resources import PeakMeter, Resources
 from flowsim.planner import PlannedPoint
 from flowsim.planner.results import FEWER_RESULTS, LARGE_TEXT_BYTES, text_bytes
@@ -69,10 +70,11 @@ class PointRunner:
         compiled = engine.compile_seconds if engine else 0.0
         evaluator = Evaluator(planned, engine, device.host_ledger, folder, tick)
         optimum = evaluator.optimise(point.objective, trace) if point.objective else None
-        answers = evaluator.outputs(optimum.values if optimum else point.values)
+        values = optimum.values if optimum else point.values
+        answers = evaluator.outputs(values)
         compile_seconds = engine.compile_seconds - compiled if engine else 0.0
         self._make_room_for_text(planned, answers, evaluator.room.free)
-        outputs = {name: render(point.outputs[name], raw, point.bit_order) for name, raw in answers.items()}
+        outputs = {name: finished(name, raw, point, values) for name, raw in answers.items()}
         return PointResult(
             index=point.index,
             settings=dict(point.settings),
@@ -80,6 +82,9 @@ class PointRunner:
             engine=plan.engine,
             device=plan.device,
             precision=plan.precision,
+            bit_order=point.bit_order
+            if any(output.has_bitstrings() for output in outputs.values())
+            else None,
             outputs=outputs,
             memory=meter.read(plan),
             seconds=Seconds(

@@ -14,7 +14,7 @@ from flowsim.devices.limits import resident_bytes
 from flowsim.engines import registry
 from flowsim.engines.protocol import Engine
 from flowsim.planner import PlannedPoint
-from flowsim.planner.overheads import RUNTIME
+from flowsim.planner.overheads import RUNTIME, SEARCH
 from flowsim.planner.results import RESULTS
 from flowsim.records.plan import PointPlan, Space
 from flowsim.records.results import MemoryUse
@@ -84,7 +84,9 @@ def _ledger(plan: PointPlan, space: Space) -> Ledger:
 
 def _unclaimed(plan: PointPlan, space: Space) -> int:
     """The planner's own rows, which no engine claims."""
-    return sum(row.bytes for row in plan.allocations if row.space == space and row.name in (RUNTIME, RESULTS))
+    return sum(
+        row.bytes for row in plan.allocations if row.space == space and row.name in (RUNTIME, SEARCH, RESULTS)
+    )
 
 
 class PeakMeter:

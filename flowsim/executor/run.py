@@ -1,18 +1,20 @@
 """Run an experiment into its archive: plan, resume, compute, judge, seal."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from flowsim.archive import layout
 from flowsim.archive.durable import remove_tree, writing_to
 from flowsim.archive.files import FolderFiles
+from flowsim.archive.first_release.experiments import digest_then
 from flowsim.archive.fresh import fresh_root, replace_with_fresh
-from flowsim.archive.journal import StoredPoints, is_complete
-from flowsim.archive.lock import holds_archive, locked
+from flowsim.archive.lock import holds_archive, locked, provenance_of
+from flowsim.archive.points import StoredPoints, is_complete
 from flowsim.archive.provenance import commit_of
-from flowsim.archive.reader import recorded_plans
+from flowsim.archive.reader import Archive, recorded_choices
 from flowsim.archive.verify import verify
 from flowsim.archive.writer import ArchiveWriter
 from flowsim.codes import Code
@@ -22,6 +24,7 @@ from flowsim.executor.checks import Judgement, judge, point_label
 from flowsim.executor.observer import Observer
 from flowsim.executor.source import Ended, PointSource, ThisProcess, Workplace
 from flowsim.executor.stopping import Deadline, OutOfTime, Stop
+from flowsim.executor.stored import MISREAD, was_misread
 from flowsim.records.plan import Choices, PointPlan
 from flowsim.records.results import Results, Status
 from flowsim.records.verdict import Verdict
@@ -56,8 +59,19 @@ class Outcome:
 
 def run_experiment(experiment: Experiment, options: RunOptions) -> Outcome:
     """Raises a FlowsimError if the run cannot begin, or its archive cannot be written."""
-    folder = options.folder or layout.default_folder(experiment.name, experiment.digest)
-    return _Run(experiment, folder, options).to_its_end()
+    return _Run(experiment, options.folder or _default_folder(experiment), options).to_its_end()
+
+
+def _default_folder(experiment: Experiment) -> Path:
+    """The folder that the first release chose, if it left its run unfinished there."""
+    own, then = (
+        layout.default_folder(experiment.name, one) for one in (experiment.digest, digest_then(experiment))
+    )
+    provenance = provenance_of(FolderFiles(then)) if then.is_dir() and not own.exists() else None
+    is_resumed = provenance and (
+        provenance.experiment == experiment.digest or not is_complete(FolderFiles(then))
+    )
+    return then if is_resumed else own
 
 
 class _Run:
@@ -71,35 +85,45 @@ class _Run:
     def to_its_end(self) -> Outcome:
         self._warn(self.experiment.warnings)
         # A new experiment is planned before its folder is made, so that a refusal leaves no trace.
-        is_known = holds_archive(self.folder, self.experiment.digest)
+        is_known = holds_archive(self.folder, self.experiment)
         planned = None if is_known else self.options.source.plan(self.experiment, self.options.keep)
         advice = f"free some space, or name another folder with `--out`; {_RESUME}"
-        with writing_to(self.folder, advice), locked(self.folder, self.experiment.digest):
-            if not holds_archive(self.folder, self.experiment.digest):
+        with writing_to(self.folder, advice), locked(self.folder, self.experiment):
+            if not holds_archive(self.folder, self.experiment):
                 return self._compute(self.folder, planned)
             if self.options.fresh:
                 return self._compute_afresh()
-            return self._reprint() if is_complete(self.folder) else self._compute(self.folder)
+            self._check_provenance()
+            return self._reprint() if is_complete(FolderFiles(self.folder)) else self._compute(self.folder)
+
+    def _check_provenance(self) -> None:
+        provenance, advice = provenance_of(FolderFiles(self.folder)), "`--fresh` computes the results anew"
+        if provenance is None:
+            raise layout.unusable(self.folder, f"`{layout.PROVENANCE}` is missing or damaged", advice)
+        if provenance.experiment != self.experiment.digest:
+            with TemporaryDirectory(prefix="flowsim-") as scratch:
+                if was_misread(Archive(self.folder), self.experiment, Path(scratch)):
+                    raise layout.unusable(self.folder, f"{MISREAD}, so its results are wrong", advice)
 
     def _reprint(self) -> Outcome:
-        files = FolderFiles(self.folder)
         try:
             verify(self.folder, allow_extra=True)
         except CheckError as error:
             last = replace(error.diagnostics[-1], help="`--fresh` computes the results anew")
             raise CheckError(*error.diagnostics[:-1], last) from None
         self.observer.say(f"already complete in {self.folder}: reprinting it (`--fresh` computes anew)")
-        points = StoredPoints(self.folder / layout.RESULTS)
-        floors = {index: plan.min_fidelity for index, plan in recorded_plans(files).items()}
-        judgement = judge(self.experiment.points, points, floors)
         with ArchiveWriter(self.folder, self.experiment) as writer:
+            points = writer.published()
+            judgement = judge(self.experiment.points, points)
             writer.keep_current(points, judgement.verdicts)
         return self._outcome(writer, "complete", judgement)
 
     def _compute_afresh(self) -> Outcome:
         root = fresh_root(self.folder)
         planned = None
-        if holds_archive(root, self.experiment.digest):
+        if provenance_of(FolderFiles(root)) is None:
+            remove_tree(root)
+        elif holds_archive(root, self.experiment):
             try:
                 planned = self._plan_again(root)
             except (BudgetError, ConfigError):
@@ -107,11 +131,11 @@ class _Run:
                 remove_tree(root)
         outcome = self._compute(root, planned)
         status = outcome.results.status
-        if status == "incomplete" or (status == "failed" and is_complete(self.folder)):
+        if status == "incomplete" or (status == "failed" and is_complete(FolderFiles(self.folder))):
             self.observer.say(f"the earlier results in {self.folder} stay until the fresh ones are whole")
             return outcome
         replace_with_fresh(self.folder)
-        results = replace(outcome.results, points=StoredPoints(self.folder / layout.RESULTS))
+        results = replace(outcome.results, points=StoredPoints(FolderFiles(self.folder)).add_results())
         return replace(outcome, folder=self.folder, results=results)
 
     def _compute(self, root: Path, planned: list[PointPlan] | None = None) -> Outcome:
@@ -123,7 +147,10 @@ class _Run:
             )
             self._warn(warning for plan in planned for warning in plan.warnings)
             git = commit_of(experiment.path) if experiment.path else None
-            writer.begin(planned, source.environment(), git)
+            if writer.begin(planned, source.environment(), git):
+                self.observer.say(
+                    "some records of the earlier run are damaged: what is lost is computed again"
+                )
             if not is_new:
                 finished = f"{len(writer.points.finished)} of {len(planned)} points are finished"
                 self.observer.say(f"resuming the run in {self.folder}: {finished}")
@@ -134,8 +161,10 @@ class _Run:
             return self._finish(writer, planned, stop)
 
     def _plan_again(self, root: Path) -> list[PointPlan]:
-        recorded = recorded_plans(FolderFiles(root))
-        keep = {index: Choices(plan.method, plan.device, plan.max_bond) for index, plan in recorded.items()}
+        keep = self.options.keep
+        # A plan that cannot be read is made anew.
+        with suppress(ConfigError):
+            keep = recorded_choices(Archive(root))
         try:
             return self.options.source.plan(self.experiment, keep)
         except BudgetError as error:
@@ -184,8 +213,7 @@ class _Run:
         status: Status = "failed" if self.failures else "complete"
         if finished + len(self.failures) < len(planned):
             status = "incomplete"
-        floors = {plan.index: plan.min_fidelity for plan in planned}
-        judgement = judge(self.experiment.points, writer.points, floors)
+        judgement = judge(self.experiment.points, writer.points)
         writer.finish(status, judgement.verdicts)
         outcome = self._outcome(writer, status, judgement)
         if not isinstance(stop, OutOfTime):

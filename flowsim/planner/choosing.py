@@ -1,6 +1,7 @@
 """Chooses a point's method, device and route."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 from flowsim.circuit.operations import Circuit
@@ -61,7 +62,7 @@ class Chooser:
             if method == "mps":
                 cap = point.mps.max_bond or (kept.max_bond if kept else None)
                 settings = replace(settings, max_bond=cap, cutoff=point.mps.cutoff, svd=point.mps.svd)
-            sizing, device_reason = self._on_best_device(point, settings, device, alike)
+            sizing, device_reason = self._on_best_device(point, settings, device, alike, kept)
             if (shortfall := _certain_shortfall(sizing)) is None:
                 return Choice(sizing, "; ".join(filter(None, [*reasons, why, device_reason])))
             reasons.append(describe(sizing, shortfall))
@@ -69,7 +70,7 @@ class Chooser:
         raise refusal(_least(sizing), shortfall, able_methods(point))
 
     def _on_best_device(
-        self, point: Point, settings: EngineSettings, device: str, alike: int
+        self, point: Point, settings: EngineSettings, device: str, alike: int, kept: Choices | None
     ) -> tuple[Sizing, str]:
         if device == "cpu" and point.engine != "native":
             message = f"`engine: {point.engine}` runs only on an NVIDIA GPU, but the device is the CPU"
@@ -79,10 +80,10 @@ class Chooser:
         if device == "cpu" or (
             device == "auto" and settings.svd in _CPU_DRIVERS and point.engine == "native"
         ):
-            return self._size(point, settings, None), ""
+            return self._size(point, settings, None, kept), ""
         if device != "auto" or needs_gpu(point) or self.machine.prefers_gpu:
-            return self._size(point, settings, self._gpu(point, device)), ""
-        on_cpu = self._size(point, settings, None)
+            return self._size(point, settings, self._gpu(point, device), kept), ""
+        on_cpu = self._size(point, settings, None, kept)
         shortfall = _certain_shortfall(on_cpu)
         if self.machine.no_gpu_reason:
             return on_cpu, f"on the CPU, as {self.machine.no_gpu_reason}"
@@ -92,7 +93,7 @@ class Chooser:
             return on_cpu, ""
         if settings.method == "mps" and "nvmath" in self.machine.absent:
             return on_cpu, "on the CPU, as an MPS on the GPU needs nvmath-python, which is not installed"
-        on_gpu = self._size(point, settings, self._gpu(point, device))
+        on_gpu = self._size(point, settings, self._gpu(point, device), kept)
         if gpu_shortfall := _certain_shortfall(on_gpu):
             if shortfall and shortfall.limit.bytes < gpu_shortfall.limit.bytes:
                 return on_gpu, ""
@@ -127,14 +128,22 @@ class Chooser:
             raise BudgetError.of(Code.LIBRARY, message, point.place, advice)
         return machine.gpus[index]
 
-    def _size(self, point: Point, settings: EngineSettings, gpu: Gpu | None) -> Sizing:
+    def _size(self, point: Point, settings: EngineSettings, gpu: Gpu | None, kept: Choices | None) -> Sizing:
         """Fitted to the limits if it can be; else the least that it would take."""
         target = Target.of(self.machine, gpu, point.budget)
+        sized = partial(
+            Sizing,
+            point,
+            settings=settings,
+            target=target,
+            bulk=self.bulk,
+            kept_optimizer=kept.optimizer if kept else None,
+        )
         if settings.method == "mps":
             # Truncation depends on the circuit, so a stated MPS runs it whole.
             aim: Aim | None = "one cone" if point.method == "auto" else None
-            return _fit_mps(Sizing(point, self._route(point, aim, "mps"), settings, target, self.bulk))
-        sizing = Sizing(point, self._route(point, "time", settings.method), settings, target, self.bulk)
+            return _fit_mps(sized(self._route(point, aim, "mps")))
+        sizing = sized(self._route(point, "time", settings.method))
         if sizing.shortfall:
             narrowest = self._route(point, "memory", settings.method)
             if narrowest.width < sizing.route.width:
@@ -156,7 +165,10 @@ def _fit_mps(sizing: Sizing) -> Sizing:
         return least
     if (cap := sizing.settings.max_bond) is None:
         return fit_bond_cap(least)
-    return least.with_half_for_results().with_cap(cap) if sizing.shortfall else fit(sizing)
+    sizing = sizing.with_cap(cap)
+    if sizing.shortfall:
+        return least.with_half_for_results().with_cap(cap).with_finer_check()
+    return fit(sizing if sizing.with_finer_check().shortfall else sizing.with_finer_check())
 
 
 def _least(sizing: Sizing) -> Sizing:

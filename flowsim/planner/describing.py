@@ -11,16 +11,10 @@ from flowsim.planner.sizing import ADJOINT_STATES, Sizing
 from flowsim.records.plan import PointPlan, peak_bytes
 from flowsim.records.units import format_bytes
 
-DEFAULT_MIN_FIDELITY = 0.99
-"""Where the budget set the bond cap, and the user no `min_fidelity`."""
-
 
 def point_plan(choice: Choice, safe_cap: int | None) -> PointPlan:
     sizing = choice.sizing
     point, settings, target = sizing.point, sizing.settings, sizing.target
-    min_fidelity = point.mps.min_fidelity
-    if min_fidelity is None and point.mps.max_bond is None:
-        min_fidelity = DEFAULT_MIN_FIDELITY
     limits = target.limits.items()
     return PointPlan(
         index=point.index,
@@ -38,7 +32,8 @@ def point_plan(choice: Choice, safe_cap: int | None) -> PointPlan:
         threads=target.threads,
         seconds=sizing.seconds,
         max_bond=settings.max_bond,
-        min_fidelity=min_fidelity if settings.method == "mps" else None,
+        min_fidelity=point.mps.fidelity_floor if settings.method == "mps" else None,
+        optimizer=sizing.optimizer,
         notes=tuple(_notes(sizing)),
         warnings=tuple(_warnings(sizing, safe_cap)),
         ranks=settings.ranks,

@@ -131,7 +131,12 @@ def _plan_all(
 def _kind(point: Point, kept: Choices | None) -> Hashable:
     """All that a plan depends on. Angles and seeds are not part of it."""
     objective = point.objective
-    search = objective and (objective.output, objective.optimizer, objective.max_iterations)
+    search = objective and (
+        objective.output,
+        objective.optimizer,
+        objective.max_iterations,
+        len(objective.symbols),
+    )
     settings = (point.method, point.engine, point.precision, point.device, point.mps, point.trajectories)
     return point.circuit, id(point.outputs), settings, point.budget, search, kept
 

@@ -3,20 +3,21 @@
 The figures are upper bounds on resident sizes; `benchmarks/memory.py` holds them against measurements.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from flowsim.config.point import Point
+from flowsim.circuit.operations import Channel, Circuit, Gate, walk
+from flowsim.config.point import Objective, Point
 from flowsim.devices.gpu import CONTEXT_BYTES
 from flowsim.planner.route import Route
 from flowsim.planner.target import Target
 from flowsim.records.machine import Gpu, Machine
 from flowsim.records.plan import Allocation, PointPlan, Space
-from flowsim.records.settings import EngineName, EngineSettings
+from flowsim.records.settings import EngineName, EngineSettings, Optimizer
 from flowsim.records.units import KIB, MIB
 
-RUNTIME = "runtime"
+RUNTIME, SEARCH = "runtime", "optimiser"
 
 
 class EngineKind(NamedTuple):
@@ -58,7 +59,12 @@ _LOADING_OPERATION_BYTES = 2 * KIB
 _RUNNING_OPERATION_BYTES = 700
 _CACHED_OPERATION_BYTES, _MOST_CACHED_OPERATIONS = 3 * KIB, 1 << 15
 _POINT_BYTES = 4 * KIB
+_MATRIX_TEMPORARIES = 6
 _ROUNDING_BYTES = 8 * MIB
+_SQUARES: dict[Optimizer, int] = {"l-bfgs-b": 0, "nelder-mead": 5, "cobyla": 16}
+"""How many arrays an optimiser holds at once whose sides are the number of parameters."""
+MOST_HANDED_OVER = 200
+"""Up to this many parameters, a default search whose line search fails goes on without gradients."""
 
 
 @dataclass(frozen=True)
@@ -68,13 +74,28 @@ class Bulk:
     points: int
     operations: int
     optimises: bool
+    matrix_bytes: int = 0
+    """Wide unitaries and Kraus operators, with what is derived from them."""
     kinds: frozenset[EngineKind] = frozenset()
     """Those of all its points, once they are known. A library is never unloaded."""
 
     @classmethod
     def of(cls, points: Sequence[Point]) -> "Bulk":
-        operations = sum(len(circuit.operations) for circuit in {point.circuit for point in points})
-        return cls(len(points), operations, any(point.objective for point in points))
+        circuits = {point.circuit for point in points}
+        operations = sum(len(circuit.operations) for circuit in circuits)
+        return cls(len(points), operations, any(point.objective for point in points), _matrix_bytes(circuits))
+
+
+def _matrix_bytes(circuits: Iterable[Circuit]) -> int:
+    """Each is held with a conjugate or a stack of its own. Checking or converting one takes several more."""
+    sizes: dict[int, int] = {}
+    for operation in (one for circuit in circuits for one in walk(circuit.operations)):
+        if isinstance(operation, Channel) and len(operation.qubits) > 2:
+            # As a matrix on a density matrix, or over all Pauli strings.
+            sizes[id(operation.kraus)] = 16 << 4 * len(operation.qubits)
+        elif isinstance(operation, Gate) and operation.matrix is not None and len(operation.qubits) > 2:
+            sizes[id(operation.matrix)] = operation.matrix.nbytes
+    return 2 * sum(sizes.values()) + _MATRIX_TEMPORARIES * max(sizes.values(), default=0)
 
 
 def runtime_rows(
@@ -94,7 +115,7 @@ def runtime_rows(
     kind = EngineKind.of(settings, target.gpu)
     others = bulk.kinds - {kind}
     size += _library_bytes(others | {kind}, machine, bulk) + _LINGERING_BYTES["host"] * bool(others)
-    size += _schedule_bytes(point, route, bulk)
+    size += _schedule_bytes(point, route, bulk) + bulk.matrix_bytes
     # Reading a large file may have taken more than the run will.
     size = max(size, min(machine.process_peak_bytes, held + bulk.operations * _LOADING_OPERATION_BYTES))
     rows = [Allocation(RUNTIME, "host", size + -size % _ROUNDING_BYTES, estimate=not machine.is_here)]
@@ -102,6 +123,14 @@ def runtime_rows(
         context = CONTEXT_BYTES + _LINGERING_BYTES["device"] * any(other.on_gpu for other in others)
         rows.append(Allocation(RUNTIME, "device", context, estimate=not machine.is_here))
     return rows
+
+
+def search_row(objective: Objective, optimizer: Optimizer) -> Allocation:
+    """SciPy's arrays. The history is on the disk. L-BFGS-B may hand over to COBYLA."""
+    count = len(objective.symbols)
+    may_hand_over = optimizer == "l-bfgs-b" and objective.optimizer is None and count <= MOST_HANDED_OVER
+    squares = _SQUARES["cobyla" if may_hand_over else optimizer]
+    return Allocation(SEARCH, "host", 2 * MIB + count * (KIB + 8 * squares * count))
 
 
 def _schedule_bytes(point: Point, route: Route, bulk: Bulk) -> int:

@@ -11,18 +11,19 @@ from flowsim.config.point import Point
 from flowsim.engines import registry
 from flowsim.engines.protocol import Needs, Workload
 from flowsim.planner.job import Job
-from flowsim.planner.overheads import Bulk, runtime_rows
+from flowsim.planner.overheads import Bulk, runtime_rows, search_row
 from flowsim.planner.results import RESULTS, results_bytes
 from flowsim.planner.route import Part, Route
 from flowsim.planner.target import Shortfall, Target
 from flowsim.records.plan import Allocation, Space, peak_bytes
-from flowsim.records.settings import EngineSettings
+from flowsim.records.settings import EngineSettings, Optimizer
 from flowsim.records.units import MIB
 
 BOND_CAPS = sorted({mantissa << shift for mantissa in range(1, 33) for shift in range(12)})
 """The caps that a plan chooses from. Steps of a few percent keep the choice steady as free memory wavers."""
 
 ADJOINT_STATES = 2
+_USUAL_ITERATIONS = 200
 _MAX_HELD_SMALL, _MAX_HELD_LARGE, _MAX_HELD_MPS = 64, 24, 4
 _SMALL_STATE_QUBITS = 16
 _SURE_RESULTS_BYTES = 16 * MIB
@@ -42,6 +43,8 @@ class Sizing:
     results_limit: int = _SURE_RESULTS_BYTES
     workspace: int = 0
     """The scratch memory that an engine may plan on. It always gets the least that it can run with."""
+    kept_optimizer: Optimizer | None = None
+    """What an earlier run of the point chose."""
 
     @cached_property
     def jobs(self) -> tuple[Job, ...]:
@@ -69,6 +72,8 @@ class Sizing:
             listed = (needs.allocations for needs in self.needs)
             largest = max(listed, key=lambda own: peak_bytes(own, space), default=())
             rows += [row for row in largest if row.space == space]
+        if self.point.objective and self.optimizer:
+            rows.append(search_row(self.point.objective, self.optimizer))
         rows.append(Allocation(RESULTS, "host", min(self.results_need, self.results_limit)))
         return tuple(sorted(rows, key=lambda row: row.space != self.target.space))
 
@@ -105,7 +110,25 @@ class Sizing:
         return replace(self, results_limit=self.results_limit + self.room("host") // 2)
 
     def with_cap(self, cap: int) -> "Sizing":
-        return replace(self, settings=replace(self.settings, max_bond=cap), workspace=0)
+        """With room to check the fidelity at half the cap, where there is a floor to hold it to."""
+        check = max(cap // 2, 1) if self.point.mps.fidelity_floor else None
+        return replace(self, settings=replace(self.settings, max_bond=cap, check_bond=check), workspace=0)
+
+    def with_finer_check(self) -> "Sizing":
+        """Twice the cap checks the fidelity more sharply than half of it does."""
+        cap, check = self.settings.max_bond, self.settings.check_bond
+        return replace(self, settings=replace(self.settings, check_bond=2 * cap)) if cap and check else self
+
+    @cached_property
+    def optimizer(self) -> Optimizer | None:
+        """Unless one is stated: L-BFGS-B, or COBYLA for an objective that is sampled and so has no slope."""
+        if (objective := self.point.objective) is None:
+            return None
+        if stated := objective.optimizer or self.kept_optimizer:
+            return stated
+        flows = [flow_of(part.circuit) for part in self.route.parts if objective.output in part.requests]
+        is_noisy = self.settings.method != "density_matrix" and any(flow.channels for flow in flows)
+        return "cobyla" if is_noisy else "l-bfgs-b"
 
     def _held(self, part: Part) -> int:
         return min(self.held_limit, self.wanted_states(part))
@@ -119,14 +142,14 @@ class Sizing:
             most = _MAX_HELD_MPS if method == "mps" else _MAX_HELD_SMALL if is_small else _MAX_HELD_LARGE
             return most if flow.has_loops else min(events + 1, most)
         objective = self.point.objective
-        if objective and objective.optimizer in (None, "l-bfgs-b") and method == "statevector":
+        if objective and self.optimizer == "l-bfgs-b" and method == "statevector":
             return ADJOINT_STATES if isinstance(part.requests.get(objective.output), Expectation) else 1
         return 1
 
 
 def evaluations(point: Point) -> int:
     """How often a point's circuit is expected to run."""
-    return point.objective.max_iterations + 1 if point.objective else 1
+    return (point.objective.max_iterations or _USUAL_ITERATIONS) + 1 if point.objective else 1
 
 
 def _evolutions(job: Job) -> int:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from flowsim.errors import Diagnostic
 from flowsim.records.documents import FORMAT
-from flowsim.records.settings import EngineName, Method, Precision
+from flowsim.records.settings import EngineName, Method, Optimizer, Precision
 
 Space = Literal["host", "device"]
 
@@ -55,6 +55,7 @@ class Choices:
     method: Method
     device: str | None = None
     max_bond: int | None = None
+    optimizer: Optimizer | None = None
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ class PointPlan:
     seconds: float
     max_bond: int | None = None
     min_fidelity: float | None = None
+    optimizer: Optimizer | None = None
     notes: tuple[str, ...] = ()
     warnings: tuple[Diagnostic, ...] = ()
     limit_source: dict[Space, str] = field(default_factory=dict)
@@ -87,7 +89,7 @@ class PointPlan:
 
     @property
     def choices(self) -> Choices:
-        return Choices(self.method, self.device, self.max_bond)
+        return Choices(self.method, self.device, self.max_bond, self.optimizer)
 
 
 def plan_document(name: str, plans: Iterable[PointPlan]) -> dict[str, Any]:
@@ -107,6 +109,7 @@ def point_document(plan: PointPlan) -> dict[str, Any]:
         "reason": plan.reason,
         "max_bond": plan.max_bond,
         "min_fidelity": plan.min_fidelity,
+        "optimizer": plan.optimizer,
         "ranks": plan.ranks,
         "exchanges": plan.exchanges and vars(plan.exchanges).copy(),
         "threads": plan.threads,

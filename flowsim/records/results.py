@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from flowsim.records.documents import FORMAT, document_lines, to_json
 from flowsim.records.plan import Space
-from flowsim.records.settings import EngineName, Method, Precision
+from flowsim.records.settings import BitOrder, EngineName, Method, Precision
 
 Accuracy = Literal["exact", "sampled", "truncated"]
 Status = Literal["complete", "failed", "incomplete"]
@@ -22,6 +22,7 @@ class Entry(NamedTuple):
     value: Any
     """An amplitude is a complex number here."""
     stderr: float | None
+    error: float | None = None
 
 
 @dataclass(frozen=True)
@@ -31,37 +32,46 @@ class Output:
     value: Any
     """Plain JSON data. A text is the path of an array, from the archive's root."""
     accuracy: Accuracy = "exact"
-    """`exact` to rounding, `sampled` from shots or trajectories, or `truncated` by an MPS's splits."""
+    """`exact` to rounding, `sampled` from shots or trajectories, or `truncated` by what was dropped."""
     stderr: Any = None
     """The standard error of a sampled value, in the value's shape."""
     at: str | None = None
     """The snapshot's name. The value is then a list, with an item for each time the circuit passes it."""
+    error: Any = None
+    """How far truncation can have moved the value, in its shape."""
+    rounding: float | None = None
+    """About how far rounding has moved a number; for a bitstring's number, as a share of it."""
 
     def steps(self) -> list["Output"]:
         """An output for each pass of the snapshot, or this one alone."""
         if self.at is None:
             return [self]
-        errors = self.stderr or [None] * len(self.value)
-        return [Output(value, self.accuracy, error) for value, error in zip(self.value, errors, strict=True)]
+        stderrs, errors = (items or [None] * len(self.value) for items in (self.stderr, self.error))
+        return [
+            replace(self, value=value, stderr=stderr, error=error, at=None)
+            for value, stderr, error in zip(self.value, stderrs, errors, strict=True)
+        ]
 
     def entries(self) -> Iterator[Entry]:
         """The value laid flat.
 
         >>> [tuple(entry) for entry in Output([{"01": [0.0, 1.0]}], at="step").entries()]
-        [(0, '01', 1j, None)]
+        [(0, '01', 1j, None, None)]
         """
         for position, output in enumerate(self.steps()):
             step = None if self.at is None else position
-            value, errors = output.value, output.stderr
-            if isinstance(value, dict):
-                for key, item in value.items():
-                    number = complex(*item) if isinstance(item, list) else item
-                    yield Entry(step, key, number, errors.get(key) if errors else None)
-            elif isinstance(value, list):
-                for index, item in enumerate(value):
-                    yield Entry(step, index, item, errors[index] if errors else None)
-            else:
-                yield Entry(step, None, value, errors)
+            value, stderrs, errors = output.value, output.stderr, output.error
+            if not isinstance(value, dict | list):
+                yield Entry(step, None, value, stderrs, errors)
+                continue
+            for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                number = complex(*item) if isinstance(item, list) else item
+                yield Entry(
+                    step, key, number, stderrs[key] if stderrs else None, errors[key] if errors else None
+                )
+
+    def has_bitstrings(self) -> bool:
+        return isinstance(self.value if self.at is None else next(iter(self.value), None), dict)
 
     def is_counts(self) -> bool:
         """Whether the value is shots by bitstring. Only counts are whole numbers."""
@@ -87,6 +97,8 @@ class Truncation:
     """The fidelity is at least this."""
     bonds: tuple[int, ...] | None = None
     """The final state's bond dimensions, along the chain."""
+    fidelity_checked: float | None = None
+    """The fidelity as a run at a second cap shows it. Taken where the bound does not prove `min_fidelity`."""
 
 
 @dataclass(frozen=True)
@@ -133,6 +145,8 @@ class PointResult:
     engine: EngineName
     device: str
     precision: Precision
+    bit_order: BitOrder | None = None
+    """Where the first bit stands, if an output has bitstrings."""
     outputs: dict[str, Output] = field(default_factory=dict)
     memory: dict[Space, MemoryUse] = field(default_factory=dict)
     seconds: Seconds = Seconds()
@@ -142,6 +156,8 @@ class PointResult:
     optimisation: Optimisation | None = None
     error: str | None = None
     """Why the point failed."""
+    sha256: dict[str, str] | None = None
+    """The hash of each array and trace that belongs to the point."""
 
     def files(self) -> list[str]:
         """The arrays that the outputs name."""
@@ -161,5 +177,7 @@ class Results:
 
     def to_json(self) -> str:
         """The text of `results.json`."""
-        empty = to_json(replace(self, points=[]))
-        return b"".join(document_lines(empty, map(to_json, self.points))).decode()
+        return b"".join(self.json_lines()).decode()
+
+    def json_lines(self) -> Iterator[bytes]:
+        return document_lines(to_json(replace(self, points=[])), map(to_json, self.points))

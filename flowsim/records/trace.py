@@ -1,7 +1,7 @@
 """The steps of an optimisation."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
@@ -18,5 +18,5 @@ class Evaluation:
 class Trace:
     """An optimiser replays `earlier`, which an interrupted run left, and hands each new step to `record`."""
 
-    earlier: list[Evaluation] = field(default_factory=list)
+    earlier: Iterable[Evaluation] = ()
     record: Callable[[Evaluation], None] = lambda evaluation: None

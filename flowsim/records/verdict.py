@@ -1,15 +1,16 @@
-"""How an output stood against `expect`."""
+"""How a point stood against its checks."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """One entry of `expect`, judged at one point."""
+    """One entry of `expect` at one point, or the miss of another check."""
 
     point: int
     output: str
+    """Empty for a check of the whole point."""
     passed: bool
     expected: Any = None
     """In the output's shape."""
@@ -17,6 +18,7 @@ class Verdict:
     maximum: float | None = None
     miss: str | None = None
     """What was found and what was allowed."""
+    check: Literal["expect", "min_fidelity", "convergence"] = "expect"
 
 
 @dataclass(frozen=True)

@@ -4,26 +4,42 @@ import heapq
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 from flowsim.records.results import Entry, Output, PointResult
 from flowsim.records.text import format_value, plural, shorten
 
 _MOST_ITEMS = 3
-_COLUMN_KINDS = ("index", "setting", "output", "optimum", "truncation", "error")
+_COLUMN_KINDS = ("index", "setting", "output", "order", "optimum", "truncation", "error")
 
 
-def format_number(value: Any, stderr: float | None = None, digits: int = 12) -> str:
-    """
-    >>> format_number(0.81234, 0.0123), format_number(0.5 - 1j), format_number(1000)
-    ('0.812 ± 0.012', '0.5 - 1i', '1000')
+def format_number(value: Any, stderr: float | None = None, digits: int = 12, rounding: float = 0.0) -> str:
+    """With no digit that is finer than the standard error or the `rounding`.
+
+    >>> format_number(0.81234, 0.0123), format_number(0.5 - 1j), format_number(0.49999997, rounding=3e-7)
+    ('0.812 ± 0.012', '0.5 - 1i', '0.5')
     """
     if isinstance(value, complex):
         return f"{value.real:.{digits}g} {'-' if value.imag < 0 else '+'} {abs(value.imag):.{digits}g}i"
-    if stderr and stderr > 1e-12:
+    if stderr and 1e-12 < stderr < math.inf:
         places = max(0, 1 - math.floor(math.log10(stderr)))
         return f"{value:.{places}f} ± {stderr:.{places}f}"
-    return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
+    if not isinstance(value, float):
+        return str(value)
+    return f"{round(value, _places(rounding)) + 0.0 if 0 < rounding < math.inf else value:.{digits}g}"
+
+
+def _places(rounding: float) -> int:
+    return math.floor(-math.log10(rounding))
+
+
+def format_entry(entry: Entry, output: Output, digits: int = 12) -> str:
+    """A bitstring's number is rounded relative to its size, which may be 2^-100."""
+    rounding = output.rounding or 0.0
+    if isinstance(entry.key, str) and 0 < rounding < math.inf:
+        digits, rounding = max(min(digits, _places(rounding)), 1), 0.0
+    return format_number(entry.value, entry.stderr, digits, rounding)
 
 
 def summary(output: Output, digits: int = 10) -> str:
@@ -32,14 +48,28 @@ def summary(output: Output, digits: int = 10) -> str:
         steps = output.steps()
         last = f", last {summary(steps[-1], 6)}" if steps else ""
         return f"{plural(len(steps), 'step')}{last}"
-    if isinstance(output.value, dict):
-        entries = largest(output, _MOST_ITEMS - 1)
-        items = [f"{shorten(str(key), 19)}: {format_number(value, None, 4)}" for _, key, value, _ in entries]
-    elif isinstance(output.value, list):
-        items = [format_number(value, None, 4) for value in output.value[:_MOST_ITEMS]]
-    else:
-        return format_number(output.value, output.stderr, digits)
+    if not isinstance(output.value, dict | list):
+        return format_entry(next(output.entries()), output, digits)
+    is_table = isinstance(output.value, dict)
+    entries = largest(output, _MOST_ITEMS - 1) if is_table else islice(output.entries(), _MOST_ITEMS)
+    items = [
+        f"{shorten(str(entry.key), 19)}: " * is_table + format_entry(entry._replace(stderr=None), output, 4)
+        for entry in entries
+    ]
     return ", ".join(items + ["..."] * (len(output.value) > len(items)))
+
+
+def error_note(output: Output) -> str:
+    """How far truncation can have moved any of an output's numbers."""
+    most = (
+        0.0 if output.error is None else max((entry.error or 0.0 for entry in output.entries()), default=0.0)
+    )
+    return f", within {most:.2g}" if most else ""
+
+
+def order_note(point: PointResult) -> str:
+    side = "right" if point.bit_order == "zero_right" else "left"
+    return f"first bit on the {side} (zero_{side})"
 
 
 def largest(output: Output, count: int) -> list[Entry]:
@@ -68,13 +98,19 @@ def point_cells(point: PointResult) -> dict[tuple[str, str], str]:
     cells = {("index", "point"): str(point.index)}
     cells |= {("setting", name): format_value(value) for name, value in point.settings.items()}
     for name, output in point.outputs.items():
-        cells["output", name] = summary(output) + " (truncated)" * (output.accuracy == "truncated")
+        cells["output", name] = summary(output) + f" (truncated){error_note(output)}" * (
+            output.accuracy == "truncated"
+        )
     for name, value in (point.optimum or {}).items():
         cells["optimum", f"best {name}"] = format_parameter(value, 2, 6)
     if loss := point.truncation:
         cells["truncation", "bond"] = str(loss.max_bond)
         cells["truncation", "fidelity estimate"] = f"{loss.fidelity_estimate:.6g}"
         cells["truncation", "fidelity bound"] = f"{loss.fidelity_bound:.6g}"
+        if loss.fidelity_checked is not None:
+            cells["truncation", "fidelity checked"] = f"{loss.fidelity_checked:.4g}"
+    if point.bit_order:
+        cells["order", "bit order"] = point.bit_order
     if point.error:
         cells["error", "failed"] = shorten(point.error, 67)
     return cells

@@ -10,7 +10,7 @@ from flowsim.executor.checks import point_label
 from flowsim.records.results import Entry, Output, PointResult
 from flowsim.records.text import format_value, shorten
 from flowsim.records.verdict import Verdict
-from flowsim.report.cells import largest
+from flowsim.report.cells import largest, order_note
 from flowsim.report.charts import Axis, Bars, Chart, Curves, HeatMap, Series
 
 MOST_CURVES = 8
@@ -51,8 +51,11 @@ def output_charts(name: str, points: Sequence[PointResult], verdicts: Sequence[V
     if not points or not all(samples):
         return []
     if any(point.outputs[name].at is not None for point in points):
-        return list(_time_charts(name, points, samples, bounds))
-    return list(_sweep_charts(name, points, [steps[0] for steps in samples], bounds))
+        charts = _time_charts(name, points, samples, bounds)
+    else:
+        charts = _sweep_charts(name, points, [steps[0] for steps in samples], bounds)
+    orders = {order_note(point): None for point in points if point.outputs[name].has_bitstrings()}
+    return [replace(chart, title="; ".join([chart.title, *orders])) for chart in charts]
 
 
 def sweep_axis(points: Sequence[PointResult]) -> Axis:

@@ -2,37 +2,47 @@
 
 import base64
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from flowsim.archive.durable import replacing
-from flowsim.archive.layout import CONFIG, refuse_inside
+from flowsim.archive.layout import CONFIG, refuse_foreign, refuse_inside
 from flowsim.archive.reader import Archive, recorded_plans
-from flowsim.archive.verify import verify
-from flowsim.errors import CheckError
 from flowsim.executor.checks import point_label, result_warnings
-from flowsim.records.results import PointResult
+from flowsim.records.results import PointResult, Seconds
 from flowsim.records.text import format_duration, format_value, plural, printable
 from flowsim.records.verdict import Verdict
-from flowsim.report.cells import format_parameter, grid, how_it_ran, point_cells, summary
+from flowsim.report.cells import error_note, format_parameter, grid, how_it_ran, point_cells, summary
 from flowsim.report.charts import Chart
 from flowsim.report.drawing import svg
 from flowsim.report.output_charts import output_charts
 from flowsim.report.run_charts import run_charts
 
 _MOST_CHARTED_OUTPUTS = 24
+_MOST_CHARTED_NUMBERS = 1 << 17
+_NOT_CHARTED: dict[str, Any] = {"memory": {}, "seconds": Seconds(), "truncation": None, "optimum": None}
 _MOST_ROWS = 500
 _MOST_NOTICES = 8
 _MOST_CONFIG_CHARACTERS = 100_000
 
 
-def write_report(archive: Archive, target: Path) -> None:
+def write_report(archive: Archive, target: Path, force: bool = False) -> None:
     refuse_inside(archive.path, target)
+    if not force:
+        refuse_foreign(target, _is_report, "a report that flowsim wrote")
     page = report_html(archive)
     with replacing(target) as draft:
         draft.write_text(page, encoding="utf-8")
+
+
+def _is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(1 << 16)
+    return start.lstrip().startswith(b"<!DOCTYPE html>") and b": flowsim report</title>" in start
 
 
 def report_html(archive: Archive) -> str:
@@ -46,9 +56,11 @@ def report_html(archive: Archive) -> str:
     )
     points, config = archive.points, archive.config
     names = list(dict.fromkeys(name for point in points for name in point.outputs))
-    charted = names[:_MOST_CHARTED_OUTPUTS]
-    charts = [chart for name in charted for chart in output_charts(name, points, archive.checks)]
-    notices = list(_notices(archive))
+    pictures = [
+        picture for name in names[:_MOST_CHARTED_OUTPUTS] for picture in _output_pictures(archive, name)
+    ]
+    notices = _notices(archive)
+    first_notices = list(islice(notices, _MOST_NOTICES))
     authors = config.get("authors") or []
     return templates.get_template("page.html").render(
         name=archive.name,
@@ -58,15 +70,35 @@ def report_html(archive: Archive) -> str:
         facts=_facts(archive),
         checks=len(archive.checks),
         passed=sum(verdict.passed for verdict in archive.checks),
-        notices=notices[:_MOST_NOTICES],
-        more_notices=max(0, len(notices) - _MOST_NOTICES),
+        notices=first_notices,
+        more_notices=sum(1 for _ in notices),
         figures=list(_headline_figures(points[0], archive.checks)) if len(points) == 1 else [],
-        charts=_pictures(charts),
+        charts=pictures,
         run_charts=_pictures(run_charts(archive)),
         table=grid([point_cells(point) for point in points[:_MOST_ROWS]]),
         points=len(points),
         provenance=list(_provenance(archive)),
         config=archive.read(CONFIG).decode("utf-8-sig")[:_MOST_CONFIG_CHARACTERS],
+    )
+
+
+def _output_pictures(archive: Archive, name: str) -> list[tuple[str, str]]:
+    """Of an output with very many numbers, only evenly spaced points are held and drawn."""
+    stride, weight, kept = 1, 0, list[tuple[int, int, PointResult]]()
+    for position, point in enumerate(point for point in archive.points if name in point.outputs):
+        if position % stride == 0:
+            size = sum(
+                len(step.value) if isinstance(step.value, dict | list) else 1
+                for step in point.outputs[name].steps()
+            )
+            kept.append((position, size, replace(point, outputs={name: point.outputs[name]}, **_NOT_CHARTED)))
+            weight += size
+        while weight > _MOST_CHARTED_NUMBERS and len(kept) > 2:
+            stride, kept = 2 * stride, kept[::2]
+            weight = sum(size for _, size, _ in kept)
+    charts = output_charts(name, [point for *_, point in kept], archive.checks)
+    return _pictures(
+        [replace(one, title=one.title + f" (one point in {stride})" * (stride > 1)) for one in charts]
     )
 
 
@@ -84,16 +116,22 @@ def _notices(archive: Archive) -> Iterator[str]:
     """What a reader must know before they trust the charts."""
     if archive.status == "incomplete":
         yield "The run is incomplete: only its finished points are shown."
-    else:
-        try:
-            verify(archive.path, allow_extra=True)
-        except CheckError as error:
-            yield from (f"The archive does not verify: {finding.message}." for finding in error.diagnostics)
-    labels = {point.index: f"{point_label(point)}: " * (len(archive.points) > 1) for point in archive.points}
+    yield from (f"The archive does not verify: {cause}." for cause in archive.damage())
+    misses = [check for check in archive.checks if check.miss]
+    is_sweep, missed = len(archive.points) > 1, {check.point for check in misses}
+    labels = {
+        point.index: f"{point_label(point)}: " * is_sweep
+        for point in archive.points
+        if point.error or point.index in missed
+    }
     yield from (f"{labels[point.index]}failed: {point.error}" for point in archive.points if point.error)
-    yield from (f"{labels.get(check.point, '')}{check.miss}" for check in archive.checks if check.miss)
+    yield from (f"{labels.get(check.point, '')}{check.miss}" for check in misses)
+    stated = {(check.point, check.miss) for check in misses}
     for point in archive.points:
-        yield from (warning.message for warning in result_warnings(point, labels[point.index]))
+        warnings = (warning.message for warning in result_warnings(point, ""))
+        yield from (
+            f"{point_label(point)}: " * is_sweep + one for one in warnings if (point.index, one) not in stated
+        )
 
 
 def _headline_figures(point: PointResult, verdicts: Sequence[Verdict]) -> Iterator[tuple[str, str, str]]:
@@ -105,7 +143,7 @@ def _headline_figures(point: PointResult, verdicts: Sequence[Verdict]) -> Iterat
     }
     for name, output in point.outputs.items():
         if isinstance(output.value, int | float):
-            yield name, summary(output, 13), output.accuracy + expected.get(name, "")
+            yield name, summary(output, 13), output.accuracy + error_note(output) + expected.get(name, "")
     for name, value in (point.optimum or {}).items():
         yield name, format_parameter(value, 3, 8), "at the optimum"
     if loss := point.truncation:
@@ -123,7 +161,7 @@ def _provenance(archive: Archive) -> Iterator[tuple[str, Any]]:
         yield "Git commit", git.commit + " (the config differs from it)" * git.config_modified
     if licence := archive.config.get("license"):
         yield "Licence", format_value(licence)
-    reasons = dict.fromkeys(plan.reason for plan in recorded_plans(archive.files).values())
+    reasons = dict.fromkeys(plan.reason for plan in recorded_plans(archive.files))
     yield from (("Method", reason) for reason in list(reasons)[:3])
     for attempt in provenance.attempts:
         times = f"{attempt.started} to {attempt.ended or 'a time unknown: it was killed'}"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from flowsim.archive.reader import Archive
 from flowsim.records.results import PointResult
@@ -10,15 +11,22 @@ from flowsim.records.units import MIB
 from flowsim.report.charts import Axis, Bars, Chart, Curves, Series
 from flowsim.report.output_charts import MOST_CURVES, series_label, spread, sweep_axis
 
+_MOST_POINTS = 2000
+
 
 def run_charts(archive: Archive) -> list[Chart]:
-    points = [point for point in archive.points if point.status == "ok"]
+    stride = -(-len(archive.points) // _MOST_POINTS) or 1
+    points = [
+        replace(point, outputs={})
+        for point in islice(archive.points, 0, None, stride)
+        if point.status == "ok"
+    ]
     return [*_traces(archive, points), *_bonds(points), *_memory(points)]
 
 
 def _traces(archive: Archive, points: Sequence[PointResult]) -> Iterator[Chart]:
     optimised = _some([point for point in points if point.optimum])
-    traces = [[evaluation.value for evaluation in archive.trace(point.index)] for point in optimised]
+    traces = [[evaluation.value for evaluation in archive.evaluations(point.index)] for point in optimised]
     if any(traces):
         yield _ragged("The optimiser's trace", "evaluation", "objective", optimised, traces)
 

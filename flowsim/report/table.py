@@ -10,11 +10,13 @@ from flowsim.records.text import columns, format_duration, plural, shorten
 from flowsim.records.units import format_bytes
 from flowsim.records.verdict import Verdict
 from flowsim.report.cells import (
-    format_number,
+    error_note,
+    format_entry,
     format_parameter,
     grid,
     how_it_ran,
     largest,
+    order_note,
     point_cells,
     summary,
 )
@@ -32,16 +34,20 @@ ASCII_BARS = str.maketrans(_EIGHTHS[1:] + _LEVELS, "|||||||__..oo##")
 """For a terminal that has no block characters."""
 
 
-def results_table(results: Results, verdicts: Sequence[Verdict] = ()) -> str:
+def results_table(results: Results, verdicts: Sequence[Verdict] = (), is_damaged: bool = False) -> str:
+    misses = [verdict for verdict in verdicts if verdict.miss]
     lines = [f"{results.name}: {results.status}, {plural(len(results.points), 'point')}"]
+    lines[0] += f", {plural(len(misses), 'check')} missed" * bool(misses) + ", fails its hashes" * is_damaged
     if len(results.points) == 1 and not results.points[0].settings:
         lines += _point_lines(results.points[0])
     elif results.points:
         lines += _sweep_lines(results.points)
-    if verdicts:
-        passed = sum(verdict.passed for verdict in verdicts)
-        lines += ["", f"expect: {passed:,} of {plural(len(verdicts), 'check')} passed"]
-    return "\n".join(lines)
+    if stated := [verdict.passed for verdict in verdicts if verdict.check == "expect"]:
+        lines += ["", f"expect: {sum(stated):,} of {plural(len(stated), 'check')} passed"]
+    lines += [""] * bool(misses and not stated)
+    for verdict in misses[:_END_POINTS]:
+        lines.append(f"missed{f' at point {verdict.point}' * (len(results.points) > 1)}: {verdict.miss}")
+    return "\n".join([*lines, *_rest(len(misses), _END_POINTS, "missed check")])
 
 
 def _point_lines(point: PointResult) -> Iterator[str]:
@@ -55,7 +61,7 @@ def _point_lines(point: PointResult) -> Iterator[str]:
         yield (
             f"bond {loss.max_bond}, discarded weight {loss.discarded_weight:.3g}, "
             f"fidelity estimate {loss.fidelity_estimate:.6g}, bound {loss.fidelity_bound:.6g}"
-        )
+        ) + ("" if loss.fidelity_checked is None else f", {loss.fidelity_checked:.4g} by a second cap")
     if search := point.optimisation:
         yield (
             f"{search.optimizer} (gradient: {search.gradient}) "
@@ -66,7 +72,9 @@ def _point_lines(point: PointResult) -> Iterator[str]:
         yield f"optimum {name} = {format_parameter(value, 8, 10)}"
     for name, output in point.outputs.items():
         yield ""
-        yield from _output_lines(name, output)
+        heading, *rest = _output_lines(name, output)
+        yield heading + error_note(output) + f", {order_note(point)}" * output.has_bitstrings()
+        yield from rest
 
 
 def _output_lines(name: str, output: Output) -> list[str]:
@@ -77,9 +85,9 @@ def _output_lines(name: str, output: Output) -> list[str]:
         return [f"{name} ({output.accuracy}{shots})", *_histogram(output)]
     if isinstance(output.value, list):
         entries = islice(output.entries(), _MOST_ROWS)
-        rows = [[str(key), format_number(value, stderr)] for _, key, value, stderr in entries]
+        rows = [[str(entry.key), format_entry(entry, output)] for entry in entries]
         return [f"{name} ({output.accuracy})", *columns(rows), *_rest(len(output.value), len(rows), "value")]
-    return [f"{name} = {format_number(output.value, output.stderr, 13)} ({output.accuracy})"]
+    return [f"{name} = {summary(output, 13)} ({output.accuracy})"]
 
 
 def _series_lines(output: Output) -> list[str]:
@@ -100,8 +108,8 @@ def _sparkline(values: list[float]) -> str:
 
 def _histogram(output: Output) -> list[str]:
     entries = largest(output, _MOST_BARS)
-    weights = [abs(value) ** 2 if isinstance(value, complex) else abs(value) for _, _, value, _ in entries]
-    numbers = [format_number(entry.value, entry.stderr) for entry in entries]
+    weights = [abs(entry.value) ** (1 + isinstance(entry.value, complex)) for entry in entries]
+    numbers = [format_entry(entry, output) for entry in entries]
     width = max(map(len, numbers), default=0) if output.is_counts() else 0
     rows = [
         [shorten(str(entry.key), 67), number.rjust(width), _bar(weight / (max(weights) or 1))]
@@ -132,7 +140,7 @@ def _sweep_lines(points: Sequence[PointResult]) -> Iterator[str]:
             rows.append(point_cells(point))
         for name, output in point.outputs.items():
             if is_long and isinstance(output.value, float):
-                _widen(extremes, name, output.value, point)
+                _widen(extremes, name, output, point)
     yield from (f"{'; '.join(ways)}, {format_duration(seconds)}", "")
     lines = columns(grid(rows))
     yield from lines[: _END_POINTS + 1]
@@ -140,13 +148,14 @@ def _sweep_lines(points: Sequence[PointResult]) -> Iterator[str]:
     yield from lines[_END_POINTS + 1 :]
     for name, ends in extremes.items():
         yield ""
-        for word, (value, label) in zip(("lowest", "highest"), ends, strict=True):
-            yield f"{word} {name}: {format_number(value)} at {label}"
+        for word, (_, text) in zip(("lowest", "highest"), ends, strict=True):
+            yield f"{word} {name}: {text}"
 
 
-def _widen(extremes: dict[str, list[tuple[float, str]]], name: str, value: float, point: PointResult) -> None:
+def _widen(
+    extremes: dict[str, list[tuple[float, str]]], name: str, output: Output, point: PointResult
+) -> None:
     ends = extremes.setdefault(name, [(math.inf, ""), (-math.inf, "")])
-    if value < ends[0][0]:
-        ends[0] = value, point_label(point)
-    if value > ends[1][0]:
-        ends[1] = value, point_label(point)
+    for end, is_past in enumerate((output.value < ends[0][0], output.value > ends[1][0])):
+        if is_past:
+            ends[end] = output.value, f"{summary(output, 12)} at {point_label(point)}"

@@ -1,6 +1,8 @@
 """`format1.zip` was stored by the first release. Every later one must open all of it."""
 
+import csv
 import hashlib
+import io
 import json
 import zipfile
 from pathlib import Path
@@ -39,7 +41,8 @@ def test_the_fixture_is_the_released_one():
 
 def test_every_stored_result_is_shown():
     assert_holds(flowsim("show", FIXTURE, "--json", expect=0).json, json.loads(stored("results.json")))
-    assert flowsim("show", FIXTURE, "--csv", expect=0).out.splitlines() == stored("results.csv").splitlines()
+    shown = flowsim("show", FIXTURE, "--csv", expect=0).out
+    assert_holds(*(list(csv.DictReader(io.StringIO(text))) for text in (shown, stored("results.csv"))))
     assert "-1.065538802 (truncated)" in flowsim("show", FIXTURE, expect=0).out
 
 
@@ -61,6 +64,6 @@ def test_it_makes_a_report(tmp_path):
 
 
 def test_it_reproduces():
-    # On one thread, as the stored run had two: later code on the same hardware may round differently.
-    ran = flowsim("reproduce", FIXTURE, "--json", "--set", "budget.threads=1", expect=0)
+    ran = flowsim("reproduce", FIXTURE, "--json", expect=0)
     assert ran.json["reproduced"] and ran.json["results"]["outputs"] == 18
+    assert not ran.json["bit_for_bit_required"]

@@ -77,6 +77,7 @@ def test_files_as_people_save_them(tmp_path, text):
         ("#N/A,Z0", "cannot stand"),
         ("ZZI,", "column is empty"),
         (",1.5", "column is empty"),
+        ("ZZI,(0.5)", "a spreadsheet's way"),
         ("15", "may count the terms"),
         ("ZZI - 1/2", "coefficient, or a constant"),
         ("[Z0 Z1] -0.5", "coefficient, or a constant"),

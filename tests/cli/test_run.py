@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import time
-from dataclasses import replace
 
 import pytest
 
@@ -15,10 +14,11 @@ import flowsim as api
 from flowsim.archive.lock import locked
 from flowsim.cli import progress
 from flowsim.codes import Code
+from flowsim.config.bundle import digest_of
 from flowsim.executor.point import PointRunner
 from flowsim.executor.run import RunOptions, run_experiment
 from flowsim.executor.source import ThisProcess
-from tests.commands import BELL, SEARCH, SWEEP, archive_of, contents, findings, flowsim, write_config
+from tests.commands import BELL, SEARCH, SWEEP, archive_of, contents, findings, flowsim, forge, write_config
 
 LOSSY = """\
 device: cpu
@@ -72,7 +72,8 @@ def test_json_is_the_archives_results_and_nothing_else(tmp_path, before_each_poi
     assert ran.json == flowsim("show", "a", "--json").json
     assert (ran.json["format"], ran.json["status"]) == (1, "complete")
     point = ran.json["points"][0]
-    assert point["outputs"]["z"] == {"value": pytest.approx(math.cos(0.2)), "accuracy": "exact"}
+    assert point["outputs"]["z"].items() >= {"accuracy": "exact"}.items()
+    assert point["outputs"]["z"]["value"] == pytest.approx(math.cos(0.2))
     assert point["settings"] == {"theta": 0.2}
 
 
@@ -230,9 +231,11 @@ def test_a_folder_that_holds_anything_else_is_never_overwritten(tmp_path, fresh)
 
 def test_another_version_of_flowsim_is_another_experiment(tmp_path):
     archive = archive_of(tmp_path, BELL)
-    other = replace(api.load(tmp_path / "source" / "experiment.yaml"), digest="0" * 64)
+    experiment = api.load(tmp_path / "source" / "experiment.yaml")
+    other = digest_of(experiment.identity, "9.0.0")
+    forge(archive, "provenance.json", lambda text: text.replace(experiment.digest, other))
     with pytest.raises(api.ConfigError, match="another experiment"):
-        api.run(other, out=archive)
+        api.run(experiment, out=archive)
 
 
 def test_fresh_leaves_a_users_own_files_in_the_folder(tmp_path):
@@ -247,7 +250,7 @@ def test_fresh_leaves_a_users_own_files_in_the_folder(tmp_path):
 
 def test_a_second_run_on_a_folder_is_refused_while_the_first_lives(tmp_path):
     config = write_config(tmp_path, BELL)
-    with locked(tmp_path / "a", api.load(config).digest):
+    with locked(tmp_path / "a", api.load(config)):
         assert "R004" in flowsim("run", config, "--out", "a", expect=2).err
     flowsim("run", config, "--out", "a", expect=0)
 

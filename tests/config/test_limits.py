@@ -1,5 +1,8 @@
 """Each of these would take hours, or all memory, if it were not refused before the work."""
 
+import subprocess
+import sys
+
 import pytest
 
 from flowsim.circuit.sources import MAX_FINDINGS, MAX_TEXT_BYTES
@@ -90,3 +93,18 @@ def test_turns_of_a_loop_share_the_gates_that_do_not_vary(tmp_path):
         tmp_path, with_gates("{repeat: 500, as: i, gates: [cx: ring, h: i%4]}")
     ).circuit.operations
     assert (len(operations), len({id(gate) for gate in operations})) == (2500, 504)
+
+
+@pytest.mark.parametrize(
+    "circuit",
+    [
+        "{qubits: 4, generator: brickwork, depth: 400000}",
+        "{qubits: 1, gates: [{repeat: 4000000, as: i, gates: [{rx: 0, params: a * i + 1}]}]}",
+        "{qubits: 2, gates: [%s]}" % ("{cx: [0, 1]}, " * 600_000),
+    ],
+    ids=["generated", "unrolled", "listed"],
+)
+def test_loading_stops_at_the_configs_own_budget(tmp_path, circuit):
+    config = write(tmp_path, f"parameters: {{a: 1}}\ncircuit: {circuit}\nbudget: {{host_memory: 150 MiB}}")
+    ran = subprocess.run([sys.executable, "-m", "flowsim", "plan", config], capture_output=True, text=True)
+    assert ran.returncode == 3 and "config.yaml:3:" in ran.stderr and "loading the config" in ran.stderr

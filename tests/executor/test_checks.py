@@ -22,7 +22,7 @@ def misses(output, precision="double", **check):
         precision=precision,
         outputs={"x": output},
     )
-    return [miss.message for miss in judge([point], [result], {}).misses]
+    return [miss.message for miss in judge([point], [result]).misses]
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,12 @@
 """What the readers of both versions give."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from flowsim.circuit.expression import Values
 from flowsim.circuit.operations import Circuit
+from flowsim.circuit.sources import InputFile
 from flowsim.codes import Code
 from flowsim.errors import ConfigError, Place
 
@@ -27,6 +29,9 @@ class Binding:
 
 class Program(Protocol):
     """A parsed file."""
+
+    files: Sequence[InputFile]
+    """Itself and its includes, as an archive keeps them."""
 
     def bind(self, parameters: Values, u_phase: UPhase | None = None) -> Binding:
         """Raises ConfigError if an input has no value, or the program is wrong for these values."""

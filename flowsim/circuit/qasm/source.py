@@ -14,7 +14,7 @@ from flowsim.circuit.limits import (
     too_deep,
     too_many_operations,
 )
-from flowsim.circuit.sources import MAX_TEXT_BYTES, Sources, line_place
+from flowsim.circuit.sources import MAX_TEXT_BYTES, InputFile, Sources, line_place
 from flowsim.codes import Code
 from flowsim.errors import ConfigError, Place
 
@@ -44,11 +44,13 @@ class Source:
         self.version: int | None = None
         self.libraries: set[str] = set()
         self.file = Place(str(path))
+        self.files: dict[Path, InputFile] = {}
+        """The file and its includes as they can be moved together: none names another by an absolute path."""
         self._sources = sources
         self._pieces: list[_Piece] = []
         self._parts: list[str] = []
         self._length = self._statements = self._includes = 0
-        self._read(path, named_at, ())
+        self._read(path, path.absolute(), named_at, ())
         self.text = "".join(self._parts)
         self._parts.clear()
 
@@ -68,7 +70,8 @@ class Source:
             return self.error(Code.QASM, message, len(before), "end this statement with `;`")
         return self.error(Code.QASM, message, offset, help)
 
-    def _read(self, path: Path, named_at: Place | None, parents: tuple[str, ...]) -> None:
+    def _read(self, path: Path, home: Path, named_at: Place | None, parents: tuple[str, ...]) -> None:
+        """`home` is where the file stands among `files`."""
         identity = os.path.realpath(path) if "\0" not in str(path) else ""
         if identity in parents:
             help = "remove one `include` of the cycle"
@@ -80,11 +83,24 @@ class Source:
             raise too_many_operations(Place(file))
         text = _without_comments(file, original)
         start = self._header(file, original, text, is_main=not parents)
+        read, moved = self._sources.reads[-1], list[tuple[re.Match[str], str]]()
+        self.files.setdefault(home, read)
+        is_moved = home != path.absolute()
         for include in _INCLUDE.finditer(text, start):
             self._append(file, original, start, text[start : include.start()], named_at)
-            start = include.end()
-            self._include(include, path, _place(file, original, include.start()), (*parents, identity))
+            start, place = include.end(), _place(file, original, include.start())
+            if (name := self._included(include, place)) is None:
+                continue
+            kept = name
+            if is_moved or Path(name).is_absolute():
+                kept = f"included/{self._includes}/{Path(name).name}"
+                moved.append((include, kept))
+            self._read(path.parent / name, home.parent / kept, place, (*parents, identity))
         self._append(file, original, start, text[start:], named_at)
+        if moved or is_moved:
+            for include, kept in reversed(moved):
+                original = f'{original[: include.start()]}include "{kept}";{original[include.end() :]}'
+            self.files[home] = InputFile(home, original.encode() if moved else read.content)
 
     def _header(self, file: str, original: str, text: str, is_main: bool) -> int:
         """Note the version, and return where the statements begin."""
@@ -99,7 +115,8 @@ class Source:
             self.version = int(header[1][0])
         return header.end()
 
-    def _include(self, include: re.Match[str], path: Path, place: Place, parents: tuple[str, ...]) -> None:
+    def _included(self, include: re.Match[str], place: Place) -> str | None:
+        """The file to read, or None for a library."""
         name = include[1] or include[2] or ""
         if not include[3]:
             raise ConfigError.of(
@@ -108,10 +125,10 @@ class Source:
         self._includes += 1
         if self._includes > MAX_INCLUDES:
             raise past_limit("includes", MAX_INCLUDES, place, "include each file once")
-        if name in _LIBRARIES:
-            self.libraries.add(name)
-        else:
-            self._read(path.parent / name, place, parents)
+        if name not in _LIBRARIES:
+            return name
+        self.libraries.add(name)
+        return None
 
     def _append(self, file: str, original: str, start: int, text: str, named_at: Place | None) -> None:
         self._pieces.append(_Piece(self._length, file, original, start))

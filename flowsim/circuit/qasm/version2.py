@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +20,7 @@ from flowsim.circuit.operations import Body, Circuit, Composite, Gate, If, Measu
 from flowsim.circuit.qasm.program import Binding, UPhase, no_qubits, not_finite
 from flowsim.circuit.qasm.source import Source
 from flowsim.circuit.qasm.survey import IDLE, Survey
+from flowsim.circuit.sources import InputFile
 from flowsim.codes import Code
 from flowsim.errors import ConfigError, did_you_mean
 
@@ -50,6 +51,7 @@ class Program2:
     """A version 2 program. It has no inputs."""
 
     def __init__(self, source: Source) -> None:
+        self.files: Sequence[InputFile] = list(source.files.values())
         survey = Survey(source)
         loaded = _load(survey)
         if not loaded.num_qubits:

@@ -1,7 +1,8 @@
 """Gates and channels on a density matrix, as gates on its vector."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -13,6 +14,7 @@ from flowsim.circuit.gates import GATES, GENERIC_ANGLES, Matrix
 from flowsim.circuit.operations import PAULI_ROTATION, UNITARY, Channel, Gate
 
 _ROUNDING = 1e-15
+_DERIVED: dict[tuple[Any, ...], Any] = {}
 _TO_PAULIS = np.array([[1, 0, 0, 1], [0, 1, 1, 0], [0, 1, -1, 0], [1, 0, 0, -1]], np.complex128) / 2**0.5
 """Takes one qubit's four entries to its parts along I, X, Y and Z. It is its own inverse."""
 
@@ -20,16 +22,30 @@ _TO_PAULIS = np.array([[1, 0, 0, 1], [0, 1, 1, 0], [0, 1, -1, 0], [1, 0, 0, -1]]
 def doubled(operations: Iterable[Gate | Channel], qubits: int) -> Block:
     """The Block that acts on the vector as these do on a density matrix of `qubits` qubits."""
     gates: list[Gate] = []
-    forms: dict[int, tuple[Matrix, bool]] = {}
     for operation in operations:
         if isinstance(operation, Gate):
             gates += on_rows(operation, qubits), _conjugate(operation)
             continue
-        if id(operation.kraus) not in forms:
-            forms[id(operation.kraus)] = _superoperator(operation.kraus)
         pairs = [(qubit, qubit + qubits) for qubit in operation.qubits]
-        gates += _channel_gates(pairs, *forms[id(operation.kraus)])
+        gates += _channel_gates(
+            pairs,
+            *_derived(operation.kraus, _superoperator),
+        )
     return Block(gates)
+
+
+def _derived(matrices: Sequence[Matrix], make: Callable[[Any], Any]) -> Any:
+    """Made once for as long as the matrices live, however many gates and blocks use them."""
+    key = make, *map(id, matrices)
+    if key not in _DERIVED:
+        _DERIVED[key] = make(matrices)
+        for matrix in matrices:
+            weakref.finalize(matrix, _DERIVED.pop, key, None)
+    return _DERIVED[key]
+
+
+def _first_conjugated(matrices: Sequence[Matrix]) -> Matrix:
+    return matrices[0].conj()
 
 
 def on_rows(gate: Gate, offset: int) -> Gate:
@@ -46,7 +62,10 @@ def on_rows(gate: Gate, offset: int) -> Gate:
 def _conjugate(gate: Gate) -> Gate:
     """The gate with the complex conjugate matrix. Angles stay symbolic."""
     if gate.matrix is not None:
-        return gate._replace(matrix=gate.matrix.conj())
+        is_wide = len(gate.qubits) > 2
+        return gate._replace(
+            matrix=_derived([gate.matrix], _first_conjugated) if is_wide else gate.matrix.conj()
+        )
     signs = (1 if gate.paulis.count("Y") % 2 else -1,) if gate.name == PAULI_ROTATION else _signs(gate.name)
     if signs is not None:
         return gate._replace(params=tuple(map(_signed, signs, gate.params)))

@@ -54,6 +54,7 @@ class DensityState:
 
     truncation = None
     truncated = False
+    distance = 0.0
 
     def __init__(
         self, vector: State, qubits: int, resolution: float, schedules: Schedules, host_ledger: Ledger

@@ -50,6 +50,7 @@ class RankEngine:
 class SpreadState:
     truncation = None
     truncated = False
+    distance = 0.0
 
     def __init__(self, shards: Handle) -> None:
         self._shards = shards

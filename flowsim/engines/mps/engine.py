@@ -1,6 +1,7 @@
 """Makes matrix product states on one device."""
 
 import math
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,24 +18,28 @@ from flowsim.engines.mps.layer import Splitter
 from flowsim.engines.mps.routing import Router
 from flowsim.engines.mps.state import MpsState
 from flowsim.engines.mps.truncation import Rule
-from flowsim.records.settings import COMPLEX_TYPE, DEFAULT_CUTOFF, EngineSettings
+from flowsim.records.settings import COMPLEX_TYPE, EngineSettings
 
 
 class MpsEngine:
     def __init__(self, settings: EngineSettings, splitter: Splitter) -> None:
         self.splitter, self._algebra = splitter, splitter.algebra
-        self._rule, self._exact_below = Rule.of(settings), DEFAULT_CUTOFF[settings.precision]
+        self._settings = settings
 
     def start(self, qubits: int, initial_state: Path | None = None) -> MpsState:
+        return self._start(qubits, initial_state, Rule.of(self._settings))
+
+    def _start(self, qubits: int, initial_state: Path | None, rule: Rule) -> MpsState:
         zero = self._algebra.upload(np.array([1, 0], np.complex128).reshape(1, 2, 1))
-        chain = Chain(self.splitter, self._rule, [self._algebra.kept(zero, self.splitter.dtype)] * qubits)
+        chain = Chain(self.splitter, rule, [self._algebra.kept(zero, self.splitter.dtype)] * qubits)
         order = tuple(range(qubits))
         with self._algebra.at_work():
             if initial_state and files.is_chain(initial_state):
                 order = self._load_chain(chain, initial_state)
             elif initial_state:
                 self._load_vector(chain, initial_state)
-        return MpsState(Router(chain, order), self._exact_below, is_blank=initial_state is None)
+        restart = partial(self._start, qubits, initial_state)
+        return MpsState(Router(chain, order), self._settings, initial_state is None, restart)
 
     def wait(self) -> None:
         self._algebra.device.wait()

@@ -51,15 +51,21 @@ def chain_needs(workload: Workload, split_bytes: Callable[[int], int], library_b
     bond, element_bytes = max(bonds), AMPLITUDE_BYTES[workload.settings.precision]
     space: Space = "device" if on_gpu else "host"
     tensors = sizes.tensor_bytes(bonds, element_bytes)
+    checking = _checking_bonds(workload, profile, bonds)
+    checked = max(checking, default=0)
     wanted = sizes.batch_bytes(bond, len(bonds) // 2, on_gpu, workload.threads)
     if workload.workspace_limit is not None:
         wanted = min(wanted, workload.workspace_limit)
     workspace = max(
-        wanted, split_bytes(bond), profile.wide_scratch_bytes(bonds, on_gpu), _reading_bytes(workload, bonds)
+        wanted,
+        split_bytes(max(bond, checked)),
+        profile.wide_scratch_bytes(max(bonds, checking, key=sum), on_gpu),
+        _reading_bytes(workload, bonds),
     )
     rows = [
         Allocation("MPS tensors", space, tensors + sizes.new_tensors_bytes(bond, on_gpu, workload.threads)),
         Allocation("held MPS states", space, (workload.held_states - 1) * tensors),
+        Allocation("fidelity check", space, _checking_bytes(workload, profile, checking), "check"),
         Allocation("MPS workspace", space, workspace, scratch=True, estimate=on_gpu),
         Allocation("wide gates", space, profile.wide_tensor_bytes(bonds, element_bytes), "evolve"),
         Allocation("linear algebra libraries", "device", library_bytes * on_gpu, estimate=True),
@@ -70,6 +76,25 @@ def chain_needs(workload: Workload, split_bytes: Callable[[int], int], library_b
     ]
     note = f"no bond passes {bond}; the tensors and the workspace are sized for that, and grow only as needed"
     return Needs(tuple(row for row in rows if row.bytes), _seconds(workload, profile, bonds), (note,))
+
+
+def _checking_bonds(workload: Workload, profile: Profile, bonds: Sequence[int]) -> Sequence[int]:
+    """Those of the run that checks the fidelity; none if neither the cap nor a stated cutoff can cut."""
+    settings = workload.settings
+    can_cut = settings.cutoff or max(capped_bonds(profile.bits, 2 * max(bonds))) > max(bonds)
+    return capped_bonds(profile.bits, settings.check_bond) if settings.check_bond and can_cut else ()
+
+
+def _checking_bytes(workload: Workload, profile: Profile, bonds: Sequence[int]) -> int:
+    if not bonds:
+        return 0
+    element_bytes = AMPLITUDE_BYTES[workload.settings.precision]
+    tensors = sizes.tensor_bytes(bonds, element_bytes) + profile.wide_tensor_bytes(bonds, element_bytes)
+    return (
+        tensors
+        + tensors // 8
+        + sizes.new_tensors_bytes(max(bonds), workload.gpu is not None, workload.threads)
+    )
 
 
 def _reading_bytes(workload: Workload, bonds: Sequence[int]) -> int:

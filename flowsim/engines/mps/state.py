@@ -1,8 +1,9 @@
 """A matrix product state behind the engine protocol."""
 
 import copy
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -15,19 +16,24 @@ from flowsim.circuit.expression import Values
 from flowsim.circuit.gates import Matrix
 from flowsim.circuit.operations import UNITARY, Circuit, Gate
 from flowsim.circuit.pauli import PauliString
-from flowsim.engines.mps import environments, files, outcomes
+from flowsim.engines.mps import convergence, environments, files, outcomes
 from flowsim.engines.mps.chain import Chain
 from flowsim.engines.mps.entropy import entropy
 from flowsim.engines.mps.ordering import ordering_of
 from flowsim.engines.mps.routing import Router
-from flowsim.engines.protocol import Outcomes
+from flowsim.engines.mps.truncation import Rule
+from flowsim.engines.protocol import Outcomes, State
 from flowsim.errors import BudgetError
 from flowsim.records.results import Truncation
+from flowsim.records.settings import DEFAULT_CUTOFF, EngineSettings
 
 
 class MpsState:
-    def __init__(self, router: Router, exact_below: float, is_blank: bool) -> None:
-        self._router, self._exact_below = router, exact_below
+    def __init__(
+        self, router: Router, settings: EngineSettings, is_blank: bool, restart: Callable[[Rule], Self]
+    ) -> None:
+        """`restart` makes the same first state under another rule."""
+        self._router, self._settings, self._restart = router, settings, restart
         self._is_blank = is_blank
         """All zeros, so that any order of the qubits is as true as another."""
 
@@ -127,7 +133,21 @@ class MpsState:
 
     @property
     def truncated(self) -> bool:
-        return self.chain.account.largest > self._exact_below
+        return self.chain.account.largest > DEFAULT_CUTOFF[self._settings.precision]
+
+    @property
+    def distance(self) -> float:
+        return math.sin(min(self.chain.account.total_angle(), math.pi / 2))
+
+    def checked_fidelity(self, replay: Callable[[State], None]) -> float | None:
+        self.normalise()
+        for rule in convergence.second_rules(self._settings, self.chain.account):
+            with suppress(BudgetError), closing(self._restart(rule)) as other:
+                replay(other)
+                other.normalise()
+                with self._at_work():
+                    return convergence.fidelity_of(self.chain, other.chain)
+        return None
 
     def _sites(self, qubits: Sequence[int]) -> list[int]:
         return [self._router.site_of[qubit] for qubit in qubits]

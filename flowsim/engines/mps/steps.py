@@ -38,7 +38,8 @@ class Step:
         for gate in self.gates:
             product = _after(gate, values, product, self.qubits)
         assert product is not None
-        if all(is_constant(param) for gate in self.gates for param in gate.params):
+        is_small = len(self.qubits) <= _MERGED_WIDTH
+        if is_small and all(is_constant(param) for gate in self.gates for param in gate.params):
             self._constant = product
         return product
 

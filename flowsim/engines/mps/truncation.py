@@ -67,13 +67,14 @@ class Account:
 
     def close_period(self) -> None:
         """Note that the state is canonical again."""
-        self.angle, self.distance = self._total_angle(), 0.0
+        self.angle, self.distance = self.total_angle(), 0.0
 
     def summary(self, bonds: tuple[int, ...]) -> Truncation:
         estimate = math.exp(self.log_kept)
-        angle = self._total_angle()
+        angle = self.total_angle()
         bound = math.cos(angle) ** 2 if angle < math.pi / 2 else 0.0
         return Truncation(self.max_bond, self.discarded, estimate, min(bound, estimate), bonds)
 
-    def _total_angle(self) -> float:
+    def total_angle(self) -> float:
+        """A bound on the angle between the state and the true one."""
         return self.angle + math.asin(min(self.distance, 1))

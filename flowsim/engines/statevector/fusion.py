@@ -79,7 +79,7 @@ class Fusion:
 
     def _value(self, form: Form) -> Value:
         if form.literal is None:
-            self.inputs.append(self._tape.reserve(form.side**2))
+            self.inputs.append(self._tape.reserve(form.entries))
             axis = form.name if form.name in ("rx", "ry") else ""
             return Value(self.inputs[-1], form.side, form.nonzero, form.untouched, form.unitary, axis=axis)
         if form not in self._literals:

@@ -11,6 +11,7 @@ from flowsim.engines.statevector.backend import REAL_TYPE, Kernel
 from flowsim.engines.statevector.fusion import Fusion
 from flowsim.engines.statevector.graph import Graph
 from flowsim.engines.statevector.passes import Pass
+from flowsim.engines.statevector.patterns import MAX_SIDE
 from flowsim.engines.statevector.schedule import Scheduler, WideStep
 from flowsim.engines.statevector.store import Store
 from flowsim.engines.statevector.structure import Structure
@@ -24,9 +25,16 @@ _ALIGNMENT = 64
 class Binding:
     """The numbers of one run: the tape's, the factor on the whole state, and each step's coefficients."""
 
+    structure: Structure
     numbers: Numbers
     overall: complex
     coefficients: dict[Pass, np.ndarray]
+
+    def matrix(self, step: WideStep) -> Numbers:
+        side = 1 << len(step.targets)
+        if side > MAX_SIDE:
+            return self.structure.wide_matrix(self.numbers[step.offset])
+        return self.numbers[step.offset : step.offset + side * side].reshape(side, side)
 
 
 class Program:
@@ -74,7 +82,7 @@ class Program:
         numbers = self._evaluator.start.copy()
         structure.write_matrices(values, numbers, self._inputs)
         self._evaluator.run(numbers)
-        binding = Binding(numbers, complex(numbers[self._overall].prod()), {})
+        binding = Binding(structure, numbers, complex(numbers[self._overall].prod()), {})
         if structure.is_constant:
             self._constant = structure, binding
         return binding
@@ -92,9 +100,6 @@ class Program:
             if isinstance(step, Pass):
                 self.kernels[step].run(store.buffer, self._coefficients(step, binding))
             else:
-                side = 1 << len(step.targets)
-                store.apply_wide(
-                    step, binding.numbers[step.offset : step.offset + side * side].reshape(side, side)
-                )
+                store.apply_wide(step, binding.matrix(step))
         store.slots = self._slots
         store.factor *= binding.overall

@@ -31,6 +31,7 @@ DRIFT_GATES = 1500
 class VectorState:
     truncation = None
     truncated = False
+    distance = 0.0
 
     def __init__(self, engine: VectorEngine, store: Store, squared_norm: float | None = 1.0) -> None:
         """`squared_norm` is what it would be without rounding, where that is known."""

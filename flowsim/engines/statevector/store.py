@@ -78,10 +78,12 @@ class Store:
 
     def apply_wide(self, step: WideStep, matrix: Matrix) -> None:
         self._clear(step.live_before, step.live)
-        transposed = self.backend.device.xp.asarray(matrix.T.copy())
+        is_diagonal = np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal())
+        factor = self.backend.device.xp.asarray((matrix.diagonal() if is_diagonal else matrix.T).copy())
         fixed = mask_of(step.targets) | step.ones | step.zeros
         for rows, columns in self.windows(step.targets, members_of((1 << step.live) - 1 & ~fixed)):
-            window = self.read(rows + step.ones, columns).reshape(-1, len(matrix)) @ transposed
+            window = self.read(rows + step.ones, columns).reshape(-1, len(matrix))
+            window = window * factor if is_diagonal else window @ factor
             self.backend.write(self.buffer, rows + step.ones, columns, window.reshape(len(rows), -1))
 
     def rearrange(self, slots: tuple[int, ...]) -> None:

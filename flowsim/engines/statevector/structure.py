@@ -31,6 +31,11 @@ class Form(NamedTuple):
     literal: bytes | None
     """The matrix itself, where nothing is free."""
 
+    @property
+    def entries(self) -> int:
+        """How many numbers stand for a free matrix of this form."""
+        return self.side**2 if self.side <= patterns.MAX_SIDE else 1
+
 
 class Outline(NamedTuple):
     """A gate without its numbers."""
@@ -134,10 +139,19 @@ class Structure:
         count = 0
         parts = _elementary(gates)
         plain = _plain_forms(parts)
+        self.wide: list[Matrix] = []
+        """The matrices that are too wide for a tape. It holds their numbers in this list instead."""
+        wide: dict[int, tuple[int, Form]] = {}
         for number, gate in enumerate(parts):
             if gate.matrix is None:
                 form = _named_form(gate.name, gate.inverse, tuple(map(_fixed_angle, gate.params)))
                 outlines.append(Outline(form, gate.targets, gate.all_controls, gate.anticontrols))
+            elif len(gate.matrix) > patterns.MAX_SIDE:
+                if id(gate.matrix) not in wide:
+                    wide[id(gate.matrix)] = len(self.wide), _matrix_form(gate.matrix, inverse=False)
+                    self.wide.append(gate.matrix)
+                form = wide[id(gate.matrix)][1]._replace(inverse=gate.inverse)
+                outlines.append(Outline(form, gate.qubits, gate.controls, gate.anticontrols))
             else:
                 form = plain.get(number) or _matrix_form(gate.matrix, gate.inverse)
                 outlines.append(Outline(form, gate.qubits, gate.controls, gate.anticontrols))
@@ -148,12 +162,17 @@ class Structure:
                 if gate.matrix is None:
                     arguments.append([expressions.setdefault(one, len(expressions)) for one in gate.params])
                 else:
-                    arguments.append(gate.matrix)
+                    arguments.append(wide[id(gate.matrix)][0] if id(gate.matrix) in wide else gate.matrix)
         self.outlines = Outlines(outlines)
         self.is_constant = all(map(is_constant, expressions))
         self.is_unitary = all(outline.form.unitary for outline in outlines)
         self._expressions = list(expressions)
         self._batches = [_Batch(form, *map(np.array, lists)) for form, lists in free.items()]
+
+    def wide_matrix(self, number: complex) -> Matrix:
+        """The matrix that `write_matrices` wrote this number for."""
+        matrix = self.wide[int(number.real)]
+        return matrix.conj().T if number.imag else matrix
 
     def write_matrices(self, values: Values, numbers: Numbers, offsets: NDArray[np.intp]) -> None:
         """Put the matrix of the k-th free gate at `offsets[k]` of `numbers`."""
@@ -165,6 +184,9 @@ class Structure:
             np.float64,
         )
         for form, places, arguments in self._batches:
+            if form.side > patterns.MAX_SIDE:
+                numbers[offsets[places]] = arguments + 1j * form.inverse
+                continue
             matrices = arguments if form.name == UNITARY else GATES[form.name].matrix(*angles[arguments.T])
             if form.inverse:
                 matrices = matrices.conj().swapaxes(1, 2)

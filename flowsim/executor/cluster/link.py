@@ -73,8 +73,9 @@ class Link:
         while queue and len(self.points) < self._pace and not is_search and self._is_alike(queue[0]):
             self.points.append(queue.popleft())
         with workplace.trace(self.points[0]) if is_search else nullcontext(Trace()) as self._trace:
-            self._traced = len(self._trace.earlier)
-            batch, evaluations = yield self._ask("run", self.points, self._trace.earlier)
+            earlier = list(self._trace.earlier)
+            self._traced = len(earlier)
+            batch, evaluations = yield self._ask("run", self.points, earlier)
             self._extend_trace(0, evaluations)
         for name in dict.fromkeys(name for ended in batch for name in ended.result.files()):
             yield from self._fetch(name, workplace.folder / name)

@@ -35,19 +35,23 @@ class TruncationMean:
 
     def __init__(self) -> None:
         self.total: Truncation | None = None
-        self._load = 0.0
+        self.checks: list[float] = []
+        """The fidelities that second runs have shown so far."""
+        self._load = self._checked = 0.0
 
     def add(self, account: Truncation | None, load: float) -> None:
         if account is None:
             return
         self._load += load
         total, share = self.total or account, load / self._load
+        self._checked += share * (max(account.fidelity_bound, min(self.checks, default=0)) - self._checked)
         self.total = Truncation(
             max(total.max_bond, account.max_bond),
             total.discarded_weight + share * (account.discarded_weight - total.discarded_weight),
             total.fidelity_estimate + share * (account.fidelity_estimate - total.fidelity_estimate),
             min(total.fidelity_bound, account.fidelity_bound),
             _largest_bonds([total, account]),
+            self._checked if any(self.checks) else None,
         )
 
 
@@ -61,6 +65,9 @@ def worst_truncation(accounts: Sequence[Truncation]) -> Truncation | None:
         min(account.fidelity_estimate for account in accounts),
         min(account.fidelity_bound for account in accounts),
         _largest_bonds(accounts),
+        min(one.fidelity_checked or one.fidelity_bound for one in accounts)
+        if any(one.fidelity_checked for one in accounts)
+        else None,
     )
 
 

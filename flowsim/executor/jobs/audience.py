@@ -21,6 +21,8 @@ class Audience:
         """The step from which there is nothing more to read."""
         self.counts_shots = isinstance(own[0].request, Counts)
         self.truncation = TruncationMean()
+        self.dropped = 0.0
+        """The probability of the outcomes that were not followed, and the distances of merged states."""
 
     def _last_step(self) -> int:
         return max(self._program.ends[reader.request.at] for reader in self.own + self.riders)
@@ -43,8 +45,6 @@ class Audience:
             if reader.request.at == at:
                 load = reader.request.shots if isinstance(reader.request, Counts) else 1.0
                 reader.read(turn, load, branch, state)
-        if at is None:
-            self.truncation.add(state.truncation, branch.load)
         self._clock.measured()
 
     def part(self) -> None:

@@ -31,6 +31,8 @@ class Outcome(NamedTuple):
     probability: float
     bit: int
     action: Action | None
+    dropped: float = 0.0
+    """The probability of what was taken for rounding, and so not followed."""
 
 
 def measurement(density: Matrix, qubit: int, tolerance: Tolerance, reset: bool = False) -> list[Outcome]:
@@ -44,7 +46,8 @@ def measurement(density: Matrix, qubit: int, tolerance: Tolerance, reset: bool =
         operator[0 if reset else bit, bit] = 1 / math.sqrt(weights[bit])
         changes = (reset and bit) or abs(weights[1 - bit]) > tolerance.probability**2
         action = methodcaller("apply_operator", operator, (qubit,)) if changes else None
-        outcomes.append(Outcome(weights[bit] / total, bit, action))
+        dropped = 0.0 if possible[1:] else abs(weights[1 - bit]) / total
+        outcomes.append(Outcome(weights[bit] / total, bit, action, dropped))
     return outcomes
 
 
@@ -64,4 +67,4 @@ def reset(density: Matrix, qubit: int, tolerance: Tolerance) -> list[Outcome]:
         return outcomes
     own_state = vectors[:, 1] * np.exp(-1j * np.angle(vectors[0, 1]))
     operator = np.outer([1, 0], own_state.conj()) / math.sqrt(greater)
-    return [Outcome(1.0, 0, methodcaller("apply_operator", operator, (qubit,)))]
+    return [Outcome(1.0, 0, methodcaller("apply_operator", operator, (qubit,)), max(float(lesser), 0.0))]

@@ -54,14 +54,16 @@ class Frontier:
             0 < len(self._abreast) < self._width and not self._overflow and self._abreast[0][0] <= branch.step
         )
 
-    def join(self, branch: Branch, memory: Hashable, entries: Entries, distance: float) -> Branch | None:
-        """The waiting branch with this memory and, up to a phase, this state. If none, this one now waits."""
+    def join(
+        self, branch: Branch, memory: Hashable, entries: Entries, distance: float
+    ) -> tuple[Branch, float] | None:
+        """A waiting branch with this memory and nearly this state, and how near; or this one waits."""
         key = branch.step, memory, round(float(abs(_probe(len(entries)) @ entries)) / (100 * distance))
         if key in self._joined:
             other, other_entries = self._joined[key]
             phase = np.exp(1j * np.angle(np.vdot(other_entries, entries)))
-            if np.linalg.norm(entries - phase * other_entries) <= distance:
-                return other
+            if (apart := float(np.linalg.norm(entries - phase * other_entries))) <= distance:
+                return other, apart
         self._joined[key] = branch, entries
         heapq.heappush(self._abreast, (branch.step, next(self._serials), branch, key))
         return None

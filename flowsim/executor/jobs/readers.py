@@ -32,6 +32,8 @@ class Reader:
         self._job, self._context, self._sampled = job, context, sampled
         self._collectors: list[collectors.Collector] = []
         self._truncated = False
+        self._loads: list[float] = []
+        self._distances: list[float] = []
 
     @property
     def stored_bits(self) -> frozenset[int]:
@@ -46,16 +48,22 @@ class Reader:
     def read(self, turn: int, load: float, branch: Branch, state: State) -> None:
         if turn == len(self._collectors):
             self._collectors.append(self._collector(turn))
+            self._loads.append(0.0)
+            self._distances.append(0.0)
+        self._loads[turn] += load
+        self._distances[turn] += load * state.distance
         self._collectors[turn].add(load, branch, state)
         self._truncated = self._truncated or state.truncated
 
-    def output(self) -> RawOutput:
+    def output(self, dropped: float) -> RawOutput:
+        """`dropped` is the share of the probability that the walk did not follow."""
         answers = [collector.answer() for collector in self._collectors]
         accuracy: Accuracy = "sampled" if self._sampled or isinstance(self.request, Counts) else "exact"
         return RawOutput(
             tuple(value for value, _ in answers),
             "truncated" if self._truncated else accuracy,
             tuple(stderr for _, stderr in answers if stderr is not None) or None,
+            tuple(total / load + dropped for total, load in zip(self._distances, self._loads, strict=True)),
         )
 
     def close(self) -> None:

@@ -13,17 +13,23 @@ from flowsim.executor.jobs.results import RawOutput, RawValue
 from flowsim.records.results import Output
 from flowsim.records.settings import BitOrder
 
+Errors = Sequence[NDArray[np.float64]]
 
-def render(request: Request, raw: RawOutput, bit_order: BitOrder = "zero_left") -> Output:
+
+def render(
+    request: Request, raw: RawOutput, bit_order: BitOrder = "zero_left", errors: Errors | None = None
+) -> Output:
     """The output as users see it. Counts and distributions are sorted by bitstring."""
+
+    def beside_values(numbers: Errors | None) -> Any:
+        pairs = zip(raw.values, numbers or (), strict=bool(numbers))
+        return [_plain(request, _shaped_like(value, own), bit_order) for value, own in pairs] or None
+
     values = [_plain(request, value, bit_order) for value in raw.values]
-    stderrs = None
-    if raw.stderrs is not None:
-        pairs = zip(raw.values, raw.stderrs, strict=True)
-        stderrs = [_plain(request, _shaped_like(value, stderr), bit_order) for value, stderr in pairs]
+    stderrs, bounds = beside_values(raw.stderrs), beside_values(errors)
     if request.at is not None:
-        return Output(values, raw.accuracy, stderrs, at=request.at)
-    return Output(values[0], raw.accuracy, stderrs[0] if stderrs else None)
+        return Output(values, raw.accuracy, stderrs, request.at, bounds)
+    return Output(values[0], raw.accuracy, stderrs and stderrs[0], error=bounds and bounds[0])
 
 
 def _shaped_like(value: RawValue, numbers: NDArray[np.float64]) -> RawValue:
@@ -36,7 +42,8 @@ def _plain(request: Request, value: RawValue, bit_order: BitOrder) -> Any:
     if isinstance(value, Outcomes):
         return _by_bitstring(value, bit_order)
     if isinstance(request, Amplitudes):
-        return _listed(request.bitstrings, np.stack([value.real, value.imag], axis=1), bit_order)
+        parts = np.stack([value.real, value.imag], axis=1) if value.dtype.kind == "c" else value
+        return _listed(request.bitstrings, parts, bit_order)
     if isinstance(request, Probabilities):
         return _listed(request.bitstrings or (), value, bit_order)
     is_list = value.size != 1 or (isinstance(request, Expectation) and request.each)

@@ -32,6 +32,8 @@ class JobContext:
     """Called often with the share of the work that is done. It may raise to stop the job."""
     host_ledger: Ledger = field(default_factory=lambda: Ledger("host"))
     room: Room = field(default_factory=Room)
+    min_fidelity: float | None = None
+    """Where the bound does not prove this much, a second run checks it."""
 
 
 RawValue: TypeAlias = Outcomes | NDArray[Any] | PurePosixPath
@@ -49,6 +51,8 @@ class RawOutput:
     accuracy: Accuracy = "exact"
     stderrs: tuple[NDArray[np.float64], ...] | None = None
     """For averages over trajectories: a standard error for each number or row of each value."""
+    distances: tuple[float, ...] = ()
+    """For each value: a bound on the trace distance between the state that was read and the true one."""
 
 
 @dataclass(frozen=True)

@@ -105,7 +105,7 @@ class _JobRun:
             [Reader(name, self._job, self._context) for name in names], self._program, self._clock
         )
         rng = np.random.default_rng(self._context.seeds(TRAJECTORIES))
-        context = replace(self._context, tick=self._progress(0))
+        context = replace(self._context, tick=self._progress(0), min_fidelity=None)
         Walk(self._job, self._program, self._engine, context, scouts, _SCOUTS, rng).run()
         return scouts.likeliest < _RARE
 
@@ -134,7 +134,9 @@ class _JobRun:
         context = replace(self._context, tick=self._progress(len(own)))
         try:
             Walk(self._job, self._program, self._engine, context, audience, load, rng, most_branches).run()
-            self._outputs.update({reader.name: reader.output() for reader in own + audience.riders})
+            self._outputs.update(
+                {reader.name: reader.output(audience.dropped) for reader in own + audience.riders}
+            )
             self._clock.measured()
         finally:
             for reader in own:

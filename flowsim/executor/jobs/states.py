@@ -109,16 +109,20 @@ class States:
         while self._held and len(self._held) + wanted > self._capacity:
             self._held.pop(next(iter(self._held))).close()
 
-    def _rebuild(self) -> None:
+    def history(self) -> list[Action]:
+        """What was done to the live state, in order."""
         actions = []
         trail = self._trail
         while trail is not None:
             actions.append(trail.action)
             trail = trail.earlier
+        return actions[::-1]
+
+    def _rebuild(self) -> None:
         self._make_room(1)
         try:
             self._live = self._start()
-            for action in reversed(actions):
+            for action in self.history():
                 action(self._live)
         except BudgetError:
             if not self._held:

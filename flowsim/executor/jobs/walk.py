@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from operator import methodcaller
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from flowsim.circuit.expression import Expression, Values, evaluate
 from flowsim.circuit.limits import MAX_LOOP_TURNS, past_limit
 from flowsim.circuit.operations import Assign, Measure, Reset, Snapshot, Store
 from flowsim.codes import Code
-from flowsim.engines.protocol import Engine
+from flowsim.engines.protocol import CappedState, Engine, OrderedState, State
 from flowsim.errors import RunError
 from flowsim.executor.jobs import collapse
 from flowsim.executor.jobs.audience import Audience
@@ -86,11 +86,32 @@ class Walk:
             self._context.tick(self._progress(branch))
             if branch.step >= self._audience.stop:
                 self._audience.read(None, 0, branch, self._states.live)
+                self._account_for(branch)
                 self._end(branch)
                 return
             step = steps[branch.step]
             branch.step += 1
             branch = _HANDLERS[type(step)](self, step, branch)
+
+    def _account_for(self, branch: Branch) -> None:
+        """A branch is checked if its bound is the lowest so far. The others take the lowest check."""
+        state, floor, total = self._states.live, self._context.min_fidelity, self._audience.truncation
+        loss = state.truncation
+        if (
+            loss
+            and floor
+            and loss.fidelity_bound < min(floor, total.total.fidelity_bound if total.total else 1)
+        ):
+            is_lost = loss.fidelity_estimate < floor and branch.load == self._load
+            checked = None if is_lost else cast(CappedState, state).checked_fidelity(self._replay)
+            total.checks.append(checked or 0.0)
+        total.add(loss, branch.load)
+
+    def _replay(self, state: State) -> None:
+        cast(OrderedState, state).arrange(self._circuit)
+        for action in self._states.history():
+            self._context.tick(self._ended_load / self._load)
+            action(state)
 
     def _progress(self, branch: Branch) -> float:
         done = (self._ended_load + branch.load * branch.step / max(self._audience.stop, 1)) / self._load
@@ -149,6 +170,7 @@ class Walk:
     def _children(self, branch: Branch, outcomes: Sequence[collapse.Outcome]) -> list[Branch]:
         if len(outcomes) == 1:
             branch.action = outcomes[0].action
+            self._audience.dropped += outcomes[0].dropped * branch.load / self._load
             return [branch]
         self._audience.part()
         loads = self._split(branch.load, [outcome.probability for outcome in outcomes])
@@ -246,7 +268,12 @@ class Walk:
         if equal is None:
             branch.parked = self._states.park(1)
         else:
-            self._merger.merge(branch, equal, self._context.room)
+            other, apart = equal
+            # Equal states differ by their rounding, which is not counted.
+            self._audience.dropped += (
+                apart * (apart > self._tolerance.distance / 20) * branch.load / self._load
+            )
+            self._merger.merge(branch, other, self._context.room)
         return None
 
 

@@ -8,12 +8,14 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from flowsim.circuit.draws import uniform
 from flowsim.circuit.expression import Values
 from flowsim.codes import Code
 from flowsim.config.point import Objective
 from flowsim.errors import RunError
+from flowsim.planner.overheads import MOST_HANDED_OVER
 from flowsim.records.results import Optimisation
-from flowsim.records.settings import Precision
+from flowsim.records.settings import Optimizer, Precision
 from flowsim.records.trace import Evaluation, Trace
 
 Vector: TypeAlias = NDArray[np.float64]
@@ -38,21 +40,23 @@ class Optimum:
 
 def optimise(
     objective: Objective,
+    optimizer: Optimizer,
     values: Values,
     evaluate: Evaluate,
     gradient: Differentiate | None,
     trace: Trace,
-    adjoint: bool = False,
     precision: Precision = "double",
 ) -> Optimum:
-    """Search from `values`. Unless an optimiser is stated, L-BFGS-B if gradients are cheap, else COBYLA.
+    """Search from `values`. With no `gradient`, L-BFGS-B takes finite differences.
 
     The optimisers are deterministic. To resume, they start again and are answered from the trace.
     """
-    optimizer = objective.optimizer or ("l-bfgs-b" if adjoint and gradient else "cobyla")
-    landscape = _Landscape(objective, values, evaluate, gradient if optimizer == "l-bfgs-b" else None, trace)
+    landscape = _Landscape(objective, values, evaluate, gradient, trace)
     start = np.array([values[symbol] for symbol in landscape.symbols], np.float64)
-    found = _SEARCHES[optimizer](landscape, start, objective.max_iterations, _ROUNDING[precision])
+    iterations, rounding = objective.iterations(optimizer), _ROUNDING[precision]
+    found = _SEARCHES[optimizer](landscape, start, iterations, rounding)
+    if objective.optimizer is None and optimizer == "l-bfgs-b":
+        optimizer, found = _rescued(landscape, found, objective, rounding)
     best = landscape.values_at(found.x)
     parameters: dict[str, float | list[float]] = {
         name: best[symbols] if isinstance(symbols, str) else [best[symbol] for symbol in symbols]
@@ -63,10 +67,29 @@ def optimise(
         landscape.gradient_method(found.x) if optimizer == "l-bfgs-b" else "none",
         converged=bool(found.success),
         iterations=int(found.get("nit", found.nfev)),
-        evaluations=len(landscape.visited),
+        evaluations=landscape.evaluations,
         message=str(found.message),
     )
     return Optimum(best, parameters, account)
+
+
+def _rescued(
+    landscape: "_Landscape", found: Any, objective: Objective, rounding: float
+) -> tuple[Optimizer, Any]:
+    """The default search steps off a start with no slope, and drops gradients where they mislead."""
+    iterations = objective.iterations("l-bfgs-b")
+    if not found.success and not found.nit:
+        step = _FIRST_STEP * (uniform(0, "search/step", len(found.x)) - 0.5)
+        moved = _l_bfgs_b(landscape, found.x + step, iterations, rounding)
+        # A start that was the optimum already stays so.
+        moved.success = moved.success or (not moved.nit and moved.fun == found.fun)
+        moved.x, moved.fun = (found.x, found.fun) if found.fun <= moved.fun else (moved.x, moved.fun)
+        found = moved
+    if found.success or found.nit >= iterations or len(found.x) > MOST_HANDED_OVER:
+        return "l-bfgs-b", found
+    rest = _cobyla(landscape, found.x, objective.iterations("cobyla") - found.nit, rounding)
+    rest.nit += found.nit
+    return "cobyla", rest
 
 
 class _Landscape:
@@ -80,23 +103,28 @@ class _Landscape:
         gradient: Differentiate | None,
         trace: Trace,
     ) -> None:
-        groups = objective.over.values()
-        self.symbols = [name for group in groups for name in ([group] if isinstance(group, str) else group)]
+        self.symbols = objective.symbols
         self.gradient = gradient
-        self.visited: set[tuple[float, ...]] = set()
-        self._objective, self._values, self._evaluate, self._trace = objective, values, evaluate, trace
+        self.evaluations = 0
+        self._objective, self._values, self._evaluate, self._record = (
+            objective,
+            values,
+            evaluate,
+            trace.record,
+        )
         self._sign = -1.0 if objective.maximize else 1.0
-        self._known = {tuple(evaluation.parameters): evaluation for evaluation in trace.earlier}
+        self._earlier = iter(trace.earlier)
+        self._last: Evaluation | None = None
         self._method: str | None = None
 
     def values_at(self, position: Vector) -> Values:
         return {**self._values, **dict(zip(self.symbols, position.tolist(), strict=True))}
 
     def height(self, position: Vector) -> float:
-        return self._sign * self._evaluation(position).value
+        return self._sign * self._evaluation(position, with_slope=False).value
 
     def height_and_slope(self, position: Vector) -> tuple[float, Vector]:
-        evaluation = self._evaluation(position)
+        evaluation = self._evaluation(position, with_slope=True)
         return self._sign * evaluation.value, self._sign * np.array(evaluation.gradient)
 
     def gradient_method(self, position: Vector) -> str:
@@ -105,18 +133,26 @@ class _Landscape:
         # If the trace answered every call, only a real one can tell.
         return self._method or self.gradient(self.values_at(position), self.symbols)[2]
 
-    def _evaluation(self, position: Vector) -> Evaluation:
+    def _evaluation(self, position: Vector, with_slope: bool) -> Evaluation:
+        """The trace answers for as long as the search asks what it asked before."""
         key = tuple(position.tolist())
-        if key not in self._known:
-            self._known[key] = self._compute(position)
-            self._trace.record(self._known[key])
-        self.visited.add(key)
-        return self._known[key]
 
-    def _compute(self, position: Vector) -> Evaluation:
+        def answers(known: Evaluation) -> bool:
+            return tuple(known.parameters) == key and (bool(known.gradient) or not with_slope)
+
+        if self._last and answers(self._last):
+            return self._last
+        if (known := next(filter(answers, self._earlier), None)) is None:
+            known = self._compute(position, with_slope)
+            self._record(known)
+        self.evaluations += 1
+        self._last = known
+        return known
+
+    def _compute(self, position: Vector, with_slope: bool) -> Evaluation:
         values, slope = self.values_at(position), None
         try:
-            if self.gradient is None:
+            if self.gradient is None or not with_slope:
                 value = self._evaluate(values)
             else:
                 value, derivatives, self._method = self.gradient(values, self.symbols)
@@ -166,7 +202,8 @@ def _with_differences(
 ) -> Callable[[Vector], tuple[float, Vector]]:
     def height_and_slope(position: Vector) -> tuple[float, Vector]:
         centre = height(position)
-        rises = [height(position + move) - height(position - move) for move in step * np.eye(len(position))]
+        moves = (step * (np.arange(len(position)) == axis) for axis in range(len(position)))
+        rises = [height(position + move) - height(position - move) for move in moves]
         return centre, np.array(rises) / (2 * step)
 
     return height_and_slope

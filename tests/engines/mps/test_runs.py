@@ -99,7 +99,10 @@ def test_an_easy_circuit_is_not_refused_on_its_worst_case(command):
     outputs = {"zz": {"expectation": "Z0 Z79"}}
     ran = command("run", circuit=circuit, outputs=outputs, mps={"max_bond": 4096}, budget=budget)
     assert "at worst" in ran.err
-    assert point_of(ran)["outputs"]["zz"] == {"value": pytest.approx(1), "accuracy": "exact"}
+    assert [point_of(ran)["outputs"]["zz"][key] for key in ("value", "accuracy")] == [
+        pytest.approx(1),
+        "exact",
+    ]
 
 
 @pytest.mark.parametrize("scarce", ["memory", "workspace"])

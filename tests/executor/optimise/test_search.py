@@ -31,7 +31,15 @@ class Hill:
 def climb(optimizer, hill=None, trace=None, iterations=300, start=START, **more):
     hill = hill or Hill()
     objective = Objective("height", OVER, True, optimizer, iterations)
-    return optimise(objective, start, hill.height, more.pop("gradient", hill.slope), trace or Trace(), **more)
+    return optimise(
+        objective,
+        optimizer or "l-bfgs-b",
+        start,
+        hill.height,
+        more.pop("gradient", hill.slope),
+        trace or Trace(),
+        **more,
+    )
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
@@ -59,8 +67,24 @@ def test_running_out_of_iterations_is_reported(optimizer):
     assert not account.converged and account.message and account.iterations == 1
 
 
-def test_the_default_optimiser_uses_gradients_only_where_they_are_cheap():
-    assert [climb(None, adjoint=cheap).optimisation.optimizer for cheap in (True, False)] == OPTIMIZERS[:2]
+def test_the_default_search_steps_off_a_start_with_no_slope():
+    bottom = START | dict(zip(("a", "t[0]", "t[1]"), PEAK + np.pi, strict=True))
+    found = climb(None, start=bottom)
+    assert found.optimisation.converged and Hill().height(found.values) == pytest.approx(3)
+    top = START | dict(zip(("a", "t[0]", "t[1]"), PEAK, strict=True))
+    assert climb(None, start=top).values == pytest.approx(top, abs=1e-6)
+
+
+def test_the_default_search_drops_a_gradient_that_misleads():
+    hill = Hill()
+    found = climb(None, gradient=lambda *asked: (hill.height(asked[0]), -hill.slope(*asked)[1], "adjoint"))
+    assert found.optimisation.optimizer == "cobyla" and hill.height(found.values) == pytest.approx(3)
+
+
+def test_a_trace_without_gradients_does_not_answer_a_search_that_needs_them():
+    steps = []
+    climb("cobyla", trace=Trace(record=steps.append), iterations=2)
+    assert climb("l-bfgs-b", trace=Trace(steps)) == climb("l-bfgs-b")
 
 
 def test_without_a_gradient_l_bfgs_b_takes_differences_and_says_so():
@@ -78,4 +102,11 @@ def test_a_start_with_no_slope_is_not_called_converged():
 
 def test_leaving_an_expressions_domain_names_the_place():
     with pytest.raises(RunError, match=r"reached a = -.*`root` is not defined"):
-        optimise(Objective("root", {"a": "a"}), START, lambda values: math.sqrt(values["a"]), None, Trace())
+        optimise(
+            Objective("root", {"a": "a"}),
+            "cobyla",
+            START,
+            lambda values: math.sqrt(values["a"]),
+            None,
+            Trace(),
+        )

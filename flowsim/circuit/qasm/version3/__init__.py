@@ -5,7 +5,7 @@ out and leaves only gates. What depends on a measurement becomes conditions, loo
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from flowsim.circuit.expression import Values
@@ -17,6 +17,7 @@ from flowsim.circuit.qasm.source import Source
 from flowsim.circuit.qasm.version3.builder import Builder
 from flowsim.circuit.qasm.version3.statements import Interpreter
 from flowsim.circuit.qasm.version3.syntax import Syntax
+from flowsim.circuit.sources import InputFile
 
 _STACK_FRAMES = 4000
 """Enough for the stated nesting: the parser takes a dozen frames for each level."""
@@ -26,6 +27,7 @@ class Program3:
     """A version 3 program."""
 
     def __init__(self, source: Source) -> None:
+        self.files: Sequence[InputFile] = list(source.files.values())
         self._file = source.file
         with self._deep_stack():
             self._syntax = Syntax(source)

@@ -20,7 +20,7 @@ class Operator(NamedTuple):
 
 def operators(structure: Structure, values: Values) -> Iterator[Operator]:
     """The gates in order, with these angles. Only a global phase comes out with no target."""
-    sizes = [outline.form.side**2 for outline in structure.outlines if outline.form.literal is None]
+    sizes = [outline.form.entries for outline in structure.outlines if outline.form.literal is None]
     bounds = np.cumsum([0, *sizes])
     numbers = np.empty(bounds[-1], np.complex128)
     structure.write_matrices(values, numbers, bounds[:-1])
@@ -28,8 +28,10 @@ def operators(structure: Structure, values: Values) -> Iterator[Operator]:
     for outline in structure.outlines:
         form = outline.form
         if form.literal is None:
-            entries = numbers[start : start + form.side**2]
+            entries = numbers[start : start + form.entries]
             start += len(entries)
+            if len(entries) < form.side**2:
+                entries = np.ascontiguousarray(structure.wide_matrix(entries[0]))
         else:
             entries = np.frombuffer(form.literal, np.complex128)
         yield _operator(outline, entries.reshape(form.side, form.side))
