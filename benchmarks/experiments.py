@@ -18,10 +18,8 @@ import numpy as np
 
 import flowsim
 from flowsim.devices.cpu import CpuDevice
-from flowsim.engines.registry import open_engine
-from flowsim.executor.jobs import JobContext, job_gradient
-from flowsim.planner.job import Job
-from flowsim.records.settings import EngineSettings
+from flowsim.methods.runner import Context, Settings, Task
+from flowsim.methods.statevector.method import StateVector
 
 LANDSCAPE = Path(__file__).parents[1] / "configs" / "qaoa_landscape.yaml"
 ERRORS = {"one qubit": 0.001, "two qubits": 0.01}
@@ -97,11 +95,11 @@ def gradient(_, qubits=20, layers=5):
     config, theta = ansatz_config(qubits, layers)
     terms = [f"Z{k} Z{k + 1}" for k in range(qubits - 1)] + [f"X{k}" for k in range(qubits)]
     (point,) = flowsim.load(config | {"outputs": {"energy": {"expectation": " + ".join(terms)}}}).points
-    job = Job(point.circuit, point.outputs, EngineSettings(repeats=200), held_states=2)
-    context = JobContext(point.values, lambda _: np.random.SeedSequence(0))
-    symbols = [f"theta[{k}]" for k in range(len(theta))]
-    with closing(open_engine(job.settings, CpuDevice(os.cpu_count()))) as engine:
-        ours, found = fastest(lambda: job_gradient(job, engine, context, "energy", [1.0], symbols))
+    task, symbols = Task(point.circuit, point.outputs), [f"theta[{k}]" for k in range(len(theta))]
+    with closing(
+        StateVector().open(Settings(repeats=200, held_states=2), CpuDevice(os.cpu_count()))
+    ) as runner:
+        ours, found = fastest(lambda: runner.gradient(task, point.values, Context(), np.ones(1), symbols))
     theirs, truth = lightning_gradient(qubits, layers, theta)
     np.testing.assert_allclose(found.derivatives, truth, atol=1e-10)
     work = f"Adjoint gradient, {qubits} qubits, {len(theta)} parameters"

@@ -10,14 +10,13 @@ from statistics import geometric_mean
 import numpy as np
 
 from benchmarks.circuits import Instance
-from flowsim.circuit.block import Block
-from flowsim.circuit.operations import Gate
+from flowsim.circuit.operations import Block, Gate
 from flowsim.circuit.pauli import PauliString
 from flowsim.devices.device import Device
 from flowsim.devices.gpu import GpuDevice, find_gpus
-from flowsim.engines.protocol import Engine, State
-from flowsim.engines.statevector.engine import VectorEngine, open_engine
-from flowsim.records.settings import EngineSettings
+from flowsim.methods.runner import Settings
+from flowsim.methods.stateful.protocol import Engine, State
+from flowsim.methods.statevector.engine import VectorEngine, open_engine
 
 ALWAYS_SPECIALISE = 10**15
 """As `repeats`."""
@@ -49,7 +48,7 @@ def warm_engine(
     device: Device, precision: str, qubits: int, repeats: int = 1
 ) -> contextlib.closing[VectorEngine]:
     """With its generic kernels loaded, and memory taken for a state of `qubits`."""
-    engine = open_engine(EngineSettings(precision=precision, repeats=repeats), device)
+    engine = open_engine(Settings(precision=precision, repeats=repeats), device)
     with contextlib.closing(engine.start(qubits)) as state:
         for gate in (Gate("h", (0,)), Gate("rxx", (0, 1), (1.0,))):
             state.apply(Block([gate]), {})

@@ -13,9 +13,9 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, repeat
 from pathlib import Path
 
-from benchmarks.memory import Ended, watch
+from benchmarks.memory import PointOutcome, watch
+from flowsim.circuit.io.sources import MAX_TEXT_BYTES
 from flowsim.circuit.limits import MAX_OPERATIONS
-from flowsim.circuit.sources import MAX_TEXT_BYTES
 from flowsim.codes import Code
 
 Files = dict[str, Iterable[str]]
@@ -28,7 +28,7 @@ BELL = "circuit: {qubits: 2, gates: [h: 0, cx: [0, 1]]}\n"
 INLINE = "circuit:\n  qubits: 4\n  gates:\n"
 
 
-def run(files: Files) -> Ended:
+def run(files: Files) -> PointOutcome:
     with tempfile.TemporaryDirectory() as folder:
         for name, pieces in files.items():
             with Path(folder, name).open("w") as file:

@@ -6,9 +6,9 @@ import numpy as np
 
 from benchmarks.harness import timed
 from flowsim.devices.gpu import GpuDevice
-from flowsim.engines.statevector.arithmetic import Registers
-from flowsim.engines.statevector.engine import VectorEngine
-from flowsim.engines.statevector.passes import Pass, Shape
+from flowsim.methods.statevector.compile.arithmetic import Registers
+from flowsim.methods.statevector.compile.passes import Pass, Shape
+from flowsim.methods.statevector.engine import VectorEngine
 from flowsim.records.settings import AMPLITUDE_BYTES
 
 

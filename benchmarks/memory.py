@@ -20,7 +20,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from flowsim.records.units import GIB, MIB
+from flowsim.records.text import GIB, MIB
 
 FLOWSIM = [sys.executable, "-m", "flowsim"]
 KICKED_ISING = Path(__file__).parents[1] / "configs" / "kicked_ising.yaml"
@@ -46,7 +46,7 @@ class Nvml:
 
 
 @dataclass
-class Ended:
+class PointOutcome:
     code: int
     seconds: float
     peak: dict[str, int]
@@ -56,7 +56,7 @@ class Ended:
 
 def watch(
     config: dict[str, Any] | Path, nvml: Nvml | None, before: Callable[[], None] | None = None
-) -> Ended:
+) -> PointOutcome:
     """`flowsim run` in a process of its own, with an empty folder."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -77,7 +77,9 @@ def watch(
         # Only the end: a parent that grew would pass its size on to the next child's count.
         with (folder / "out").open("rb") as out:
             out.seek(max(out.seek(0, os.SEEK_END) - 65536, 0))
-            return Ended(process.returncode, seconds, peak, out.read().decode(), (folder / "err").read_text())
+            return PointOutcome(
+                process.returncode, seconds, peak, out.read().decode(), (folder / "err").read_text()
+            )
 
 
 def generated(name: str, qubits: int, depth: int | None = None, **keys: Any) -> dict[str, Any]:

@@ -34,7 +34,7 @@ from benchmarks.mps_common import (
 from flowsim.circuit.operations import Circuit
 from flowsim.circuit.pauli import PauliString
 from flowsim.devices.cpu import CpuDevice
-from flowsim.records.units import MIB
+from flowsim.records.text import MIB
 
 THREADS = len(os.sched_getaffinity(0))
 DEPTH_AND_REFERENCE_CAP = {32: (10, 128), 128: (11, 256)}

@@ -6,14 +6,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from flowsim.circuit.block import Block
 from flowsim.circuit.generators import GENERATORS
-from flowsim.circuit.operations import Circuit
+from flowsim.circuit.operations import Block, Circuit
 from flowsim.devices.device import Device
-from flowsim.engines.mps.engine import MpsEngine
-from flowsim.engines.mps.state import MpsState
-from flowsim.engines.registry import open_engine
-from flowsim.records.settings import EngineSettings
+from flowsim.methods.mps.engine import MpsEngine
+from flowsim.methods.mps.method import Mps
+from flowsim.methods.mps.options import MpsOptions
+from flowsim.methods.mps.state import MpsState
+from flowsim.methods.runner import Settings
 
 Result = TypeVar("Result")
 
@@ -30,8 +30,8 @@ def textbook_gates(circuit: Circuit) -> list[tuple[np.ndarray, int]]:
     ]
 
 
-def mps_engine(device: Device, cap: int, **settings: Any) -> MpsEngine:
-    return open_engine(EngineSettings("mps", max_bond=cap, **settings), device)
+def mps_engine(device: Device, cap: int, svd: str = "auto", **settings: Any) -> MpsEngine:
+    return Mps().engine(Settings(options=MpsOptions(cap, svd=svd), **settings), device)
 
 
 def evolve(engine: MpsEngine, circuit: Circuit) -> MpsState:

@@ -33,7 +33,7 @@ from benchmarks.mps_common import (
 from flowsim.circuit.operations import Circuit
 from flowsim.devices.gpu import GpuDevice, find_gpus
 from flowsim.devices.ledger import Ledger
-from flowsim.records.units import GIB, MIB, format_bytes
+from flowsim.records.text import GIB, MIB, format_bytes
 
 DEPTH = {64: 14, 256: 16, 1024: 14}
 OUTPUTS = {"z": {"expectation": "Z31 Z32"}, "shots": {"counts": 100}}

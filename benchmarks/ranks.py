@@ -15,7 +15,7 @@ import numpy as np
 
 import flowsim
 from benchmarks.harness import print_table
-from flowsim.records.units import format_bytes
+from flowsim.records.text import format_bytes
 
 TOLERANCE = 1e-12
 

@@ -16,11 +16,10 @@ import numpy as np
 
 from benchmarks import harness
 from benchmarks.circuits import DEEP, Instance, instance
-from flowsim.circuit.block import Block
 from flowsim.circuit.expression import evaluate
-from flowsim.circuit.operations import Gate
+from flowsim.circuit.operations import Block, Gate
 from flowsim.devices.cpu import CpuDevice
-from flowsim.engines.statevector.engine import VectorEngine
+from flowsim.methods.statevector.engine import VectorEngine
 
 THREADS = os.cpu_count()
 

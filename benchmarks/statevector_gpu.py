@@ -14,13 +14,12 @@ import numpy as np
 from benchmarks import harness, limits
 from benchmarks.circuits import DEEP, instance
 from benchmarks.custatevec import FUSION_SIZES, Updater
-from flowsim.circuit.block import Block
-from flowsim.circuit.operations import Gate
+from flowsim.circuit.operations import Block, Gate
 from flowsim.circuit.pauli import PauliString
 from flowsim.devices.gpu import GpuDevice
-from flowsim.engines.statevector.engine import VectorEngine
+from flowsim.methods.statevector.engine import VectorEngine
 from flowsim.records.settings import AMPLITUDE_BYTES
-from flowsim.records.units import MIB
+from flowsim.records.text import MIB
 
 PRECISIONS = ("double", "single")
 SWEEP_QUBITS, SWEEP_POINTS = 22, 200

@@ -17,8 +17,8 @@ import qibo
 
 from benchmarks import harness
 from benchmarks.circuits import Instance
-from flowsim.circuit.block import Block
 from flowsim.circuit.generators import GENERATORS
+from flowsim.circuit.operations import Block
 from flowsim.devices.gpu import GpuDevice
 
 DEPTHS = {"qft": 0, "variational": 1, "bv": 0, "supremacy": 2, "quantum_volume": 1}

@@ -8,9 +8,9 @@ import time
 from pathlib import Path
 
 import flowsim
-from flowsim.executor.cluster import point_source
-from flowsim.executor.observer import Observer
-from flowsim.executor.run import RunOptions, run_experiment
+from flowsim.workflow.cluster import point_source
+from flowsim.workflow.run import RunOptions, run_experiment
+from flowsim.workflow.source import Observer
 
 POINTS, TINY_POINTS = 20, 1000
 QUBITS = 22

@@ -10,15 +10,20 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from flowsim.circuit import edge_files, formula, limits, observables, sources
+from flowsim.circuit import formula, limits
 from flowsim.circuit.gates import GATES
 from flowsim.circuit.generators import GENERATORS
+from flowsim.circuit.io import edge_files, pauli_sums, sources
 from flowsim.codes import Code
-from flowsim.config import data, document, inline, layers, options, outputs, parameters, points, sweep
-from flowsim.config.fields import Section, Words
-from flowsim.config.items import KINDS
-from flowsim.config.schema import config_schema
-from flowsim.records.units import format_bytes
+from flowsim.config.build import inline, options, parameters, point_builder, sweep
+from flowsim.config.build.items import ITEM_KINDS
+from flowsim.config.schema.fields import Section, Words
+from flowsim.config.schema.json_schema import config_schema
+from flowsim.config.schema.root import Config
+from flowsim.config.yaml import data, document, layers
+from flowsim.methods.mps import options as mps_options
+from flowsim.outputs import counts
+from flowsim.records.text import format_bytes
 
 ROOT = Path(__file__).parents[1]
 TABLE = re.compile(r"(<!-- table ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
@@ -64,7 +69,7 @@ def gates() -> Rows:
 TABLES: dict[str, Rows] = {
     "gates": list(gates()),
     "items": [("Item", "Further keys", "Meaning")]
-    + [(code([name]), code(kind.options), kind.doc) for name, kind in KINDS.items()],
+    + [(code([name]), code(kind.options), kind.doc) for name, kind in ITEM_KINDS.items()],
     "generators": [("Generator", "Gates")] + [(code([name]), row.doc) for name, row in GENERATORS.items()],
     "codes": [("Code", "Meaning")] + [(row.identifier, row.description) for row in Code],
     "file limits": [
@@ -77,8 +82,8 @@ TABLES: dict[str, Rows] = {
         ("Values in a config given as a Python mapping", data.MAX_MAPPING_VALUES),
         ("Bases in a chain of `extends`; a cycle is refused", layers.MAX_BASES),
         ("Lines in an edge file", edge_files.MAX_EDGES),
-        ("Terms in an observable, and lines in its file", observables.MAX_TERMS),
-        ("Terms made by multiplying brackets in an observable", observables.MAX_MULTIPLIED_TERMS),
+        ("Terms in an observable, and lines in its file", pauli_sums.MAX_TERMS),
+        ("Terms made by multiplying brackets in an observable", pauli_sums.MAX_MULTIPLIED_TERMS),
         ("Errors reported for one config", sources.MAX_FINDINGS),
     ],
     "expression limits": [
@@ -114,18 +119,18 @@ TABLES: dict[str, Rows] = {
     "run limits": [
         ("What", "Limit"),
         ("Sweep points", sweep.MAX_POINTS),
-        ("Operations in all the different circuits of one sweep", points.MAX_SWEEP_OPERATIONS),
-        ("Shots of one output", outputs.MAX_SHOTS),
+        ("Operations in all the different circuits of one sweep", point_builder.MAX_SWEEP_OPERATIONS),
+        ("Shots of one output", counts.MAX_SHOTS),
         ("`trajectories`", options.MAX_TRAJECTORIES),
         ("`max_iterations`", options.MAX_ITERATIONS),
-        ("`mps.max_bond`", options.MAX_BOND),
+        ("`mps.max_bond`", mps_options.MAX_BOND),
         ("`budget.threads`", options.MAX_THREADS),
         ("`seed`", f"2^{parameters.MAX_SEED.bit_length() - 1}"),
     ],
 }
 
 
-MODELS = {model.__name__: model for model in Section.__subclasses__()}
+MODELS = {model.__name__: model for model in (Config, *Section.__subclasses__()) if model.__name__[0] != "_"}
 
 
 def table(name: str) -> str:

@@ -3,7 +3,7 @@
 The names in `__all__` are the Python API. Importing the package loads none of the simulator.
 """
 
-from flowsim.api import FlowsimWarning, lint, load, open_archive, plan, run
+from flowsim.api import FlowsimWarning, evaluate, lint, load, open_archive, plan, run
 from flowsim.errors import BudgetError, CheckError, ConfigError, FlowsimError, RunError
 from flowsim.version import VERSION as __version__
 
@@ -15,6 +15,7 @@ __all__ = [
     "FlowsimWarning",
     "RunError",
     "__version__",
+    "evaluate",
     "lint",
     "load",
     "open_archive",

@@ -13,9 +13,12 @@ from flowsim.codes import Code
 from flowsim.errors import CheckError, ConfigError, Diagnostic
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
     from flowsim.archive.reader import Archive
     from flowsim.config.experiment import Experiment
     from flowsim.records.plan import PointPlan
+    from flowsim.runtime.arrays import Columns
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = "AnyPath | Mapping[str, Any] | Experiment"
@@ -34,21 +37,14 @@ def load(source: Source, overrides: Overrides = ()) -> Experiment:
     """
     from flowsim.config.experiment import Experiment, load_experiment
 
-    if isinstance(source, Experiment):
-        if overrides:
-            message = "a loaded experiment cannot be changed"
-            raise ConfigError.of(Code.USAGE, message, help="pass the overrides to `flowsim.load`")
-        return source
-    if not isinstance(source, str | os.PathLike | Mapping):
-        message = f"a config is a path or a mapping, not a {type(source).__name__}"
-        raise ConfigError.of(Code.USAGE, message, help='a Qiskit circuit goes in as `{"circuit": circuit}`')
-    return load_experiment(source if isinstance(source, Mapping) else Path(source), _as_options(overrides))
+    checked = _checked(source, overrides)
+    return checked if isinstance(checked, Experiment) else load_experiment(checked, _as_options(overrides))
 
 
 def lint(paths: AnyPath | Iterable[AnyPath], *, machine: AnyPath | None = None) -> list[Diagnostic]:
     """Every finding in these configs and folders. `machine` is a preset's name or a machine file."""
     from flowsim.linter import lint_paths
-    from flowsim.planner.described import described_machine
+    from flowsim.planner.machine_file import described_machine
 
     files = [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(path) for path in paths]
     return lint_paths(files, None if machine is None else described_machine(os.fspath(machine)))
@@ -58,11 +54,13 @@ def plan(
     source: Source, overrides: Overrides = (), *, machine: AnyPath | None = None, ranks: int = 1
 ) -> list[PointPlan]:
     """Each point's method, allocations and peak. Allocates nothing; raises BudgetError if it cannot fit."""
-    from flowsim.planner import plan_experiment
-    from flowsim.planner.described import described_machine
+    from flowsim.planner.experiment import plan_experiment
+    from flowsim.planner.machine_file import described_machine
 
     described = None if machine is None else described_machine(os.fspath(machine))
-    return [planned.plan for planned in plan_experiment(load(source, overrides).points, described, ranks)]
+    return [
+        one.plan for one in plan_experiment(load(source, overrides).points, described, ranks, explain=True)
+    ]
 
 
 def run(
@@ -81,9 +79,11 @@ def run(
     Raises what `flowsim run` would exit with; finished points stay in the archive. With `check=False`, a miss
     of `expect` or `min_fidelity` is a FlowsimWarning instead. The last three spread the points over Dask.
     """
-    from flowsim.executor.cluster import point_source
-    from flowsim.executor.observer import Observer
-    from flowsim.executor.run import RunOptions, run_experiment
+    from flowsim.workflow.cluster import point_source
+    from flowsim.workflow.run import RunOptions, run_experiment
+    from flowsim.workflow.source import Observer
+
+    pass
 
     findings: list[Diagnostic] = []
 
@@ -107,11 +107,46 @@ def run(
     return archive
 
 
+def evaluate(
+    source: Source,
+    bindings: Mapping[str, ArrayLike] | None = None,
+    overrides: Overrides = (),
+    *,
+    check: bool = True,
+) -> Columns:
+    """Each output as an array with a row for each binding, or for each point of the sweep. Keeps no archive.
+
+    A miss of `min_fidelity` or of convergence raises CheckError or, with `check=False`, warns.
+    """
+    from flowsim.runtime import evaluate
+
+    options = _as_options(overrides)
+    found = evaluate.evaluate(_checked(source, options), bindings or {}, options)
+    misses = found.judgement.misses
+    if check and misses:
+        raise CheckError(*misses)
+    for finding in (*found.judgement.warnings, *misses):
+        warnings.warn(str(finding), FlowsimWarning, stacklevel=2)
+    return found.columns()
+
+
 def open_archive(path: AnyPath) -> Archive:
     """Read a run's folder or its zip. Raises ConfigError if it is neither."""
     from flowsim.archive.reader import Archive
 
     return Archive(Path(path).absolute())
+
+
+def _checked(source: Source, overrides: Overrides) -> Path | Mapping[str, Any] | Experiment:
+    from flowsim.config.experiment import Experiment
+
+    if isinstance(source, Experiment) and overrides:
+        message = "a loaded experiment cannot be changed"
+        raise ConfigError.of(Code.USAGE, message, help="pass the overrides to `flowsim.load`")
+    if not isinstance(source, str | os.PathLike | Mapping | Experiment):
+        message = f"a config is a path or a mapping, not a {type(source).__name__}"
+        raise ConfigError.of(Code.USAGE, message, help='a Qiskit circuit goes in as `{"circuit": circuit}`')
+    return source if isinstance(source, Mapping | Experiment) else Path(source)
 
 
 def _as_options(overrides: Overrides) -> list[str]:

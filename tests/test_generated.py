@@ -9,7 +9,7 @@ import yaml
 
 from docs import generate
 from docs.generate import ROOT
-from flowsim.config.document import Document
+from flowsim.config.yaml.document import Document
 from tests.config.test_fuzz import CONFIG
 
 FILES = dict(generate.generated())
@@ -34,7 +34,8 @@ def test_the_manual_shows_every_model_and_table():
 
 
 def test_every_limit_on_inputs_is_stated():
-    paths = [*ROOT.glob("flowsim/circuit/**/*.py"), *ROOT.glob("flowsim/config/*.py")]
+    paths = [*ROOT.glob("flowsim/circuit/**/*.py"), *ROOT.glob("flowsim/config/**/*.py")]
+    paths += [ROOT / "flowsim/outputs/counts.py", *ROOT.glob("flowsim/methods/*/options.py")]
     code = "".join(path.read_text(encoding="utf-8") for path in paths)
     stated = re.findall(r"\.(MAX_\w+)", (ROOT / "docs/generate.py").read_text(encoding="utf-8"))
     assert set(re.findall(r"^(MAX_\w+) =", code, re.MULTILINE)) == set(stated)

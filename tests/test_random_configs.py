@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import flowsim
-from tests.executor.jobs.support import assert_counts
+from tests.methods.stateful.support import assert_counts
 from tests.random_configs import Model
 
 SHOTS = TRAJECTORIES = 400

@@ -14,7 +14,7 @@ from typing import IO
 
 from flowsim.archive.layout import RESULTS, WORK, stays_inside, unusable
 from flowsim.errors import ConfigError
-from flowsim.records.units import MIB, format_bytes
+from flowsim.records.text import MIB, format_bytes
 
 UNPACKED_ALLOWANCE = 64 * MIB
 UNPACKED_RATIO = 20

@@ -8,8 +8,7 @@ from flowsim.archive.crate import listed_hashes
 from flowsim.archive.durable import replacing
 from flowsim.archive.files import UNPACKED_ALLOWANCE, UNPACKED_RATIO, Files
 from flowsim.archive.layout import CRATE, refuse_foreign, refuse_inside
-from flowsim.archive.verify import verify
-from flowsim.archive.zip_seal import BLANK_COMMENT, has_zip_seal, seal_zip
+from flowsim.archive.verify import BLANK_COMMENT, has_zip_seal, seal_zip, verify
 
 
 def pack(files: Files, target: Path, force: bool = False) -> list[str]:

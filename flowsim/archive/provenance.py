@@ -23,7 +23,7 @@ from flowsim.records.machine import Gpu
 from flowsim.version import VERSION
 
 if TYPE_CHECKING:
-    from flowsim.planner import PlannedPoint
+    from flowsim.planner.experiment import PlannedPoint
 
 _LIBRARIES = ("numpy", "scipy", "llvmlite", "qiskit", "openqasm3")
 _OPTIONAL_MODULES = ("cupy", "cuquantum", "nvmath", "mpi4py", "distributed")
@@ -107,7 +107,7 @@ def now() -> str:
 
 def describe_environment(planned: Sequence["PlannedPoint"]) -> Environment:
     """This process's software, and the hardware that the points are planned for."""
-    gpus = list({point.gpu.index: point.gpu for point in planned if point.gpu}.values())
+    gpus = list({point.sizing.gpu.index: point.sizing.gpu for point in planned if point.sizing.gpu}.values())
     return Environment(
         versions=_versions(),
         system=f"{platform.system()} {platform.release()} {platform.machine()} {_c_library()}".strip(),

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+from pydantic import ConfigDict
 
 from flowsim.archive import layout
 from flowsim.archive.files import READ_FAULTS, Files, open_files
@@ -18,18 +19,16 @@ from flowsim.archive.pack import pack
 from flowsim.archive.points import StoredPoints, results_head
 from flowsim.archive.provenance import Provenance
 from flowsim.archive.verify import verify
-from flowsim.circuit.sources import MAX_TEXT_BYTES
+from flowsim.circuit.io.sources import MAX_TEXT_BYTES
 from flowsim.codes import Code
-from flowsim.config.document import Document
+from flowsim.config.yaml.document import Document
 from flowsim.errors import CheckError, ConfigError, Place, did_you_mean
+from flowsim.methods.registry import METHODS
 from flowsim.records.documents import FORMAT, from_json
-from flowsim.records.plan import Choices
-from flowsim.records.results import Output, PointResult, Results, Status
-from flowsim.records.settings import Method, Optimizer
-from flowsim.records.text import plural
-from flowsim.records.trace import Evaluation
-from flowsim.records.units import MIB
-from flowsim.records.verdict import Verdict, Verdicts
+from flowsim.records.plan import Assignment, Choices
+from flowsim.records.results import Evaluation, Output, PointResult, Results, Status, Verdict, Verdicts
+from flowsim.records.settings import Optimizer
+from flowsim.records.text import MIB, plural
 
 Record = TypeVar("Record")
 
@@ -38,14 +37,25 @@ _STATED_FORMAT = re.compile(rb'\A\s*\{\s*"format"\s*:\s*(\d{1,9})')
 
 
 @dataclass(frozen=True)
+class _RecordedMethod:
+    method: str
+    device: str
+    outputs: tuple[str, ...] | None = None
+    options: dict[str, int | float | str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class RecordedPlan:
     """What later runs need of one point in `plan.json`."""
 
+    __pydantic_config__ = ConfigDict(extra="allow")
+
     index: int
-    method: Method
+    method: str
     device: str
     reason: str = ""
-    max_bond: int | None = None
+    methods: tuple[_RecordedMethod, ...] = ()
+    """If there are several. The options of an only one stand among the plan's own keys."""
     optimizer: Optimizer | None = None
 
 
@@ -96,7 +106,7 @@ class Archive:
     def _checked(self, point: PointResult) -> PointResult:
         try:
             if self.provenance.release == RELEASE:
-                point = restated_point(point, self.config.get("bit_order"))
+                point = restated_point(point, self.config)
             faulty = [name for name, output in point.outputs.items() if not _is_well_formed(output)]
         except TypeError:
             faulty = list(point.outputs)
@@ -235,7 +245,17 @@ def recorded_choices(archive: Archive) -> dict[int, Choices]:
         # Only a trace tells which optimiser the first release chose.
         if archive.provenance.release == RELEASE and (first := next(archive.evaluations(plan.index), None)):
             optimizer = optimizer or ("l-bfgs-b" if first.gradient else "cobyla")
-        own = Choices(plan.method, plan.device, plan.max_bond, optimizer)
+        if unknown := {plan.method, *(one.method for one in plan.methods)} - METHODS.keys():
+            raise archive.files.damaged(layout.PLAN, f"there is no method `{min(unknown)}`")
+        keys = getattr(METHODS[plan.method].Options, "__dataclass_fields__", ())
+        options = {
+            key: value for key in keys if isinstance(value := getattr(plan, key, None), int | float | str)
+        }
+        methods = plan.methods or [_RecordedMethod(plan.method, plan.device, options=options)]
+        assigned = (
+            Assignment(one.method, one.outputs, one.device, tuple(one.options.items())) for one in methods
+        )
+        own = Choices(tuple(assigned), optimizer)
         choices[plan.index] = distinct.setdefault(own, own)
     return choices
 

@@ -11,7 +11,7 @@ import yaml
 from flowsim.archive.durable import write_file
 from flowsim.archive.files import Files, chunks_of
 from flowsim.archive.layout import CONFIG
-from flowsim.circuit.sources import InputFile
+from flowsim.circuit.io.sources import InputFile
 from flowsim.codes import Code
 from flowsim.config.bundle import last_part
 from flowsim.config.experiment import Experiment

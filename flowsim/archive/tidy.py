@@ -9,8 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from flowsim.records.results import PointResult
-from flowsim.records.verdict import Verdict
+from flowsim.records.results import PointResult, Verdict
 
 _COLUMNS = ("output", "step", "key", "value", "imaginary", "stderr", "accuracy")
 _OF_TRUNCATION = ("max_bond", "discarded_weight", "fidelity_estimate", "fidelity_bound", "fidelity_checked")

@@ -1,14 +1,15 @@
 """Hold an archive's files to the hashes in its crate."""
 
+import hashlib
+import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import BinaryIO, Literal
 
 from flowsim.archive.crate import listed_hashes, seal_holds
 from flowsim.archive.durable import is_publishing
 from flowsim.archive.files import Files, open_files
 from flowsim.archive.layout import CRATE, PROVENANCE, RESULTS, stays_inside, unusable
-from flowsim.archive.zip_seal import zip_seal_is_broken
 from flowsim.codes import Code
 from flowsim.errors import CheckError, ConfigError, Diagnostic, Place
 
@@ -81,3 +82,37 @@ def _fault_of(files: Files, name: str, sha256: str) -> Fault | None:
     if name not in files:
         return Fault(name, "missing")
     return None if files.matches(name, sha256) else Fault(name, "changed")
+
+
+_PREFIX = b"flowsim sha256:"
+BLANK_COMMENT = _PREFIX + b"0" * 64
+_CHUNK_BYTES = 1 << 20
+
+
+def seal_zip(path: Path) -> None:
+    """Fill in the hash of a zip whose comment is BLANK_COMMENT."""
+    with path.open("r+b") as file:
+        file.write(_PREFIX + _digest_before_comment(file))
+
+
+def zip_seal_is_broken(path: Path) -> bool:
+    """False too for a zip that another program made, which has no seal."""
+    with path.open("rb") as file:
+        digest = _digest_before_comment(file)
+        comment = file.read()
+    has_seal = comment.startswith(_PREFIX) or comment.endswith(digest)
+    return has_seal and comment != _PREFIX + digest
+
+
+def _digest_before_comment(file: BinaryIO) -> bytes:
+    digest = hashlib.sha256()
+    end = os.fstat(file.fileno()).st_size - len(BLANK_COMMENT)
+    for start in range(0, end, _CHUNK_BYTES):
+        digest.update(file.read(min(_CHUNK_BYTES, end - start)))
+    return digest.hexdigest().encode()
+
+
+def has_zip_seal(path: Path) -> bool:
+    with path.open("rb") as file:
+        file.seek(max(os.fstat(file.fileno()).st_size - len(BLANK_COMMENT), 0))
+        return file.read().startswith(_PREFIX)

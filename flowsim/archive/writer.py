@@ -21,14 +21,12 @@ from flowsim.archive.provenance import Attempt, Commit, Environment, Provenance,
 from flowsim.archive.reader import Archive, read_document
 from flowsim.archive.sources import recorded_override, write_sources
 from flowsim.archive.tidy import csv_chunks
-from flowsim.circuit.requests import SavedState
 from flowsim.config.experiment import Experiment
 from flowsim.errors import ConfigError
+from flowsim.outputs.state import SavedState
 from flowsim.records.documents import document_lines, to_json
 from flowsim.records.plan import PointPlan, plan_document, point_document
-from flowsim.records.results import PointResult, Results, Status
-from flowsim.records.trace import Evaluation, Trace
-from flowsim.records.verdict import Verdict, Verdicts
+from flowsim.records.results import Evaluation, PointResult, Results, Status, Trace, Verdict, Verdicts
 
 _KEYS_OUTSIDE_THE_DIGEST = ("name", "description", "authors", "license", "expect")
 """But for `budget`: the archive keeps the one that the points ran under."""
@@ -74,8 +72,7 @@ class ArchiveWriter(ExitStack):
     def _no_points(self) -> StoredPoints:
         if self.provenance.release != RELEASE:
             return StoredPoints(self.files)
-        points = self._experiment.points
-        return StoredPoints(self.files, lambda point: restated_point(point, points[point.index].bit_order))
+        return StoredPoints(self.files, lambda point: restated_point(point, self._experiment.resolved))
 
     @property
     def scratch(self) -> Path:

@@ -118,3 +118,7 @@ def substituted(expression: Expression, replace: Callable[[Symbol], Expression])
     if isinstance(expression, Apply):
         return folded(expression.function, *(substituted(part, replace) for part in expression.arguments))
     return replace(expression) if isinstance(expression, Symbol) else expression
+
+
+def symbols_of(expression: Expression) -> list[str]:
+    return sorted(leaf.name for leaf in leaves(expression) if isinstance(leaf, Symbol))

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -198,3 +199,22 @@ def walk(operations: Iterable[Operation]) -> Iterator[Operation]:
             yield from walk(operation.then + operation.otherwise)
         elif isinstance(operation, While):
             yield from walk(operation.body)
+
+
+class Block:
+    """Gates with nothing between them.
+
+    Make a Block once and apply it again with other values: engines keep its schedule in `derived`.
+    """
+
+    def __init__(self, gates: Iterable[Gate]) -> None:
+        self.gates = tuple(gates)
+        self.derived: dict[Any, Any] = {}
+
+    @cached_property
+    def inverse(self) -> Block:
+        return Block(gate._replace(inverse=not gate.inverse) for gate in reversed(self.gates))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # What engines derived holds compiled code, which cannot leave the process.
+        return Block, (self.gates,)

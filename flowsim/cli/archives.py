@@ -75,7 +75,7 @@ def diff(
     as_json: JsonOption = False,
 ) -> int:
     """Compare two archives: config, environment and results."""
-    from flowsim.executor.diff import diff as diff_archives
+    from flowsim.archive.compare import diff as diff_archives
     from flowsim.report.differences import diff_text
 
     found = diff_archives(_open(first), _open(second))
@@ -118,10 +118,10 @@ def reproduce(
 ) -> int:
     """Run an archive again from its own contents, and compare."""
     from flowsim.cli.progress import TerminalObserver
-    from flowsim.executor.cluster import point_source
-    from flowsim.executor.reproduce import reproduce as reproduce_archive
-    from flowsim.executor.run import RunOptions
     from flowsim.report.differences import reproduction_text
+    from flowsim.workflow.cluster import point_source
+    from flowsim.workflow.reproduce import reproduce as reproduce_archive
+    from flowsim.workflow.run import RunOptions
 
     observer = TerminalObserver()
     with redirect_stdout(sys.stderr), point_source(workers, scheduler, slurm, observer) as source:

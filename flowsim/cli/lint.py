@@ -33,7 +33,7 @@ def lint(
     """Report all that is wrong with configs and the files they name, without running."""
     from flowsim import linter
     from flowsim.linter.formats import FORMATS
-    from flowsim.planner.described import described_machine
+    from flowsim.planner.machine_file import described_machine
 
     report = linter.lint(paths, None if machine is None else described_machine(machine))
     show(FORMATS[format](report))

@@ -6,7 +6,7 @@ import typer
 
 from flowsim.cli.options import ConfigArgument, JsonOption, SetOption
 from flowsim.cli.terminal import show, show_json, tell_findings
-from flowsim.engines.distributed.launch import launch
+from flowsim.methods.statevector.mpi.launch import launch
 
 
 def plan(
@@ -27,8 +27,8 @@ def plan(
 ) -> None:
     """Show the method, every allocation, the peak and a rough time, without running."""
     from flowsim.config.experiment import load_experiment
-    from flowsim.planner import plan_experiment
-    from flowsim.planner.described import described_machine
+    from flowsim.planner.experiment import plan_experiment
+    from flowsim.planner.machine_file import described_machine
     from flowsim.records.plan import plan_document
     from flowsim.report.plan import plan_table
 
@@ -36,14 +36,14 @@ def plan(
     experiment = load_experiment(config, overrides or ())
     tell_findings(experiment.warnings)
     if launch() and described is None and ranks == 1:
-        from flowsim.executor.ranks import plan_over_ranks
+        from flowsim.workflow.ranks import plan_over_ranks
 
         planned = plan_over_ranks(experiment)
     else:
-        planned = plan_experiment(experiment.points, described, ranks)
+        planned = plan_experiment(experiment.points, described, ranks, explain=True)
     plans = [one.plan for one in planned]
     if as_json:
         show_json(plan_document(experiment.name, plans))
     else:
-        show(plan_table(experiment.name, plans, planned[0].machine))
+        show(plan_table(experiment.name, plans, planned[0].sizing.machine))
     tell_findings(dict.fromkeys(warning for one in plans for warning in one.warnings))

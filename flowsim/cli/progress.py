@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from flowsim.cli.terminal import tell
 from flowsim.codes import Code
 from flowsim.errors import Diagnostic
-from flowsim.executor.observer import Observer
 from flowsim.records.text import format_duration, plural
+from flowsim.workflow.source import Observer
 
 if TYPE_CHECKING:
     from rich.progress import Progress

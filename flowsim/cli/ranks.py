@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from flowsim.engines.distributed.launch import launch
+from flowsim.methods.statevector.mpi.launch import launch
 
 _COMMANDS = ("run", "plan", "reproduce")
 
@@ -13,11 +13,11 @@ def run_once(command: Callable[[list[str]], int], arguments: list[str]) -> int:
     if not (ranks := launch()) or not arguments or arguments[0] not in _COMMANDS:
         return command(arguments)
 
-    from flowsim.engines.distributed.signals import HeldSignals
+    from flowsim.methods.statevector.mpi.signals import HeldSignals
 
     with ExitStack() as stack:
         with HeldSignals() as early:
-            from flowsim.executor.ranks import joined
+            from flowsim.workflow.ranks import joined
 
             if not stack.enter_context(joined(ranks, arguments)):
                 early.pending.clear()

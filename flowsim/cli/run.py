@@ -16,10 +16,10 @@ from flowsim.cli.options import (
     WorkersOption,
 )
 from flowsim.cli.terminal import show, show_bytes, tell, tell_findings
-from flowsim.executor.stopping import Interrupted
+from flowsim.workflow.stopping import Interrupted
 
 if TYPE_CHECKING:
-    from flowsim.executor.run import Outcome
+    from flowsim.workflow.run import Outcome
 
 
 def run(
@@ -40,8 +40,8 @@ def run(
     """Plan, run and archive an experiment, or resume it."""
     from flowsim.cli.progress import TerminalObserver
     from flowsim.config.experiment import load_experiment
-    from flowsim.executor.cluster import point_source
-    from flowsim.executor.run import RunOptions, run_experiment
+    from flowsim.workflow.cluster import point_source
+    from flowsim.workflow.run import RunOptions, run_experiment
 
     observer = TerminalObserver()
     # Whatever a library prints must not end up among the results.

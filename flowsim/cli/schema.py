@@ -20,7 +20,7 @@ def schema(
 ) -> None:
     """Print the JSON Schema of a config, for editors, or of results."""
     if kind is Kind.CONFIG:
-        from flowsim.config.schema import config_schema
+        from flowsim.config.schema.json_schema import config_schema
 
         show_json(config_schema())
     else:

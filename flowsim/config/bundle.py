@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from flowsim.circuit.sources import InputFile
-from flowsim.config.data import replaced, to_yaml
-from flowsim.config.document import At
+from flowsim.circuit.io.sources import InputFile
+from flowsim.config.yaml.data import replaced, to_yaml
+from flowsim.config.yaml.document import At
 from flowsim.version import VERSION
 
 INPUTS = "inputs"

@@ -2,33 +2,34 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from flowsim.circuit.formula import brief
-from flowsim.circuit.saved import dump_circuit
-from flowsim.circuit.sources import InputFile, Sources
+from flowsim.circuit.io.saved import dump_circuit
+from flowsim.circuit.io.sources import InputFile, Sources
 from flowsim.codes import Code
+from flowsim.config.build.parameters import own_symbols, plain_symbols
+from flowsim.config.build.point_builder import PointBuilder
+from flowsim.config.build.quantities import size
+from flowsim.config.build.scope import SEED, Parameter, Scope, Shared
+from flowsim.config.build.sweep import expand
+from flowsim.config.build.unused import report_unused, warn_of_ignored_options
 from flowsim.config.bundle import Bundle, Inputs, digest_of
-from flowsim.config.data import plain
 from flowsim.config.findings import Findings, TooManyFindings
 from flowsim.config.guard import LoadingGuard
-from flowsim.config.keys import apply_override
-from flowsim.config.layers import Layers
 from flowsim.config.point import Point
-from flowsim.config.points import PointBuilder
-from flowsim.config.quantities import size
-from flowsim.config.root import DEFAULT_OUTPUTS, Config, as_data
-from flowsim.config.scope import Scope, Shared
-from flowsim.config.sweep import expand
-from flowsim.config.unused import report_unused, warn_of_ignored_options
-from flowsim.config.validation import validate
+from flowsim.config.schema.keys import apply_override
+from flowsim.config.schema.root import DEFAULT_OUTPUTS, METHOD_SECTIONS, Config, as_data
+from flowsim.config.schema.validation import validate
+from flowsim.config.yaml.data import plain
+from flowsim.config.yaml.layers import Layers
 from flowsim.errors import ConfigError, Diagnostic, Place
 from flowsim.records.text import plural
 
-_SAVED_CIRCUIT = "qiskit-circuit.json"
+SAVED_CIRCUIT = "qiskit-circuit.json"
 _LARGE_YAML_BYTES = 1 << 19
 """A larger file is first read for its budget alone."""
 _KEYS_OF_THE_BUDGET = ("budget", "extends", "sweep")
@@ -56,6 +57,10 @@ class Experiment:
     """The config as written, then its bases. Empty for a mapping without `extends`."""
     warnings: tuple[Diagnostic, ...]
     overrides: tuple[str, ...] = ()
+    symbols: Mapping[str, str | tuple[str, ...]] = field(default_factory=dict)
+    """Each parameter's symbol or, for a list, those of its items."""
+    bindable: frozenset[str] = frozenset()
+    """The symbols that stand only in angles and coefficients: a point holds for any of their values."""
 
     @cached_property
     def digest(self) -> str:
@@ -95,7 +100,7 @@ def load_experiment(
             _guard(guard, layers, overrides)
         shared = Shared(layers, Findings(), Inputs(path.parent if path else Path()), expect=guard.expect)
         try:
-            config, points = _check(shared, overrides, path.stem if path else "experiment")
+            config, points, parameters = _check(shared, overrides, path.stem if path else "experiment")
         except TooManyFindings:
             last = Diagnostic(
                 Code.LIMIT, "there are more errors than these", layers.place(()), "fix these first"
@@ -117,6 +122,8 @@ def load_experiment(
         written=tuple(layers.files),
         warnings=shared.findings.in_order(),
         overrides=tuple(overrides),
+        symbols={name: own_symbols(parameters, name) for name in parameters if name != SEED},
+        bindable=frozenset(plain_symbols(parameters)) - shared.by_value,
     )
 
 
@@ -143,19 +150,22 @@ def _from_python(config: Mapping[str, Any], sources: Sources) -> dict[str, Any]:
     """A Qiskit circuit is read from the same JSON that its archive will hold."""
     circuit = config.get("circuit")
     if any(kind.__name__ == "QuantumCircuit" for kind in type(circuit).__mro__):
-        from flowsim.circuit.from_qiskit import from_qiskit
+        from flowsim.circuit.io.from_qiskit import from_qiskit
 
-        sources.provide(Path(_SAVED_CIRCUIT), dump_circuit(from_qiskit(circuit)).encode())
-        config = {**config, "circuit": {"saved": _SAVED_CIRCUIT}}
+        sources.provide(Path(SAVED_CIRCUIT), dump_circuit(from_qiskit(circuit)).encode())
+        config = {**config, "circuit": {"saved": SAVED_CIRCUIT}}
     return plain(config)
 
 
-def _check(shared: Shared, overrides: Sequence[str], name: str) -> tuple[Config, list[Point]]:
+def _check(
+    shared: Shared, overrides: Sequence[str], name: str
+) -> tuple[Config, list[Point], Mapping[str, Parameter]]:
     layers, findings = shared.layers, shared.findings
     for finding in layers.findings:
         findings.add(finding)
     undeclared = _override(shared, overrides)
-    defaults = {"name": name.encode(errors="replace").decode(), "outputs": DEFAULT_OUTPUTS, "mps": {}}
+    defaults = {"name": name.encode(errors="replace").decode(), "outputs": DEFAULT_OUTPUTS}
+    defaults |= {section: {} for section in METHOD_SECTIONS}
     layers.data |= {key: value for key, value in defaults.items() if layers.data.get(key) in (None, "", {})}
     config, damaged = validate(layers.data, layers.place, findings)
     shared.damaged |= damaged
@@ -172,7 +182,7 @@ def _check(shared: Shared, overrides: Sequence[str], name: str) -> tuple[Config,
     findings.point = 0
     report_unused(shared, config, undeclared | sweep.undeclared)
     warn_of_ignored_options(shared, builder.configs)
-    return config, points
+    return config, points, builder.parameters
 
 
 def _override(shared: Shared, overrides: Sequence[str]) -> dict[str, Place]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from flowsim.circuit.formula import brief
-from flowsim.circuit.sources import MAX_FINDINGS
+from flowsim.circuit.io.sources import MAX_FINDINGS
 from flowsim.codes import Code
 from flowsim.errors import ConfigError, Diagnostic, Place, did_you_mean
 

@@ -14,7 +14,7 @@ import psutil
 from flowsim.codes import Code
 from flowsim.config.point import Share
 from flowsim.errors import BudgetError, Place
-from flowsim.records.units import MIB, format_bytes
+from flowsim.records.text import MIB, format_bytes
 
 _POLL_SECONDS = 0.002
 _PYTHON_BYTES = 64 * MIB

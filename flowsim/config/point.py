@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
 from flowsim.circuit.expression import Values, evaluate
 from flowsim.circuit.operations import Circuit
-from flowsim.circuit.requests import Request
+from flowsim.config.seed_digest import SeedDigest
 from flowsim.errors import Place
-from flowsim.records.settings import BitOrder, EngineName, Method, Optimizer, Precision
-
-DEFAULT_MIN_FIDELITY = 0.99
+from flowsim.methods.registry import METHODS
+from flowsim.outputs.request import Request
+from flowsim.records.settings import BitOrder, EngineName, Optimizer, Precision
 
 
 @dataclass(frozen=True)
@@ -29,23 +29,6 @@ class Budget:
     workspace: int | Share | None = None
     seconds: float | None = None
     threads: int | None = None
-
-
-@dataclass(frozen=True)
-class MpsOptions:
-    """As the user gave them; None where they gave nothing."""
-
-    max_bond: int | None = None
-    cutoff: float | None = None
-    min_fidelity: float | None = None
-    svd: str = "auto"
-
-    @property
-    def fidelity_floor(self) -> float | None:
-        """`min_fidelity`, which has a default where the budget sets the cap."""
-        return (
-            DEFAULT_MIN_FIDELITY if self.min_fidelity is None and self.max_bond is None else self.min_fidelity
-        )
 
 
 @dataclass(frozen=True)
@@ -99,6 +82,10 @@ def evaluate_within(value: Any, values: Values) -> Any:
     return evaluate(value, values)
 
 
+def default_options() -> dict[str, Any]:
+    return {name: method.Options() for name, method in METHODS.items() if method.Options}
+
+
 @dataclass(frozen=True, eq=False)
 class Point:
     """Points that differ only in angles hold the very same `circuit` and `outputs` objects."""
@@ -110,15 +97,18 @@ class Point:
     index: int = 0
     settings: Mapping[str, Any] = field(default_factory=dict)
     """This point's sweep values."""
-    method: Method | Literal["auto"] = "auto"
+    method: str = "auto"
     engine: EngineName = "native"
     precision: Precision = "double"
     device: str = "auto"
     budget: Budget = Budget()
-    mps: MpsOptions = MpsOptions()
+    options: Mapping[str, Any] = field(default_factory=default_options)
+    """Those of each method that has some, by its name."""
     seed: int = 0
     stream: str = ""
     """A digest of the circuit, its noise and the values that they use: with `seed`, it fixes the shots."""
+    digest: SeedDigest | None = None
+    """Gives `stream` for other values."""
     trajectories: int = 1000
     bit_order: BitOrder = "zero_left"
     objective: Objective | None = None

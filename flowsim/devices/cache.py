@@ -8,7 +8,7 @@ from pathlib import Path
 
 import platformdirs
 
-from flowsim.records.units import MIB
+from flowsim.records.text import MIB
 
 _SUFFIX = ".kernel"
 _DIGEST_BYTES = 32

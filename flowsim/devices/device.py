@@ -3,6 +3,8 @@
 import math
 import weakref
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from flowsim.devices.ledger import Ledger
 from flowsim.records.machine import Gpu
+from flowsim.records.plan import Allocation
 
 Array: TypeAlias = Any
 """A NumPy array on the CPU, a CuPy array on a GPU."""
@@ -39,6 +42,15 @@ class Device(ABC):
             raise
         weakref.finalize(owner if owner.base is None else owner.base, claim.release)
         return owner.view(dtype).reshape(shape)
+
+    @contextmanager
+    def holding(self, *rows: Allocation) -> Iterator[None]:
+        """Count buffers that a plan lists in the ledgers, while array code makes and uses them."""
+        with ExitStack() as claims:
+            for row in rows:
+                ledger = self.host_ledger if row.space == "host" else self.ledger
+                claims.enter_context(ledger.claim(row.name, row.bytes, row.scratch))
+            yield
 
     @abstractmethod
     def _bytes(self, size: int) -> Array:

@@ -17,7 +17,7 @@ from flowsim.devices.kernels import GpuCompiler, Module
 from flowsim.devices.ledger import Ledger
 from flowsim.errors import BudgetError
 from flowsim.records.machine import Gpu
-from flowsim.records.units import KIB, MIB
+from flowsim.records.text import KIB, MIB
 
 CONTEXT_BYTES = 640 * MIB
 """An upper figure for the driver's context and loaded kernels, before any linear-algebra library."""

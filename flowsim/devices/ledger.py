@@ -6,7 +6,7 @@ from typing import Self
 from flowsim.codes import Code
 from flowsim.errors import BudgetError
 from flowsim.records.plan import Space
-from flowsim.records.units import format_bytes
+from flowsim.records.text import format_bytes
 
 
 class Ledger:
@@ -18,7 +18,7 @@ class Ledger:
         self.space = space
         self.limit = limit
         self.workspace_limit = workspace_limit
-        self.held = self.peak = reserved
+        self.held = self.peak = self.reserved = reserved
         self.scratch_held = 0
 
     def room(self, scratch: bool = False) -> int:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import psutil
 
-from flowsim.records.units import MIB
+from flowsim.records.machine import Setter
+from flowsim.records.text import MIB
 
 _PROCESS = Path("/proc/self")
 _RESIDENT_MARKS = re.compile(r"VmHWM:\s*(?P<most>\d+) kB\s*VmRSS:\s*(?P<now>\d+)")
@@ -25,6 +26,7 @@ class Limit(NamedTuple):
 
     bytes: int
     source: str
+    setter: Setter = "system"
 
 
 class _CgroupFiles(NamedTuple):
@@ -61,7 +63,7 @@ def host_memory(resident: int, threads: int) -> tuple[int, Limit]:
     groups = list(cgroup_memory())
     limits = [
         Limit(min(memory.available + resident, memory.total), "free memory"),
-        *(Limit(min(free + resident, size), "the cgroup's limit") for size, free in groups),
+        *(Limit(min(free + resident, size), "the cgroup's limit", "cgroup") for size, free in groups),
         *_rlimits(resident, threads),
     ]
     return min([memory.total, *(size for size, _ in groups)]), min(limits)
@@ -124,7 +126,7 @@ def _rlimits(resident: int, threads: int) -> Iterator[Limit]:
         size = resource.getrlimit(kind)[0]
         if size != resource.RLIM_INFINITY:
             room = size - mapped - _UNMAPPED_BYTES - threads * _THREAD_ADDRESS_BYTES
-            yield Limit(max(resident + room, 0), f"`ulimit -{flag}`")
+            yield Limit(max(resident + room, 0), f"`ulimit -{flag}`", "rlimit")
 
 
 def _read(path: Path) -> str:

@@ -13,7 +13,6 @@ from flowsim.errors import BudgetError
 from flowsim.records.machine import Machine
 
 _DRIVER_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
-_LARGE_LIBRARIES = ("cupy", "llvmlite.binding", "openqasm3", "qiskit", "scipy.linalg", "scipy.optimize")
 
 
 def this_machine(need_gpu: bool = False, wanted: Collection[int] | None = None) -> Machine:
@@ -44,7 +43,8 @@ def _this_host() -> Machine:
         host_limit_source=limit.source,
         process_bytes=resident,
         process_peak_bytes=peak,
-        loaded=frozenset(name for name in _LARGE_LIBRARIES if name in sys.modules),
+        loaded=frozenset(name for name in list(sys.modules) if name.count(".") < 2),
+        host_limit_setter=limit.setter,
     )
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from flowsim.records.machine import Gpu, Machine
-from flowsim.records.units import GIB, KIB, MIB
+from flowsim.records.text import GIB, KIB, MIB
 
 _USABLE_BANDWIDTH = 0.9
 

@@ -8,8 +8,7 @@ from typing import Any
 from flowsim.doctor.inventory import Inventory
 from flowsim.doctor.self_test import Result
 from flowsim.records.documents import FORMAT
-from flowsim.records.text import columns, format_duration, plural
-from flowsim.records.units import format_bytes
+from flowsim.records.text import columns, format_bytes, format_duration, plural
 
 _GPU_FIELDS = (
     "name",

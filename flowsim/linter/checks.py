@@ -8,8 +8,8 @@ from pathlib import Path
 from flowsim.codes import Code
 from flowsim.config.experiment import load_experiment
 from flowsim.errors import Diagnostic, FlowsimError, Place
-from flowsim.linter.discovery import Candidate, configs_in
-from flowsim.planner import plan_findings
+from flowsim.linter.discovery import FoundFile, configs_in
+from flowsim.planner.experiment import plan_findings
 from flowsim.records.machine import Machine
 
 _INCOMPLETE = (Code.MISSING_KEY, Code.UNKNOWN_NAME)
@@ -38,10 +38,10 @@ def lint_paths(paths: Iterable[str | Path], machine: Machine | None = None) -> l
 
 def lint(paths: Iterable[str | Path], machine: Machine | None = None) -> Report:
     """Check files, and the configs in folders. Without a machine, a run need only fit its own budget."""
-    configs: dict[str, Candidate] = {}
+    configs: dict[str, FoundFile] = {}
     findings: list[Diagnostic] = []
     for path in map(Path, paths):
-        found = list(configs_in(path)) if os.path.isdir(path) else [Candidate.of(path)]  # noqa: PTH112
+        found = list(configs_in(path)) if os.path.isdir(path) else [FoundFile.of(path)]  # noqa: PTH112
         if not found:
             help = "a config is a `.yaml` file with a `circuit`; `flowsim init` writes one"
             findings.append(Diagnostic(Code.FILE, "the folder holds no config", Place(str(path)), help))

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flowsim.archive import layout
-from flowsim.circuit.sources import Sources
-from flowsim.config.document import Document
-from flowsim.config.root import Config
+from flowsim.circuit.io.sources import Sources
+from flowsim.config.schema.root import Config
+from flowsim.config.yaml.document import Document
 from flowsim.errors import ConfigError, did_you_mean
 
 _SUFFIXES = (".yaml", ".yml")
@@ -25,7 +25,7 @@ _COMMON_KEYS = frozenset(
 
 
 @dataclass(frozen=True)
-class Candidate:
+class FoundFile:
     """A YAML file, looked at just enough to sort it."""
 
     path: Path
@@ -34,7 +34,7 @@ class Candidate:
     """The real path of the file that it extends."""
 
     @classmethod
-    def of(cls, path: Path) -> "Candidate":
+    def of(cls, path: Path) -> "FoundFile":
         try:
             text = Sources().text(path)
         except ConfigError:
@@ -66,7 +66,7 @@ def _are_config_keys(keys: set[str], has_base: bool) -> bool:
     return has_base or is_mistyped or bool(keys.intersection(known) - _COMMON_KEYS - {"extends"})
 
 
-def configs_in(folder: Path) -> Iterator[Candidate]:
+def configs_in(folder: Path) -> Iterator[FoundFile]:
     """The configs in a folder and below it, by name. Hidden files and links to folders are passed over."""
     for parent, folders, files in os.walk(folder):
         if _FOREIGN_MARKS.intersection([*folders, *files]) and Path(parent) != folder:
@@ -75,6 +75,6 @@ def configs_in(folder: Path) -> Iterator[Candidate]:
         folders[:] = sorted(name for name in folders if name[0] != "." and name not in _FOREIGN_FOLDERS)
         for name in sorted(files):
             if name[0] != "." and name.lower().endswith(_SUFFIXES):
-                candidate = Candidate.of(Path(parent, name))
+                candidate = FoundFile.of(Path(parent, name))
                 if candidate.is_config:
                     yield candidate

@@ -1,180 +1,280 @@
-"""Chooses a point's method, device and route."""
+"""Chooses the method for each of a point's outputs."""
 
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
-from flowsim.circuit.operations import Circuit
 from flowsim.codes import Code
-from flowsim.config.point import Point
-from flowsim.devices.install import install_command
-from flowsim.errors import BudgetError, ConfigError
-from flowsim.planner.methods import able_methods, candidates
-from flowsim.planner.overheads import Bulk
-from flowsim.planner.refusal import describe, refusal
-from flowsim.planner.route import Route
-from flowsim.planner.simplify import Aim, simplify
-from flowsim.planner.sizing import Sizing, evaluations, fit, fit_bond_cap
-from flowsim.planner.target import Shortfall, Target
-from flowsim.records.machine import Gpu, Machine
-from flowsim.records.plan import Choices
-from flowsim.records.settings import EngineSettings, Method
-from flowsim.records.units import GIB
+from flowsim.errors import BudgetError, ConfigError, Diagnostic, FlowsimError
+from flowsim.methods.method import Method
+from flowsim.methods.registry import METHODS
+from flowsim.planner.explain import describe, refusal
+from flowsim.planner.placing import GPU_START_SECONDS, TOO_SHORT, on_best_device
+from flowsim.planner.sizing import Shortfall, Sizer, Sizing, Workload, fixed_values
+from flowsim.records.plan import Assignment, Candidate, Choices, peak_bytes
+from flowsim.records.results import ACCURACIES
+from flowsim.records.text import GIB, listed
 
-GPU_START_SECONDS = 3.0
-"""Loading CuPy, making a context and loading kernels."""
+SMALL_SECONDS, SMALL_BYTES = 1.0, GIB
+"""A run below both takes the first method that fits, with no comparison of costs."""
 
-_PAST_ANY_GPU_BYTES = 1024 * GIB
-_CPU_DRIVERS, _GPU_DRIVERS = ("gesdd",), ("gesvdj", "gesvdp")
-
-
-def needs_gpu(point: Point) -> bool:
-    """Whether the point states something that only a GPU offers."""
-    return point.engine != "native" or (point.method == "mps" and point.mps.svd in _GPU_DRIVERS)
+_MOST_SPLITS, _SPLIT_OPERATIONS = 16, 100_000
+"""Outputs of one kind are tried apart only so often, and less often in a long circuit."""
+_QUICKEST = {
+    "exact": "{} is the quickest exact method that fits",
+    "sampled": "no exact method fits, and {} samples most quickly",
+    "truncated": "no exact method fits, so {} approximates",
+}
 
 
-class LookForGpus(Exception):
-    """A GPU is wanted, and the machine has not been searched for one."""
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One method for some outputs: sized as the last workload of `sizing`, or refused."""
+
+    method: Method
+    names: tuple[str, ...]
+    sizing: Sizing | None = None
+    error: FlowsimError | None = None
+    device_reason: str = ""
+
+    @property
+    def fits(self) -> bool:
+        return self.sizing is not None and not self.sizing.certain_shortfall
+
+    @property
+    def sized(self) -> Sizing:
+        assert self.sizing is not None
+        return self.sizing
+
+    @property
+    def workload(self) -> Workload:
+        return self.sized.workloads[-1]
+
+    @property
+    def doubt(self) -> str:
+        return self.workload.estimate.doubt or "its worst case does not fit" * bool(self.sized.shortfall)
+
+    @property
+    def grade(self) -> tuple[bool, int]:
+        """The lower the better, and (False, 0) is sure to be exact."""
+        return bool(self.doubt), ACCURACIES.index(self.workload.estimate.accuracy)
+
+    def candidate(self) -> Candidate:
+        named = Candidate(self.method.name, self.names)
+        if self.error:
+            return replace(named, refusal=self.error.diagnostics[0].message)
+        if shortfall := self.sized.certain_shortfall:
+            return replace(named, refusal=describe(self.sized.least, shortfall))
+        own = self.workload
+        return replace(
+            named,
+            device=own.device,
+            estimated_seconds=float(f"{own.seconds:.3g}"),
+            bytes=peak_bytes(own.estimate.allocations, own.space),
+            accuracy=own.estimate.accuracy,
+            doubt=self.doubt or None,
+        )
 
 
 class Choice(NamedTuple):
     sizing: Sizing
     reason: str
+    depends_on_values: bool = True
+    """Whether a method that may refuse some values had a say in it."""
+    candidates: tuple[Candidate, ...] = ()
 
 
-@dataclass
-class Chooser:
-    machine: Machine
-    bulk: Bulk
-    ranks: int
-    may_simplify: bool
-    routes: dict[tuple[Circuit, int, Aim, bool], Route]
-    """Shared by all points, whatever their budget or precision."""
+def choose(sizer: Sizer, kept: Choices | None, explain: bool) -> Choice:
+    """The best way that fits. Raises BudgetError if none does, and ConfigError if no method can do it."""
+    point, machine = sizer.point, sizer.machine
+    search = _Search(sizer, point.device)
+    if point.method != "auto" or kept or sizer.ranks > 1:
+        return search.as_given(kept)
+    choice = None
+    if (
+        point.device == "auto"
+        and point.engine == "native"
+        and not (machine.prefers_gpu or machine.no_gpu_reason)
+    ):
+        # Even looking for a GPU takes longer than such a run.
+        on_cpu = _Search(sizer, "cpu")
+        with suppress(BudgetError):
+            quick = on_cpu.automatic()
+            is_exact = all(one.estimate.accuracy != "truncated" for one in quick.sizing.workloads)
+            if (
+                is_exact
+                and not on_cpu.passed_over
+                and quick.sizing.seconds * sizer.alike <= GPU_START_SECONDS
+            ):
+                search, choice = on_cpu, quick._replace(reason=f"{quick.reason}; {TOO_SHORT}")
+    choice = choice or search.automatic()
+    return choice._replace(candidates=search.candidates(choice.sizing)) if explain else choice
 
-    def choose(self, point: Point, kept: Choices | None, alike: int) -> Choice:
-        """The best way that fits, for `alike` points of this structure. Raises BudgetError if none does."""
-        device = kept.device if kept and kept.device and point.device == "auto" else point.device
-        reasons: list[str] = []
-        for method, why in candidates(point, kept.method if kept else None, self.ranks):
-            settings = EngineSettings(
-                method, point.engine, point.precision, ranks=self.ranks, repeats=alike * evaluations(point)
+
+class _Search:
+    def __init__(self, sizer: Sizer, device: str) -> None:
+        self._sizer, self._point, self._machine, self._device = sizer, sizer.point, sizer.machine, device
+        self._names, self._values = tuple(self._point.outputs), fixed_values(self._point, self._point.values)
+        self._trials: dict[tuple[str, tuple[str, ...]], Trial] = {}
+        self.passed_over = False
+        """A method that is usually taken did not fit, and the outputs may be less accurate for it."""
+
+    def as_given(self, kept: Choices | None) -> Choice:
+        """With the methods that the config states, that an earlier run chose, or that ranks can share."""
+        stated, reasons, beside = self._point.method, [], cast(tuple[Workload, ...], ())
+        spreading = next(name for name, method in METHODS.items() if method.spreads)
+        for one in kept.methods if kept else [Assignment(spreading if stated == "auto" else stated)]:
+            method, device = METHODS[one.method], (self._device == "auto" and one.device) or self._device
+            trial = self._try(method, one.outputs or self._names, device, beside, one.options)
+            if not trial.fits:
+                raise self._refusal(trial)
+            why = f"the earlier run chose {method.noun}" if kept else f"{method.noun} is what ranks can share"
+            reasons.append(
+                self._reason(trial, why if stated == "auto" else f"the config states `method: {stated}`")
             )
-            if method == "mps":
-                cap = point.mps.max_bond or (kept.max_bond if kept else None)
-                settings = replace(settings, max_bond=cap, cutoff=point.mps.cutoff, svd=point.mps.svd)
-            sizing, device_reason = self._on_best_device(point, settings, device, alike, kept)
-            if (shortfall := _certain_shortfall(sizing)) is None:
-                return Choice(sizing, "; ".join(filter(None, [*reasons, why, device_reason])))
-            reasons.append(describe(sizing, shortfall))
-        assert shortfall is not None
-        raise refusal(_least(sizing), shortfall, able_methods(point))
+            beside = trial.sized.workloads
+        return Choice(trial.sized, "; ".join(reasons))
 
-    def _on_best_device(
-        self, point: Point, settings: EngineSettings, device: str, alike: int, kept: Choices | None
-    ) -> tuple[Sizing, str]:
-        if device == "cpu" and point.engine != "native":
-            message = f"`engine: {point.engine}` runs only on an NVIDIA GPU, but the device is the CPU"
-            raise ConfigError.of(
-                Code.CONFLICT, message, point.place, "set `device: gpu`, or `engine: native`"
-            )
-        if device == "cpu" or (
-            device == "auto" and settings.svd in _CPU_DRIVERS and point.engine == "native"
-        ):
-            return self._size(point, settings, None, kept), ""
-        if device != "auto" or needs_gpu(point) or self.machine.prefers_gpu:
-            return self._size(point, settings, self._gpu(point, device), kept), ""
-        on_cpu = self._size(point, settings, None, kept)
-        shortfall = _certain_shortfall(on_cpu)
-        if self.machine.no_gpu_reason:
-            return on_cpu, f"on the CPU, as {self.machine.no_gpu_reason}"
-        if shortfall is None and on_cpu.seconds * alike <= GPU_START_SECONDS:
-            return on_cpu, "on the CPU, as the run is too short to pay for starting a GPU"
-        if shortfall and shortfall.need > _PAST_ANY_GPU_BYTES and not self.machine.gpus:
-            return on_cpu, ""
-        if settings.method == "mps" and "nvmath" in self.machine.absent:
-            return on_cpu, "on the CPU, as an MPS on the GPU needs nvmath-python, which is not installed"
-        on_gpu = self._size(point, settings, self._gpu(point, device), kept)
-        if gpu_shortfall := _certain_shortfall(on_gpu):
-            if shortfall and shortfall.limit.bytes < gpu_shortfall.limit.bytes:
-                return on_gpu, ""
-            return on_cpu, f"on the CPU, as {describe(_least(on_gpu), gpu_shortfall)}"
-        if shortfall is None and on_cpu.seconds * alike <= on_gpu.seconds * alike + GPU_START_SECONDS:
-            return on_cpu, "on the CPU, as the GPU would be no faster"
-        return (
-            on_gpu,
-            "on the GPU, as it is faster" if shortfall is None else "on the GPU, as only there is room",
+    def automatic(self) -> Choice:
+        usual, passed = self._usual(self._names)
+        if usual and usual.grade < (False, ACCURACIES.index("truncated")):
+            own = usual.workload
+            size = max(peak_bytes(own.estimate.allocations, space) for space in usual.sized.limits)
+            if own.seconds < SMALL_SECONDS and size < SMALL_BYTES:
+                self.passed_over = bool(passed) and own.estimate.accuracy != "exact"
+                return self._usual_choice(usual, passed)._replace(depends_on_values=False)
+        trials = self._by_cost()
+        self.passed_over = bool(passed) and any(trial.grade > (False, 0) for trial in trials)
+        if usual and trials == [usual]:
+            return self._usual_choice(usual, passed)
+        reasons = (
+            self._reason(one, _QUICKEST[one.workload.estimate.accuracy].format(one.method.noun))
+            for one in trials
         )
+        return Choice(trials[-1].sized, "; ".join(reasons))
 
-    def _gpu(self, point: Point, device: str) -> Gpu:
-        machine, index = self.machine, int(device.partition(":")[2] or 0)
-        if machine.is_here and not machine.gpus and not machine.no_gpu_help:
-            raise LookForGpus
-        if not machine.gpus:
-            advice = machine.no_gpu_help or "set `device: cpu`"
-            raise BudgetError.of(Code.DEVICE, machine.no_gpu_reason, point.place, advice)
-        if index >= len(machine.gpus):
-            if machine.prefers_gpu:
-                return replace(machine.gpus[0], index=index)
-            message = f"there is no gpu:{index}: {machine.name} has {len(machine.gpus)}, numbered from 0"
-            raise BudgetError.of(Code.DEVICE, message, point.place, "set `device: gpu`")
-        if point.engine == "cuquantum" and machine.gpus[index].platform != "cuda":
-            message = (
-                f"`engine: cuquantum` needs an NVIDIA GPU, but gpu:{index} is {machine.gpus[index].name}"
-            )
-            raise BudgetError.of(Code.DEVICE, message, point.place, "set `engine: native`")
-        if point.engine == "cuquantum" and "cuquantum" in machine.absent:
-            message = "`engine: cuquantum` needs cuquantum-python, which is not installed"
-            advice = f"in the flowsim checkout, run `{install_command('cuquantum')}`; or set `engine: native`"
-            raise BudgetError.of(Code.LIBRARY, message, point.place, advice)
-        return machine.gpus[index]
+    def candidates(self, chosen: Sizing) -> tuple[Candidate, ...]:
+        groups = [one.outputs for one in chosen.workloads]
+        found = (self._trial(method, names).candidate() for names in groups for method in METHODS.values())
+        return tuple(replace(one, outputs=None) if len(groups) == 1 else one for one in found)
 
-    def _size(self, point: Point, settings: EngineSettings, gpu: Gpu | None, kept: Choices | None) -> Sizing:
-        """Fitted to the limits if it can be; else the least that it would take."""
-        target = Target.of(self.machine, gpu, point.budget)
-        sized = partial(
-            Sizing,
-            point,
-            settings=settings,
-            target=target,
-            bulk=self.bulk,
-            kept_optimizer=kept.optimizer if kept else None,
-        )
-        if settings.method == "mps":
-            # Truncation depends on the circuit, so a stated MPS runs it whole.
-            aim: Aim | None = "one cone" if point.method == "auto" else None
-            return _fit_mps(sized(self._route(point, aim, "mps")))
-        sizing = sized(self._route(point, "time", settings.method))
-        if sizing.shortfall:
-            narrowest = self._route(point, "memory", settings.method)
-            if narrowest.width < sizing.route.width:
-                sizing = replace(sizing, route=narrowest)
-        return sizing if sizing.shortfall else fit(sizing)
+    def _preferences(self, names: tuple[str, ...]) -> dict[Method, str]:
+        task = self._sizer.task(names)
+        found = [
+            (preference, method) for method in METHODS.values() if (preference := method.preference(task))
+        ]
+        return {method: preference.reason for preference, method in sorted(found, key=lambda pair: pair[0])}
 
-    def _route(self, point: Point, aim: Aim | None, method: Method) -> Route:
-        if aim is None or self.ranks > 1 or not self.may_simplify:
-            return Route.whole(point.circuit, point.outputs)
-        key = (point.circuit, id(point.outputs), aim, method == "density_matrix")
-        if key not in self.routes:
-            self.routes[key] = simplify(point.circuit, point.outputs, aim, mixed=key[-1])
-        return self.routes[key]
+    def _usual(self, names: tuple[str, ...]) -> tuple[Trial | None, list[Trial]]:
+        """The first of the preferred methods that fits, and those before it that were too large."""
+        passed: list[Trial] = []
+        for method in self._preferences(names):
+            if (trial := self._trial(method, names)).fits:
+                return trial, passed
+            passed += [trial] if trial.sizing else []
+        return None, passed
 
+    def _usual_choice(self, usual: Trial, passed: Sequence[Trial]) -> Choice:
+        causes = [describe(one.sized.least, cast(Shortfall, one.sized.certain_shortfall)) for one in passed]
+        why = self._reason(usual, self._preferences(self._names)[usual.method])
+        return Choice(usual.sized, "; ".join([*causes, why]))
 
-def _fit_mps(sizing: Sizing) -> Sizing:
-    least = sizing.with_cap(1)
-    if least.shortfall:
-        return least
-    if (cap := sizing.settings.max_bond) is None:
-        return fit_bond_cap(least)
-    sizing = sizing.with_cap(cap)
-    if sizing.shortfall:
-        return least.with_half_for_results().with_cap(cap).with_finer_check()
-    return fit(sizing if sizing.with_finer_check().shortfall else sizing.with_finer_check())
+    def _reason(self, trial: Trial, why: str) -> str:
+        reason = "; ".join(filter(None, [why, trial.device_reason, trial.workload.estimate.reason]))
+        return reason if trial.names == self._names else f"for {listed(trial.names)}: {reason}"
 
+    def _by_cost(self) -> list[Trial]:
+        """Each trial is sized beside those before it."""
+        picks, whole = self._best_for_each(), self._best(self._names)
+        groups: dict[tuple[tuple[bool, int], str], list[Trial]] = defaultdict(list)
+        for pick in picks:
+            groups[pick.grade, pick.method.name].append(pick)
+        trials: list[Trial] = []
+        for (grade, _), alike in sorted(groups.items()):
+            wanted = {name for pick in alike for name in pick.names}
+            joint = self._trial(alike[0].method, tuple(name for name in self._names if name in wanted))
+            for trial in [joint] if joint.fits and joint.grade <= grade else alike:
+                if trials:
+                    trial = self._try(trial.method, trial.names, self._device, trials[-1].sized.workloads)
+                if not trial.fits:
+                    if whole is None:
+                        raise self._refusal(trial)
+                    return [whole]
+                trials.append(trial)
+        is_as_good = whole and whole.grade <= min(trial.grade for trial in trials)
+        return [whole] if whole and is_as_good and self._cost(whole) <= self._cost(trials[-1]) else trials
 
-def _least(sizing: Sizing) -> Sizing:
-    return sizing.with_cap(1) if sizing.settings.method == "mps" else sizing
+    def _best_for_each(self) -> list[Trial]:
+        """Outputs of one kind are tried together, and in halves where that leaves them inexact."""
+        kinds: dict[str, list[str]] = defaultdict(list)
+        for name, request in self._point.outputs.items():
+            kinds[request.key].append(name)
+        pending, picks = deque(map(tuple, kinds.values())), []
+        splits = min(_MOST_SPLITS, _SPLIT_OPERATIONS // max(len(self._point.circuit.operations), 1))
+        while pending:
+            best = self._best(names := pending.popleft())
+            if (best is None or best.grade > (False, 0)) and names[1:] and splits:
+                splits -= 1
+                pending += names[: len(names) // 2], names[len(names) // 2 :]
+            elif best is None:
+                tried = [self._trial(method, names) for method in self._preferences(names)]
+                raise self._refusal(next((one for one in reversed(tried) if one.sizing), tried[0]))
+            else:
+                picks.append(best)
+        return picks
 
+    def _best(self, names: tuple[str, ...]) -> Trial | None:
+        """Where all are in doubt, speed is no reason to depart from the usual method."""
+        fitting = [trial for method in METHODS.values() if (trial := self._trial(method, names)).fits]
+        best = min(fitting, key=lambda trial: (trial.grade, self._cost(trial)), default=None)
+        return (best and best.doubt and self._usual(names)[0]) or best
 
-def _certain_shortfall(sizing: Sizing) -> Shortfall | None:
-    """An MPS's need is a worst case, so it is sure to fail only if it does at a bond of 1."""
-    return sizing.shortfall and _least(sizing).shortfall
+    def _cost(self, trial: Trial) -> float:
+        return trial.sized.seconds * self._sizer.alike + GPU_START_SECONDS * bool(trial.sized.gpu)
+
+    def _trial(self, method: Method, names: tuple[str, ...]) -> Trial:
+        if (method.name, names) not in self._trials:
+            self._trials[method.name, names] = self._try(method, names, self._device)
+        return self._trials[method.name, names]
+
+    def _refusal(self, trial: Trial) -> FlowsimError:
+        return trial.error or refusal(self._sizer, trial.sized.least)
+
+    def _try(
+        self,
+        method: Method,
+        names: tuple[str, ...],
+        device: str,
+        beside: tuple[Workload, ...] = (),
+        kept: tuple[tuple[str, Any], ...] = (),
+    ) -> Trial:
+        settings, place = self._sizer.settings(method, names, kept), self._point.place
+        try:
+            findings = [*self._conflicts(method, device)] or [
+                *method.refuses(self._sizer.task(names), settings, self._values)
+            ]
+            if findings:
+                raise ConfigError(*findings)
+            size = partial(self._sizer.sized, method, names, settings, beside=beside)
+            sizing, reason = on_best_device(self._sizer, method, settings, device, size)
+        except (BudgetError, ConfigError) as error:
+            placed = type(error)(*(replace(one, place=one.place or place) for one in error.diagnostics))
+            return Trial(method, names, error=placed)
+        return Trial(method, names, sizing, device_reason=reason)
+
+    def _conflicts(self, method: Method, device: str) -> Iterator[Diagnostic]:
+        engine = self._point.engine
+        if self._sizer.ranks > 1 and not method.spreads:
+            able = next(other for other in METHODS.values() if other.spreads)
+            message = f"only {able.noun} can be spread over ranks, not {method.noun}"
+            yield Diagnostic(Code.RANKS, message, help=f"set `method: {able.name}`, or use one process")
+        elif not method.has_gpu_code and (engine != "native" or device not in ("auto", "cpu")):
+            stated = f"`device: {device}`" if engine == "native" else f"`engine: {engine}`"
+            message = f"{method.noun} runs only on the CPU, but the config states {stated}"
+            yield Diagnostic(Code.CONFLICT, message, help=f"remove {stated}, or choose another `method`")
+        elif device == "cpu" and engine != "native":
+            message = f"`engine: {engine}` runs only on an NVIDIA GPU, but the device is the CPU"
+            yield Diagnostic(Code.CONFLICT, message, help="set `device: gpu`, or `engine: native`")

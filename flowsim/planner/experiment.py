@@ -1,23 +1,25 @@
 """Plans every point of an experiment, once for each kind of point."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from flowsim.circuit.expression import Values
 from flowsim.codes import Code
 from flowsim.config.point import Point
 from flowsim.devices.machine import this_machine
 from flowsim.devices.presets import ANY_MACHINE
 from flowsim.errors import BudgetError, ConfigError, Diagnostic, FlowsimError
-from flowsim.planner.choosing import Chooser, LookForGpus, needs_gpu
-from flowsim.planner.describing import point_plan
-from flowsim.planner.job import Job
-from flowsim.planner.overheads import Bulk, EngineKind
-from flowsim.planner.route import Route
-from flowsim.planner.sizing import fit_bond_cap
-from flowsim.records.machine import Gpu, Machine
-from flowsim.records.plan import Choices, PointPlan
+from flowsim.methods.registry import METHODS
+from flowsim.planner.choosing import Choice, choose
+from flowsim.planner.explain import DoesNotFit, plan_notes, plan_warnings
+from flowsim.planner.overheads import ExperimentSize
+from flowsim.planner.placing import LookForGpus, needs_gpu
+from flowsim.planner.simplify.decomposition import Decomposition
+from flowsim.planner.sizing import Sizer, Sizing, fixed_values
+from flowsim.records.machine import Machine
+from flowsim.records.plan import Assignment, Choices, PointPlan
 
 _MAX_FINDINGS = 10
 
@@ -28,14 +30,10 @@ class PlannedPoint:
 
     point: Point
     plan: PointPlan
-    route: Route
-    jobs: tuple[Job, ...]
-    """One for each part of the route."""
-    machine: Machine
-    gpu: Gpu | None
-    results_room: int
-    safe_bond_cap: int | None = None
-    """For an MPS whose worst case passes the limit: the largest cap that does not."""
+    sizing: Sizing
+    """Shared with the points that differ from this one only in their values."""
+    depends_on_values: bool
+    """Whether values of another `signature` might have been planned otherwise."""
 
 
 def plan_experiment(
@@ -45,27 +43,31 @@ def plan_experiment(
     keep: Mapping[int, Choices] | None = None,
     simplify: bool = True,
     survey: Callable[[bool], Machine] | None = None,
+    explain: bool = False,
+    repeats: int = 1,
 ) -> list[PlannedPoint]:
     """Plan for `machine`, or for this one. `keep` holds an earlier run's choices, by point index.
 
-    `survey` stands in for `this_machine`, for a process that has only a share of its host.
+    `survey` stands in for `this_machine`, for a process that has only a share of its host. With `explain`,
+    plans list their candidates. Each point is to run at `repeats` bindings.
     Raises ConfigError for outputs that cannot be given, and BudgetError for what does not fit.
     """
     check_rank_count(ranks)
     survey = survey or partial(this_machine, wanted=gpu_indices(points, keep or {}))
-    chooser = Chooser(machine or survey(False), Bulk.of(points), ranks, simplify, {})
+    planner = _Planner(points, ranks, keep or {}, {} if simplify else None, explain, repeats)
     try:
-        planned, errors = _plan_all(points, chooser, keep or {})
+        planned, errors = planner.plan(machine or survey(False), ExperimentSize.of(points))
     except LookForGpus:
-        planned, errors = _plan_all(points, replace(chooser, machine=survey(True)), keep or {})
+        planned, errors = planner.plan(survey(True), ExperimentSize.of(points))
     if errors:
-        kind = ConfigError if any(isinstance(error, ConfigError) for error in errors) else BudgetError
-        raise kind(*_findings(errors))
+        kind = ConfigError if any(isinstance(error, ConfigError) for _, error in errors) else BudgetError
+        raise kind(*dict.fromkeys(finding for pair in errors for finding in _findings(*pair)))
     return planned
 
 
 def gpu_indices(points: Sequence[Point], keep: Mapping[int, Choices]) -> set[int]:
-    devices = {point.device for point in points} | {kept.device or "cpu" for kept in keep.values()}
+    devices = {point.device for point in points}
+    devices |= {one.device or "cpu" for kept in set(keep.values()) for one in kept.methods}
     return {int(device.partition(":")[2] or 0) for device in devices - {"cpu"}}
 
 
@@ -81,10 +83,14 @@ def plan_findings(points: Sequence[Point], machine: Machine | None = None) -> li
     """The errors and warnings of planning for a described machine or, with none, by the budget alone."""
     if machine is None:
         points = [_on_budgeted_device(point) for point in points]
-    planned, errors = _plan_all(points, Chooser(machine or ANY_MACHINE, Bulk.of(points), 1, True, {}), {})
-    warnings = dict.fromkeys(warning for one in planned for warning in one.plan.warnings)
-    findings = _findings(errors) + list(warnings)[:_MAX_FINDINGS]
-    return [_softened(finding) for finding in findings] if machine is None else findings
+    planned, errors = _Planner(points, 1, {}, {}).plan(machine or ANY_MACHINE, ExperimentSize.of(points))
+    findings: list[Diagnostic] = []
+    for point, error in errors:
+        # A run that no budget limits cannot fail its budget, but one past all address space deserves a word.
+        is_soft = machine is None and isinstance(error, DoesNotFit) and not error.is_budgeted
+        findings += [replace(one, severity="warning") if is_soft else one for one in _findings(point, error)]
+    warned = dict.fromkeys(warning for one in planned for warning in one.plan.warnings)
+    return [*dict.fromkeys(findings), *list(warned)[:_MAX_FINDINGS]]
 
 
 def _on_budgeted_device(point: Point) -> Point:
@@ -94,42 +100,65 @@ def _on_budgeted_device(point: Point) -> Point:
     return replace(point, device="cpu" if point.budget.device_memory is None else "gpu")
 
 
-def _softened(finding: Diagnostic) -> Diagnostic:
-    """A run that no budget limits cannot fail its budget, but one past all address space deserves a word."""
-    is_unbudgeted = finding.code == Code.MEMORY and "`budget." not in finding.message
-    return replace(finding, severity="warning") if is_unbudgeted else finding
+@dataclass(frozen=True)
+class _Planner:
+    points: Sequence[Point]
+    ranks: int
+    keep: Mapping[int, Choices]
+    decompositions: dict[Hashable, Decomposition] | None
+    explain: bool = False
+    repeats: int = 1
 
-
-def _plan_all(
-    points: Sequence[Point], chooser: Chooser, keep: Mapping[int, Choices]
-) -> tuple[list[PlannedPoint], list[FlowsimError]]:
-    kinds = [_kind(point, keep.get(point.index)) for point in points]
-    alike = Counter((point.circuit, point.precision) for point in points)
-    models: dict[Hashable, PlannedPoint | None] = {}
-    planned: list[PlannedPoint] = []
-    errors: list[FlowsimError] = []
-    for point, kind in zip(points, kinds, strict=True):
-        if kind not in models:
-            try:
-                models[kind] = _plan(
-                    point, chooser, keep.get(point.index), alike[point.circuit, point.precision]
+    def plan(
+        self, machine: Machine, size: ExperimentSize
+    ) -> tuple[list[PlannedPoint], list[tuple[Point, FlowsimError]]]:
+        alike = Counter((point.circuit, point.precision) for point in self.points)
+        models: dict[Hashable, PlannedPoint | None] = {}
+        planned: list[PlannedPoint] = []
+        errors: list[tuple[Point, FlowsimError]] = []
+        for point in self.points:
+            kept = self.keep.get(point.index)
+            kind = key = _kind(point, kept)
+            if kind not in models:
+                key = kind, (own := signature(point, point.values))
+            if key not in models:
+                count = alike[point.circuit, point.precision] * self.repeats
+                sizer = Sizer(
+                    point,
+                    machine,
+                    size,
+                    self.ranks,
+                    count,
+                    kept.optimizer if kept else None,
+                    self.decompositions,
                 )
-            except (BudgetError, ConfigError) as error:
-                models[kind] = None
-                errors.append(_at_point(error, point))
-                if len(errors) == _MAX_FINDINGS:
-                    break
-        if model := models[kind]:
-            plan = replace(model.plan, index=point.index, settings=dict(point.settings))
-            planned.append(replace(model, point=point, plan=plan))
-    engines = chooser.bulk.kinds.union(EngineKind.of(one.plan, one.gpu) for one in models.values() if one)
-    if len(engines) > 1 and engines != chooser.bulk.kinds and not errors:
-        return _plan_all(points, replace(chooser, bulk=replace(chooser.bulk, kinds=engines)), keep)
-    return planned, errors
+                try:
+                    choice = choose(sizer, kept, self.explain)
+                    key = key if choice.depends_on_values and any(one is not None for one in own) else kind
+                    models[key] = PlannedPoint(point, _point_plan(choice), choice.sizing, key is not kind)
+                except (BudgetError, ConfigError) as error:
+                    models[key] = None
+                    errors.append((point, error))
+                    if len(errors) == _MAX_FINDINGS:
+                        break
+            if model := models[key]:
+                plan = replace(model.plan, index=point.index, settings=dict(point.settings))
+                planned.append(PlannedPoint(point, plan, model.sizing, model.depends_on_values))
+        loads = [frozenset(each.footprint for each in one.sizing.workloads) for one in models.values() if one]
+        footprints = size.footprints.union(*loads)
+        if len(set(loads)) > 1 and footprints != size.footprints and not errors:
+            return self.plan(machine, replace(size, footprints=footprints))
+        return planned, errors
+
+
+def signature(point: Point, values: Values) -> tuple[Hashable, ...]:
+    """What the values decide of the point's plan."""
+    methods = METHODS.values() if point.method == "auto" else [METHODS[point.method]]
+    return tuple(method.signature(point.circuit, fixed_values(point, values)) for method in methods)
 
 
 def _kind(point: Point, kept: Choices | None) -> Hashable:
-    """All that a plan depends on. Angles and seeds are not part of it."""
+    """All that a plan depends on. Values are not part of it."""
     objective = point.objective
     search = objective and (
         objective.output,
@@ -137,30 +166,55 @@ def _kind(point: Point, kept: Choices | None) -> Hashable:
         objective.max_iterations,
         len(objective.symbols),
     )
-    settings = (point.method, point.engine, point.precision, point.device, point.mps, point.trajectories)
+    settings = (
+        point.method,
+        point.engine,
+        point.precision,
+        point.device,
+        *point.options.values(),
+        point.trajectories,
+    )
     return point.circuit, id(point.outputs), settings, point.budget, search, kept
 
 
-def _plan(point: Point, chooser: Chooser, kept: Choices | None, alike: int) -> PlannedPoint:
-    choice = chooser.choose(point, kept, alike)
-    sizing = choice.sizing
-    safe_cap = fit_bond_cap(sizing.with_cap(1)).settings.max_bond if sizing.shortfall else None
-    plan = point_plan(choice, safe_cap)
-    hardware = chooser.machine, sizing.target.gpu
-    return PlannedPoint(point, plan, sizing.route, sizing.jobs, *hardware, sizing.results_room, safe_cap)
+def _point_plan(choice: Choice) -> PointPlan:
+    sizing, costliest = choice.sizing, choice.sizing.costliest
+    point, limits = sizing.point, sizing.limits.items()
+    return PointPlan(
+        index=point.index,
+        method=costliest.method.name,
+        engine=point.engine,
+        device=costliest.device,
+        precision=point.precision,
+        reason=choice.reason,
+        allocations=sizing.allocations,
+        peak=sizing.peaks,
+        limit={space: limit.bytes for space, limit in limits},
+        limit_source={space: limit.source for space, limit in limits},
+        workspace_limit=costliest.estimate.workspace or sizing.workspace,
+        threads=sizing.threads,
+        seconds=sizing.seconds,
+        methods=tuple(
+            Assignment(
+                one.method.name,
+                one.outputs if sizing.workloads[1:] else None,
+                one.device,
+                tuple(pair for pair in one.estimate.chosen.items() if pair[1] is not None),
+            )
+            for one in sizing.workloads
+        ),
+        candidates=choice.candidates,
+        optimizer=sizing.optimizer,
+        notes=tuple(plan_notes(sizing)),
+        warnings=tuple(plan_warnings(sizing)),
+        ranks=costliest.estimate.settings.ranks,
+        exchanges=costliest.estimate.exchanges,
+    )
 
 
-def _at_point(error: FlowsimError, point: Point) -> FlowsimError:
+def _findings(point: Point, error: FlowsimError) -> Iterator[Diagnostic]:
     """Name the sweep point, where the finding is about its size."""
     where = ", ".join(f"{key} = {value}" for key, value in point.settings.items())
-    findings = [
-        replace(finding, message=f"at {where}: {finding.message}")
-        if where and finding.code == Code.MEMORY
-        else finding
-        for finding in error.diagnostics
-    ]
-    return type(error)(*findings)
-
-
-def _findings(errors: Sequence[FlowsimError]) -> list[Diagnostic]:
-    return list(dict.fromkeys(finding for error in errors for finding in error.diagnostics))
+    for finding in error.diagnostics:
+        is_own = where and finding.code == Code.MEMORY
+        yield replace(finding, message=f"at {where}: {finding.message}") if is_own else finding

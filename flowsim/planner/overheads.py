@@ -1,4 +1,4 @@
-"""What the process holds besides its engine's buffers and its results.
+"""What the process holds besides its methods' buffers: the runtime, the optimiser and the results.
 
 The figures are upper bounds on resident sizes; `benchmarks/memory.py` holds them against measurements.
 """
@@ -7,49 +7,33 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from flowsim.circuit.flow import flow_of
 from flowsim.circuit.operations import Channel, Circuit, Gate, walk
 from flowsim.config.point import Objective, Point
 from flowsim.devices.gpu import CONTEXT_BYTES
-from flowsim.planner.route import Route
-from flowsim.planner.target import Target
-from flowsim.records.machine import Gpu, Machine
-from flowsim.records.plan import Allocation, PointPlan, Space
-from flowsim.records.settings import EngineName, EngineSettings, Optimizer
-from flowsim.records.units import KIB, MIB
+from flowsim.methods.runner import Task
+from flowsim.outputs.tables import row_bytes, sorting_bytes, text_bytes
+from flowsim.records.machine import Machine
+from flowsim.records.plan import Allocation, Space
+from flowsim.records.settings import Optimizer
+from flowsim.records.text import KIB, MIB
 
-RUNTIME, SEARCH = "runtime", "optimiser"
+RUNTIME, SEARCH, RESULTS = "runtime", "optimiser", "results"
+LARGE_TEXT_BYTES = 16 * MIB
+"""Results past this size are turned into text only once the methods have given their memory back."""
 
-
-class EngineKind(NamedTuple):
-    """What decides the libraries that a point loads."""
-
-    is_mps: bool
-    engine: EngineName
-    on_gpu: bool
-
-    @classmethod
-    def of(cls, plan: EngineSettings | PointPlan, gpu: Gpu | None) -> "EngineKind":
-        return cls(plan.method == "mps", plan.engine, gpu is not None)
-
-
+_SORTING_BATCH_BYTES = MIB
 _PYTHON_BYTES = 64 * MIB
 """The interpreter with NumPy, pydantic and flowsim's modules."""
 _RUNNING_BYTES = 8 * MIB
 """The archive, the printed tables and the allocator's slack."""
 _THREAD_BYTES = 1 * MIB
 _LIBRARY_BYTES = {
-    # Twice the usual: where Linux caches the file in large pages, each one that is touched counts in full.
-    "llvmlite.binding": 100 * MIB,
     "openqasm3": 8 * MIB,
     "qiskit": 48 * MIB,
     "scipy.linalg": 32 * MIB,
     "scipy.optimize": 24 * MIB,
     "cupy": 420 * MIB,
-}
-_GPU_LIBRARY_HOST_BYTES = {
-    EngineKind(False, "cuquantum", True): 100 * MIB,
-    EngineKind(True, "native", True): 400 * MIB,
-    EngineKind(True, "cuquantum", True): 850 * MIB,
 }
 _LINGERING_BYTES: dict[Space, int] = {"host": 40 * MIB, "device": 256 * MIB}
 """What another kind of engine leaves behind once it is closed: a compiler's heap, or libraries' handles."""
@@ -67,8 +51,15 @@ MOST_HANDED_OVER = 200
 """Up to this many parameters, a default search whose line search fails goes on without gradients."""
 
 
+class Footprint(NamedTuple):
+    """The libraries that a method loads, with their sizes."""
+
+    libraries: tuple[tuple[str, int], ...]
+    on_gpu: bool
+
+
 @dataclass(frozen=True)
-class Bulk:
+class ExperimentSize:
     """The size of a whole experiment, which stays in memory while any of its points runs."""
 
     points: int
@@ -76,11 +67,11 @@ class Bulk:
     optimises: bool
     matrix_bytes: int = 0
     """Wide unitaries and Kraus operators, with what is derived from them."""
-    kinds: frozenset[EngineKind] = frozenset()
+    footprints: frozenset[Footprint] = frozenset()
     """Those of all its points, once they are known. A library is never unloaded."""
 
     @classmethod
-    def of(cls, points: Sequence[Point]) -> "Bulk":
+    def of(cls, points: Sequence[Point]) -> "ExperimentSize":
         circuits = {point.circuit for point in points}
         operations = sum(len(circuit.operations) for circuit in circuits)
         return cls(len(points), operations, any(point.objective for point in points), _matrix_bytes(circuits))
@@ -99,30 +90,47 @@ def _matrix_bytes(circuits: Iterable[Circuit]) -> int:
 
 
 def runtime_rows(
-    point: Point, route: Route, settings: EngineSettings, target: Target, bulk: Bulk
+    point: Point, tasks: Sequence[Task], own: frozenset[Footprint], machine: Machine, size: ExperimentSize
 ) -> list[Allocation]:
     """The process as the operating system and the driver count it, with what it has yet to load."""
-    machine = target.machine
+    others, every = size.footprints - own, size.footprints | own
+    needed = {name: amount for footprint in every for name, amount in footprint.libraries}
+    shared = ["cupy"] * any(one.on_gpu for one in every) + ["scipy.linalg", "scipy.optimize"] * size.optimises
+    needed |= {name: _LIBRARY_BYTES[name] for name in shared}
     loaded = machine.loaded if machine.is_here else {"qiskit"}
     # The tables' figures come first, so that `plan` and `run` agree though their processes differ a little.
-    held = (
-        _PYTHON_BYTES
-        + bulk.operations * _LOADED_OPERATION_BYTES
-        + sum(map(_LIBRARY_BYTES.__getitem__, loaded))
-    )
+    held = _PYTHON_BYTES + size.operations * _LOADED_OPERATION_BYTES
+    held += sum(amount for name, amount in (_LIBRARY_BYTES | needed).items() if name in loaded)
     held = max(held, machine.process_bytes)
-    size = held + _RUNNING_BYTES + bulk.points * _POINT_BYTES + target.threads * _THREAD_BYTES
-    kind = EngineKind.of(settings, target.gpu)
-    others = bulk.kinds - {kind}
-    size += _library_bytes(others | {kind}, machine, bulk) + _LINGERING_BYTES["host"] * bool(others)
-    size += _schedule_bytes(point, route, bulk) + bulk.matrix_bytes
+    total = (
+        held
+        + _RUNNING_BYTES
+        + size.points * _POINT_BYTES
+        + _THREAD_BYTES * (point.budget.threads or machine.cores)
+    )
+    total += sum(amount for name, amount in needed.items() if name not in loaded)
+    total += _LINGERING_BYTES["host"] * bool(others) + _schedule_bytes(point, tasks, size) + size.matrix_bytes
     # Reading a large file may have taken more than the run will.
-    size = max(size, min(machine.process_peak_bytes, held + bulk.operations * _LOADING_OPERATION_BYTES))
-    rows = [Allocation(RUNTIME, "host", size + -size % _ROUNDING_BYTES, estimate=not machine.is_here)]
-    if target.gpu:
+    total = max(total, min(machine.process_peak_bytes, held + size.operations * _LOADING_OPERATION_BYTES))
+    rows = [Allocation(RUNTIME, "host", total + -total % _ROUNDING_BYTES, estimate=not machine.is_here)]
+    if any(one.on_gpu for one in own):
         context = CONTEXT_BYTES + _LINGERING_BYTES["device"] * any(other.on_gpu for other in others)
         rows.append(Allocation(RUNTIME, "device", context, estimate=not machine.is_here))
     return rows
+
+
+def results_bytes(point: Point, freed: int) -> int:
+    """The most that a point's outputs add to the peak, if closing its methods frees this much."""
+    snapshots = flow_of(point.circuit).snapshots
+    tables = sorting = text = 0
+    for request in point.outputs.values():
+        entries, width, rows = request.size(point.circuit)
+        passes = snapshots.get(request.at or "", 1)
+        # A mean over trajectories keeps a second table, for its standard errors.
+        tables += 2 * passes * rows * row_bytes(width)
+        sorting = max(sorting, rows * sorting_bytes(width) + _SORTING_BATCH_BYTES * bool(rows))
+        text += text_bytes(passes * entries, width)
+    return tables + max(sorting, min(text, LARGE_TEXT_BYTES), text - freed)
 
 
 def search_row(objective: Objective, optimizer: Optimizer) -> Allocation:
@@ -133,19 +141,9 @@ def search_row(objective: Objective, optimizer: Optimizer) -> Allocation:
     return Allocation(SEARCH, "host", 2 * MIB + count * (KIB + 8 * squares * count))
 
 
-def _schedule_bytes(point: Point, route: Route, bulk: Bulk) -> int:
-    """An engine counts the schedules of the job in hand; those of other parts and points linger too."""
-    lengths = [len(part.circuit.operations) for part in route.parts]
-    every = sum(lengths) * bulk.operations // max(len(point.circuit.operations), 1)
+def _schedule_bytes(point: Point, tasks: Sequence[Task], size: ExperimentSize) -> int:
+    """A method counts the schedules of the task in hand; those of other tasks and points linger too."""
+    lengths = [len(task.circuit.operations) for task in tasks]
+    every = sum(lengths) * size.operations // max(len(point.circuit.operations), 1)
     others = min(every - max(lengths, default=0), _MOST_CACHED_OPERATIONS)
     return every * _RUNNING_OPERATION_BYTES + max(others, 0) * _CACHED_OPERATION_BYTES
-
-
-def _library_bytes(kinds: frozenset[EngineKind], machine: Machine, bulk: Bulk) -> int:
-    names = {
-        "cupy" if on_gpu else "scipy.linalg" if is_mps else "llvmlite.binding" for is_mps, _, on_gpu in kinds
-    }
-    if bulk.optimises:
-        names |= {"scipy.linalg", "scipy.optimize"}
-    size = sum(_LIBRARY_BYTES[name] for name in names - machine.loaded)
-    return size + max(_GPU_LIBRARY_HOST_BYTES.get(kind, 0) for kind in kinds)

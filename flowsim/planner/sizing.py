@@ -1,209 +1,324 @@
-"""Sizes one way of running a point, and fits its free choices (held states, the bond cap) to the limits."""
+"""Sizes one way of running a point: its methods' estimates, with all else that the process holds."""
 
-from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
+from flowsim.circuit.expression import Values
 from flowsim.circuit.flow import flow_of
-from flowsim.circuit.requests import Counts, Expectation
-from flowsim.config.point import Point
-from flowsim.engines import registry
-from flowsim.engines.protocol import Needs, Workload
-from flowsim.planner.job import Job
-from flowsim.planner.overheads import Bulk, runtime_rows, search_row
-from flowsim.planner.results import RESULTS, results_bytes
-from flowsim.planner.route import Part, Route
-from flowsim.planner.target import Shortfall, Target
-from flowsim.records.plan import Allocation, Space, peak_bytes
-from flowsim.records.settings import EngineSettings, Optimizer
-from flowsim.records.units import MIB
+from flowsim.config.point import Point, Share
+from flowsim.devices.limits import Limit
+from flowsim.methods.method import Aim, Estimate, Method, Target
+from flowsim.methods.runner import Settings, Task
+from flowsim.planner.overheads import (
+    RESULTS,
+    ExperimentSize,
+    Footprint,
+    results_bytes,
+    runtime_rows,
+    search_row,
+)
+from flowsim.planner.simplify.decomposition import Decomposition, simplify
+from flowsim.records.machine import Gpu, Machine
+from flowsim.records.plan import Allocation, Space, peak_bytes, scratch_bytes
+from flowsim.records.settings import Optimizer
+from flowsim.records.text import MIB
 
-BOND_CAPS = sorted({mantissa << shift for mantissa in range(1, 33) for shift in range(12)})
-"""The caps that a plan chooses from. Steps of a few percent keep the choice steady as free memory wavers."""
-
-ADJOINT_STATES = 2
 _USUAL_ITERATIONS = 200
-_MAX_HELD_SMALL, _MAX_HELD_LARGE, _MAX_HELD_MPS = 64, 24, 4
-_SMALL_STATE_QUBITS = 16
+_ADJOINT_RUNS = 3
 _SURE_RESULTS_BYTES = 16 * MIB
 """Results past this size are rarely as large as their bound, so no run is refused on that part of it."""
 
 
-@dataclass(frozen=True, eq=False)
-class Sizing:
-    """A route on a target, with all that it allocates."""
+class Shortfall(NamedTuple):
+    """A limit that some allocations pass. With no `space`, it is the workspace's."""
 
-    point: Point
-    route: Route
-    settings: EngineSettings
-    target: Target
-    bulk: Bulk
-    held_limit: int = 1
-    results_limit: int = _SURE_RESULTS_BYTES
-    workspace: int = 0
-    """The scratch memory that an engine may plan on. It always gets the least that it can run with."""
-    kept_optimizer: Optimizer | None = None
-    """What an earlier run of the point chose."""
+    space: Space | None
+    need: int
+    limit: Limit
+
+
+@dataclass(frozen=True, eq=False)
+class Workload:
+    """Some of a point's outputs, on one method and one device."""
+
+    method: Method
+    decomposition: Decomposition
+    gpu: Gpu | None
+    estimate: Estimate
+    runs: int = 1
+    """How often its tasks are expected to run for one point."""
+    optimizer: Optimizer | None = None
+    """If a search is for one of its outputs."""
 
     @cached_property
-    def jobs(self) -> tuple[Job, ...]:
-        """One for each part of the route."""
-        return tuple(
-            Job(part.circuit, part.requests, self.settings, self._held(part), self.point.trajectories)
-            for part in self.route.parts
+    def tasks(self) -> dict[int, Task]:
+        """Those that are asked for something, by their numbers in the decomposition."""
+        return {number: task for number, task in enumerate(self.decomposition.tasks) if task.requests}
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return tuple(self.decomposition.combiners)
+
+    @property
+    def device(self) -> str:
+        return f"gpu:{self.gpu.index}" if self.gpu else "cpu"
+
+    @property
+    def space(self) -> Space:
+        """Where its state lives."""
+        return "device" if self.gpu else "host"
+
+    @property
+    def seconds(self) -> float:
+        return self.runs * self.estimate.seconds
+
+    @property
+    def footprint(self) -> Footprint:
+        return Footprint(
+            tuple(self.method.libraries(self.estimate.settings, bool(self.gpu)).items()), bool(self.gpu)
         )
 
-    @cached_property
-    def needs(self) -> list[Needs]:
-        hardware = self.target.machine, self.target.gpu, self.target.threads
-        return [
-            registry.needs(
-                Workload(job.circuit, job.requests, job.settings, *hardware, job.held_states, self.workspace)
-            )
-            for job in self.jobs
-        ]
+
+@dataclass(frozen=True, eq=False)
+class Sizing:
+    """Workloads that are open side by side, under a point's limits."""
+
+    point: Point
+    machine: Machine
+    size: ExperimentSize
+    workloads: tuple[Workload, ...]
 
     @cached_property
-    def allocations(self) -> tuple[Allocation, ...]:
-        """Jobs run one after another, so each space holds the buffers of the one that needs most there."""
-        rows = runtime_rows(self.point, self.route, self.settings, self.target, self.bulk)
-        for space in self.target.limits:
-            listed = (needs.allocations for needs in self.needs)
-            largest = max(listed, key=lambda own: peak_bytes(own, space), default=())
-            rows += [row for row in largest if row.space == space]
+    def gpu(self) -> Gpu | None:
+        return next((one.gpu for one in self.workloads if one.gpu), None)
+
+    @property
+    def threads(self) -> int:
+        return self.point.budget.threads or self.machine.cores
+
+    @cached_property
+    def limits(self) -> dict[Space, Limit]:
+        machine, budget = self.machine, self.point.budget
+        host = Limit(machine.host_limit_bytes, machine.host_limit_source)
+        limits: dict[Space, Limit] = {
+            "host": _least(host, budget.host_memory, machine.host_total_bytes, "host")
+        }
+        if gpu := self.gpu:
+            free = Limit(gpu.free_bytes, f"free memory on gpu:{gpu.index}" if machine.is_here else gpu.name)
+            limits["device"] = _least(free, budget.device_memory, gpu.total_bytes, "device")
+        return limits
+
+    @property
+    def workspace(self) -> int | None:
+        total = self.gpu.total_bytes if self.gpu else self.machine.host_total_bytes
+        return _in_bytes(self.point.budget.workspace, total)
+
+    @cached_property
+    def overheads(self) -> list[Allocation]:
+        """The rows that no method claims, but for the results."""
+        tasks = [task for one in self.workloads for task in one.decomposition.tasks]
+        footprints = frozenset(one.footprint for one in self.workloads)
+        rows = runtime_rows(self.point, tasks, footprints, self.machine, self.size)
         if self.point.objective and self.optimizer:
             rows.append(search_row(self.point.objective, self.optimizer))
-        rows.append(Allocation(RESULTS, "host", min(self.results_need, self.results_limit)))
-        return tuple(sorted(rows, key=lambda row: row.space != self.target.space))
+        return rows
+
+    @property
+    def optimizer(self) -> Optimizer | None:
+        return next((one.optimizer for one in self.workloads if one.optimizer), None)
 
     @cached_property
     def results_need(self) -> int:
-        rows = (row for needs in self.needs for row in needs.allocations if row.space == "host")
-        freed = max((row.bytes for row in rows if row.name == "state"), default=0)
-        return results_bytes(self.point, freed)
+        return results_bytes(self.point, sum(one.estimate.freed for one in self.workloads))
+
+    @cached_property
+    def _without_results(self) -> list[Allocation]:
+        return [*self.overheads, *(row for one in self.workloads for row in one.estimate.allocations)]
+
+    def _left(self, space: Space) -> int:
+        return self.limits[space].bytes - peak_bytes(self._without_results, space)
+
+    @cached_property
+    def results_row(self) -> Allocation:
+        """The room that the methods leave, or half of it where their worst case would take all."""
+        left = self._left("host")
+        if left < min(self.results_need, _SURE_RESULTS_BYTES) and self.least is not self:
+            left = self.least._left("host") // 2
+        return Allocation(RESULTS, "host", min(self.results_need, max(left, _SURE_RESULTS_BYTES)))
+
+    @cached_property
+    def results_room(self) -> int:
+        """What the results may really take: their row, and whatever the plan leaves over."""
+        return max(self.results_row.bytes, self._left("host"))
+
+    @cached_property
+    def allocations(self) -> tuple[Allocation, ...]:
+        rows = [*self._without_results, self.results_row]
+        return tuple(sorted(rows, key=lambda row: row.space != ("device" if self.gpu else "host")))
+
+    @cached_property
+    def peaks(self) -> dict[Space, int]:
+        """A worst case past the limit is never reached: the ledger stops the run first."""
+        return {
+            space: min(peak_bytes(self.allocations, space), limit.bytes)
+            for space, limit in self.limits.items()
+        }
+
+    def target(self) -> Target:
+        """For the last workload, while it has no allocations. Large results keep half of the host's room."""
+        room = {space: self._left(space) for space in self.limits}
+        room["host"] -= min(
+            self.results_need, max((room["host"] + _SURE_RESULTS_BYTES) // 2, _SURE_RESULTS_BYTES)
+        )
+        workspace = self.workspace and self.workspace - scratch_bytes(self._without_results)
+        return Target(self.workloads[-1].gpu, self.threads, room, workspace)
 
     @cached_property
     def shortfall(self) -> Shortfall | None:
-        return self.target.shortfall(self.allocations)
+        """The first limit that is passed, a GPU's first."""
+        for space in sorted(self.limits):
+            if (need := peak_bytes(self.allocations, space)) > self.limits[space].bytes:
+                return Shortfall(space, need, self.limits[space])
+        if self.workspace is not None and (need := scratch_bytes(self.allocations)) > self.workspace:
+            return Shortfall(None, need, Limit(self.workspace, "`budget.workspace`", "budget"))
+        return None
 
     @cached_property
+    def least(self) -> "Sizing":
+        """With what its methods are sure to need, in place of their worst cases."""
+        if not any(one.estimate.least for one in self.workloads):
+            return self
+        return replace(
+            self,
+            workloads=tuple(
+                replace(one, estimate=one.estimate.least or one.estimate) for one in self.workloads
+            ),
+        )
+
+    @property
+    def certain_shortfall(self) -> Shortfall | None:
+        return self.shortfall and self.least.shortfall
+
+    @property
     def seconds(self) -> float:
-        """A rough time for the point."""
-        pairs = zip(self.jobs, self.needs, strict=True)
-        return evaluations(self.point) * sum(needs.seconds * _evolutions(job) for job, needs in pairs)
-
-    @property
-    def workspace_limit(self) -> int | None:
-        return self.workspace or self.target.workspace
-
-    def room(self, space: Space) -> int:
-        return self.target.limits[space].bytes - peak_bytes(self.allocations, space)
-
-    @property
-    def results_room(self) -> int:
-        """What the results may really take: their row, and whatever the plan leaves over."""
-        return min(self.results_need, self.results_limit) + max(self.room("host"), 0)
-
-    def with_half_for_results(self) -> "Sizing":
-        """For an MPS, whose tensors and results may both ask for more than there is."""
-        return replace(self, results_limit=self.results_limit + self.room("host") // 2)
-
-    def with_cap(self, cap: int) -> "Sizing":
-        """With room to check the fidelity at half the cap, where there is a floor to hold it to."""
-        check = max(cap // 2, 1) if self.point.mps.fidelity_floor else None
-        return replace(self, settings=replace(self.settings, max_bond=cap, check_bond=check), workspace=0)
-
-    def with_finer_check(self) -> "Sizing":
-        """Twice the cap checks the fidelity more sharply than half of it does."""
-        cap, check = self.settings.max_bond, self.settings.check_bond
-        return replace(self, settings=replace(self.settings, check_bond=2 * cap)) if cap and check else self
+        return sum(one.seconds for one in self.workloads)
 
     @cached_property
-    def optimizer(self) -> Optimizer | None:
-        """Unless one is stated: L-BFGS-B, or COBYLA for an objective that is sampled and so has no slope."""
-        if (objective := self.point.objective) is None:
-            return None
-        if stated := objective.optimizer or self.kept_optimizer:
-            return stated
-        flows = [flow_of(part.circuit) for part in self.route.parts if objective.output in part.requests]
-        is_noisy = self.settings.method != "density_matrix" and any(flow.channels for flow in flows)
-        return "cobyla" if is_noisy else "l-bfgs-b"
+    def costliest(self) -> Workload:
+        return max(self.workloads, key=lambda one: one.seconds)
 
-    def _held(self, part: Part) -> int:
-        return min(self.held_limit, self.wanted_states(part))
 
-    def wanted_states(self, part: Part) -> int:
-        """More states save replaying branches, and allow adjoint gradients."""
-        flow, method = flow_of(part.circuit), self.settings.method
-        events = flow.collapses + flow.channels * (method != "density_matrix")
-        if events:
-            is_small = part.circuit.qubits * (1 + (method == "density_matrix")) <= _SMALL_STATE_QUBITS
-            most = _MAX_HELD_MPS if method == "mps" else _MAX_HELD_SMALL if is_small else _MAX_HELD_LARGE
-            return most if flow.has_loops else min(events + 1, most)
-        objective = self.point.objective
-        if objective and self.optimizer == "l-bfgs-b" and method == "statevector":
-            return ADJOINT_STATES if isinstance(part.requests.get(objective.output), Expectation) else 1
-        return 1
+def _in_bytes(size: int | Share | None, total: int) -> int | None:
+    return int(size.fraction * total) if isinstance(size, Share) else size
+
+
+def _least(machine: Limit, stated: int | Share | None, total: int, space: Space) -> Limit:
+    budget = _in_bytes(stated, total)
+    return (
+        machine
+        if budget is None or budget > machine.bytes
+        else Limit(budget, f"`budget.{space}_memory`", "budget")
+    )
+
+
+def fixed_values(point: Point, values: Values) -> Values:
+    """Without those that the point's search will move."""
+    free = set(point.objective.symbols) if point.objective else ()
+    return {name: value for name, value in values.items() if name not in free} if free else values
 
 
 def evaluations(point: Point) -> int:
-    """How often a point's circuit is expected to run."""
+    """How often a point's objective is expected to be evaluated."""
     return (point.objective.max_iterations or _USUAL_ITERATIONS) + 1 if point.objective else 1
 
 
-def _evolutions(job: Job) -> int:
-    """A rough count: branches share their first half, on average."""
-    flow = flow_of(job.circuit)
-    events = flow.collapses + flow.channels * (job.settings.method != "density_matrix")
-    draws = [
-        request.shots if isinstance(request, Counts) else job.trajectories
-        for request in job.requests.values()
-    ]
-    return max(min(1 << min(events, 40), sum(draws)) // 2, 1)
+@dataclass(frozen=True)
+class Sizer:
+    """Sizes workloads for `alike` points of one structure."""
 
+    point: Point
+    machine: Machine
+    size: ExperimentSize
+    ranks: int
+    alike: int
+    kept_optimizer: Optimizer | None
+    decompositions: dict[Hashable, Decomposition] | None
+    """Shared by all points, whatever their budget or precision. None if circuits are to run whole."""
 
-def fit(least: Sizing) -> Sizing:
-    """Give the room that `least` leaves to the results, then to held states, then to the workspace."""
-    sizing = least
-    if least.results_need > least.results_limit:
-        sizing = replace(least, results_limit=least.results_limit + least.room("host"))
-    return _with_workspace(_with_held_states(sizing))
+    def settings(
+        self, method: Method, names: Sequence[str], kept: tuple[tuple[str, Any], ...] = ()
+    ) -> Settings:
+        point = self.point
+        is_searched = point.objective is not None and point.objective.output in names
+        return Settings(
+            point.engine,
+            point.precision,
+            point.options.get(method.name),
+            kept,
+            is_stated=point.method != "auto",
+            ranks=self.ranks,
+            repeats=self.alike * (evaluations(point) if is_searched else 1),
+            trajectories=point.trajectories,
+        )
 
+    def task(self, names: Sequence[str]) -> Task:
+        return Task(self.point.circuit, {name: self.point.outputs[name] for name in names})
 
-def _with_workspace(sizing: Sizing) -> Sizing:
-    """An MPS works in batches as large as its workspace allows, so it is held to what the plan gives it."""
-    target = sizing.target
-    if sizing.settings.method != "mps":
+    def sized(
+        self,
+        method: Method,
+        names: tuple[str, ...],
+        settings: Settings,
+        gpu: Gpu | None,
+        beside: tuple[Workload, ...] = (),
+    ) -> Sizing:
+        """Fitted to the limits if it can be; else the least that it would take."""
+        aims = method.aims(settings) if self.decompositions is not None else ()
+        first, *others = aims or (None,)
+        sizing = self._fitted(method, self._decomposed(method, names, first), settings, gpu, beside)
+        for aim in others:
+            if sizing.shortfall:
+                narrower = self._decomposed(method, names, aim)
+                if narrower.width < sizing.workloads[-1].decomposition.width:
+                    sizing = self._fitted(method, narrower, settings, gpu, beside)
         return sizing
-    least = peak_bytes((row for row in sizing.allocations if row.scratch), target.space)
-    most = least + sizing.room(target.space)
-    wider = replace(sizing, workspace=min(most, target.workspace or most))
-    return replace(sizing, workspace=least) if wider.shortfall else wider
 
+    def _decomposed(self, method: Method, names: tuple[str, ...], aim: Aim | None) -> Decomposition:
+        circuit, known = self.point.circuit, {} if self.decompositions is None else self.decompositions
+        key = circuit, id(self.point.outputs), names, aim, aim and method.copies
+        if key not in known:
+            requests = self.task(names).requests
+            known[key] = (
+                simplify(circuit, requests, aim, method.copies)
+                if aim
+                else Decomposition.whole(circuit, requests)
+            )
+        return known[key]
 
-def _with_held_states(sizing: Sizing) -> Sizing:
-    counts = range(2, max(map(sizing.wanted_states, sizing.route.parts), default=1) + 1)
-    return _largest(counts, lambda count: replace(sizing, held_limit=count)) or sizing
-
-
-def fit_bond_cap(least: Sizing) -> Sizing:
-    """The largest cap whose worst case fits. `least` has a cap of 1, and must fit."""
-    base = _with_held_states(least.with_half_for_results())
-    exact = 1 << min(least.route.width // 2, BOND_CAPS[-1].bit_length())
-    return _with_workspace(_largest([cap for cap in BOND_CAPS if cap <= exact], base.with_cap) or base)
-
-
-def _largest(choices: Sequence[int], size: Callable[[int], Sizing]) -> Sizing | None:
-    """Workspace is not monotonic, so a larger choice may fit too; the one returned was seen to fit."""
-    fitting: list[Sizing] = []
-
-    def fails(choice: int) -> bool:
-        sizing = size(choice)
-        if sizing.shortfall is None:
-            fitting.append(sizing)
-        return sizing.shortfall is not None
-
-    if choices and fails(choices[-1]):
-        bisect_left(choices[:-1], True, key=fails)
-    return fitting[-1] if fitting else None
+    def _fitted(
+        self,
+        method: Method,
+        decomposition: Decomposition,
+        settings: Settings,
+        gpu: Gpu | None,
+        beside: tuple[Workload, ...],
+    ) -> Sizing:
+        objective, runs, optimizer = self.point.objective, 1, None
+        if objective and objective.output in decomposition.combiners:
+            name = objective.output
+            tasks = [task.only(name) for task in decomposition.tasks if name in task.requests]
+            # An objective that is sampled has no slope.
+            is_noisy = not method.exact_noise and any(flow_of(task.circuit).channels for task in tasks)
+            optimizer = objective.optimizer or self.kept_optimizer or ("cobyla" if is_noisy else "l-bfgs-b")
+            runs = evaluations(self.point)
+            if optimizer == "l-bfgs-b":
+                settings = replace(settings, differentiated=name)
+                runs *= (
+                    _ADJOINT_RUNS if all(map(method.has_adjoint, tasks)) else 1 + 2 * len(objective.symbols)
+                )
+        blank = Workload(method, decomposition, gpu, Estimate(settings, (), 0.0), runs, optimizer)
+        bare = Sizing(self.point, self.machine, self.size, (*beside, blank))
+        estimate = method.estimate(list(blank.tasks.values()), settings, bare.target())
+        return replace(bare, workloads=(*beside, replace(blank, estimate=estimate)))

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+Setter = Literal["system", "cgroup", "rlimit", "budget"]
+"""What sets a limit on memory."""
+
 
 @dataclass(frozen=True)
 class Gpu:
@@ -48,6 +51,7 @@ class Machine:
     process_peak_bytes: int = 0
     """The most that it had held by then."""
     loaded: frozenset[str] = frozenset()
-    """The large libraries that `process_bytes` already covers."""
+    """The packages that `process_bytes` already covers."""
+    host_limit_setter: Setter = "system"
     absent: frozenset[str] = frozenset()
     """Those of `cuquantum` and `nvmath` that an NVIDIA GPU here has to do without."""

@@ -1,12 +1,12 @@
 """What a run will do and allocate."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, get_args
 
 from flowsim.errors import Diagnostic
 from flowsim.records.documents import FORMAT
-from flowsim.records.settings import EngineName, Method, Optimizer, Precision
+from flowsim.records.settings import EngineName, Optimizer, Precision
 
 Space = Literal["host", "device"]
 
@@ -40,6 +40,12 @@ def peak_bytes(allocations: Iterable[Allocation], space: Space) -> int:
     return phases.pop("run", 0) + max(phases.values(), default=0)
 
 
+def scratch_bytes(allocations: Iterable[Allocation]) -> int:
+    """The peak of what counts against `budget.workspace`, in the space that has more of it."""
+    scratch = [row for row in allocations if row.scratch]
+    return max(peak_bytes(scratch, space) for space in get_args(Space))
+
+
 @dataclass(frozen=True)
 class Exchanges:
     """What one rank sends to the others in one pass through the circuit. It receives as much."""
@@ -49,21 +55,49 @@ class Exchanges:
 
 
 @dataclass(frozen=True)
-class Choices:
-    """Automatic choices that an earlier run recorded. None leaves one to be made again."""
+class Assignment:
+    """Some of a point's outputs, and the method that gives them."""
 
-    method: Method
+    method: str
+    outputs: tuple[str, ...] | None = None
+    """None for all of them."""
     device: str | None = None
-    max_bond: int | None = None
+    options: tuple[tuple[str, Any], ...] = ()
+    """What the method chose for itself, such as a bond cap."""
+
+
+@dataclass(frozen=True)
+class Choices:
+    """Automatic choices that an earlier run recorded. What is left out is chosen again."""
+
+    methods: tuple[Assignment, ...]
     optimizer: Optimizer | None = None
+
+    def without(self, **blanks: Any) -> "Choices":
+        return replace(self, methods=tuple(replace(one, **blanks) for one in self.methods))
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A method that `auto` considered, with its estimate or its reason for refusing."""
+
+    method: str
+    outputs: tuple[str, ...] | None = None
+    device: str | None = None
+    estimated_seconds: float | None = None
+    bytes: int | None = None
+    """Its own peak, in the memory that holds its state."""
+    accuracy: str | None = None
+    doubt: str | None = None
+    refusal: str | None = None
 
 
 @dataclass(frozen=True)
 class PointPlan:
-    """The plan of one sweep point."""
+    """The plan of one sweep point. Its `method` and `device` are those of its costliest outputs."""
 
     index: int
-    method: Method
+    method: str
     engine: EngineName
     device: str
     precision: Precision
@@ -74,8 +108,8 @@ class PointPlan:
     workspace_limit: int | None
     threads: int
     seconds: float
-    max_bond: int | None = None
-    min_fidelity: float | None = None
+    methods: tuple[Assignment, ...]
+    candidates: tuple[Candidate, ...] = ()
     optimizer: Optimizer | None = None
     notes: tuple[str, ...] = ()
     warnings: tuple[Diagnostic, ...] = ()
@@ -89,7 +123,12 @@ class PointPlan:
 
     @property
     def choices(self) -> Choices:
-        return Choices(self.method, self.device, self.max_bond, self.optimizer)
+        return Choices(self.methods, self.optimizer)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What its methods chose for themselves."""
+        return {key: value for one in self.methods for key, value in one.options}
 
 
 def plan_document(name: str, plans: Iterable[PointPlan]) -> dict[str, Any]:
@@ -107,8 +146,11 @@ def point_document(plan: PointPlan) -> dict[str, Any]:
         "device": plan.device,
         "precision": plan.precision,
         "reason": plan.reason,
-        "max_bond": plan.max_bond,
-        "min_fidelity": plan.min_fidelity,
+        **plan.options,
+        "methods": [_present(vars(one)) | {"options": dict(one.options)} for one in plan.methods]
+        if plan.methods[1:]
+        else None,
+        "candidates": [_present(vars(one)) for one in plan.candidates] or None,
         "optimizer": plan.optimizer,
         "ranks": plan.ranks,
         "exchanges": plan.exchanges and vars(plan.exchanges).copy(),
@@ -120,4 +162,12 @@ def point_document(plan: PointPlan) -> dict[str, Any]:
         "notes": list(plan.notes),
         "warnings": [f"{warning.code.identifier} {warning.message}" for warning in plan.warnings],
     }
-    return {key: value for key, value in document.items() if value is not None}
+    return _present(document)
+
+
+def _present(fields: dict[str, Any]) -> dict[str, Any]:
+    return {
+        key: list(value) if isinstance(value, tuple) else value
+        for key, value in fields.items()
+        if value is not None
+    }

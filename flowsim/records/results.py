@@ -1,14 +1,16 @@
-"""What a run found. These classes are the layout of `results.json`; a field that is None is left out."""
+"""What a run found: the layout of its results, traces and checks. A field that is None is left out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from flowsim.records.documents import FORMAT, document_lines, to_json
 from flowsim.records.plan import Space
-from flowsim.records.settings import BitOrder, EngineName, Method, Precision
+from flowsim.records.settings import BitOrder, EngineName, Precision
 
 Accuracy = Literal["exact", "sampled", "truncated"]
+ACCURACIES: tuple[Accuracy, ...] = get_args(Accuracy)
+"""The best first."""
 Status = Literal["complete", "failed", "incomplete"]
 
 
@@ -23,6 +25,14 @@ class Entry(NamedTuple):
     """An amplitude is a complex number here."""
     stderr: float | None
     error: float | None = None
+
+    def label(self, output: str) -> str:
+        """
+        >>> Entry(3, 0, 1.0, None).label("z")
+        '`z[0]` at step 3'
+        """
+        name = f"`{output}`" if self.key is None else f"`{output}[{self.key}]`"
+        return name if self.step is None else f"{name} at step {self.step}"
 
 
 @dataclass(frozen=True)
@@ -41,6 +51,10 @@ class Output:
     """How far truncation can have moved the value, in its shape."""
     rounding: float | None = None
     """About how far rounding has moved a number; for a bitstring's number, as a share of it."""
+    kind: str | None = None
+    """The key that asked for it, such as `counts` or `expectation`."""
+    method: str | None = None
+    """The method that answered it."""
 
     def steps(self) -> list["Output"]:
         """An output for each pass of the snapshot, or this one alone."""
@@ -74,9 +88,7 @@ class Output:
         return isinstance(self.value if self.at is None else next(iter(self.value), None), dict)
 
     def is_counts(self) -> bool:
-        """Whether the value is shots by bitstring. Only counts are whole numbers."""
-        first = next(self.entries(), None)
-        return first is not None and isinstance(first.key, str) and isinstance(first.value, int)
+        return self.kind == "counts"
 
     def files(self) -> list[str]:
         """The arrays that the value names."""
@@ -141,7 +153,8 @@ class PointResult:
     status: Literal["ok", "failed"] = "ok"
     settings: dict[str, Any] = field(default_factory=dict)
     """The point's sweep values."""
-    method: Method
+    method: str
+    """That of its costliest output."""
     engine: EngineName
     device: str
     precision: Precision
@@ -158,6 +171,19 @@ class PointResult:
     """Why the point failed."""
     sha256: dict[str, str] | None = None
     """The hash of each array and trace that belongs to the point."""
+
+    def label(self) -> str:
+        settings = (
+            f"{name}={value:.6g}" if isinstance(value, float) else f"{name}={value}"
+            for name, value in self.settings.items()
+        )
+        return f"point {self.index} ({', '.join(settings)})".removesuffix(" ()")
+
+    def methods(self) -> list[str]:
+        """Its own, and then any others that answered an output."""
+        return list(
+            dict.fromkeys([self.method, *(one.method or self.method for one in self.outputs.values())])
+        )
 
     def files(self) -> list[str]:
         """The arrays that the outputs name."""
@@ -181,3 +207,45 @@ class Results:
 
     def json_lines(self) -> Iterator[bytes]:
         return document_lines(to_json(replace(self, points=[])), map(to_json, self.points))
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One call of the objective. `value` is the output's own, also under `maximize`."""
+
+    parameters: tuple[float, ...]
+    """The optimised parameters, in the order of `over`, with lists laid flat."""
+    value: float
+    gradient: tuple[float, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Trace:
+    """An optimiser replays `earlier`, which an interrupted run left, and hands each new step to `record`."""
+
+    earlier: Iterable[Evaluation] = ()
+    record: Callable[[Evaluation], None] = lambda evaluation: None
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """One entry of `expect` at one point, or the miss of another check."""
+
+    point: int
+    output: str
+    """Empty for a check of the whole point."""
+    passed: bool
+    expected: Any = None
+    """In the output's shape."""
+    minimum: float | None = None
+    maximum: float | None = None
+    miss: str | None = None
+    """What was found and what was allowed."""
+    check: Literal["expect", "min_fidelity", "convergence"] = "expect"
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """The layout of `checks.json`."""
+
+    checks: list[Verdict]

@@ -22,6 +22,14 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+_MOST_LISTED = 3
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_LISTED:,} more" if names[_MOST_LISTED:] else ""
+    return ", ".join(f"`{name}`" for name in names[:_MOST_LISTED]) + more
+
+
 def shorten(text: str, width: int = _CELL_CHARACTERS) -> str:
     """
     >>> shorten("0123456789", 7)
@@ -65,3 +73,18 @@ def columns(rows: Sequence[Sequence[str]], indent: str = "  ") -> list[str]:
         ).rstrip()
         for row in rows
     ]
+
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
+
+
+def format_bytes(count: int) -> str:
+    """
+    >>> format_bytes(3 << 29), format_bytes(16 << 1000)
+    ('1.5 GiB', '2^1004 B')
+    """
+    step = max(count.bit_length() - 1, 0) // 10
+    if step >= len(_UNITS):
+        return f"2^{count.bit_length() - 1} B"
+    return f"{count / (1 << 10 * step):.4g} {_UNITS[step]}"

@@ -83,7 +83,7 @@ def largest(output: Output, count: int) -> list[Entry]:
 
 
 def how_it_ran(point: PointResult) -> str:
-    return f"{point.method} ({point.engine}) on {point.device}, {point.precision} precision"
+    return f"{' and '.join(point.methods())} ({point.engine}) on {point.device}, {point.precision} precision"
 
 
 def format_parameter(value: float | list[float], most: int, digits: int) -> str:

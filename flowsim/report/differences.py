@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-from flowsim.executor.compare import Comparison
-from flowsim.executor.diff import Change, Diff
-from flowsim.executor.reproduce import Reproduction
+from flowsim.archive.compare import Change, Comparison, Diff
 from flowsim.records.text import columns, format_value, plural
+from flowsim.workflow.reproduce import Reproduction
 
 _MOST_LINES = 30
 

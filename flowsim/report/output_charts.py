@@ -2,14 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from flowsim.executor.checks import point_label
-from flowsim.records.results import Entry, Output, PointResult
+from flowsim.outputs.registry import KINDS
+from flowsim.outputs.request import Request
+from flowsim.records.results import Entry, Output, PointResult, Verdict
 from flowsim.records.text import format_value, shorten
-from flowsim.records.verdict import Verdict
 from flowsim.report.cells import largest, order_note
 from flowsim.report.charts import Axis, Bars, Chart, Curves, HeatMap, Series
 
@@ -192,10 +192,7 @@ def _is_scalar(sample: _Sample) -> bool:
 
 
 def _quantity(name: str, output: Output) -> str:
-    if not isinstance(output.value, Mapping):
-        return name
-    is_amplitude = any(isinstance(value, list) for value in output.value.values())
-    return "shots" if output.is_counts() else "|amplitude|" if is_amplitude else "probability"
+    return KINDS.get(output.kind or "", Request).quantity or name
 
 
 def _key_label(key: str | int | None) -> str:
@@ -203,7 +200,7 @@ def _key_label(key: str | int | None) -> str:
 
 
 def _title(name: str, points: Sequence[PointResult], position: int) -> str:
-    return name if len(points) == 1 else f"{name} at {shorten(point_label(points[position]), 61)}"
+    return name if len(points) == 1 else f"{name} at {shorten(points[position].label(), 61)}"
 
 
 def _varying(points: Sequence[PointResult]) -> list[str]:

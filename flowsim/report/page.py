@@ -12,15 +12,14 @@ import jinja2
 from flowsim.archive.durable import replacing
 from flowsim.archive.layout import CONFIG, refuse_foreign, refuse_inside
 from flowsim.archive.reader import Archive, recorded_plans
-from flowsim.executor.checks import point_label, result_warnings
-from flowsim.records.results import PointResult, Seconds
+from flowsim.records.results import PointResult, Seconds, Verdict
 from flowsim.records.text import format_duration, format_value, plural, printable
-from flowsim.records.verdict import Verdict
 from flowsim.report.cells import error_note, format_parameter, grid, how_it_ran, point_cells, summary
 from flowsim.report.charts import Chart
 from flowsim.report.drawing import svg
 from flowsim.report.output_charts import output_charts
 from flowsim.report.run_charts import run_charts
+from flowsim.runtime.checks import result_warnings
 
 _MOST_CHARTED_OUTPUTS = 24
 _MOST_CHARTED_NUMBERS = 1 << 17
@@ -120,7 +119,7 @@ def _notices(archive: Archive) -> Iterator[str]:
     misses = [check for check in archive.checks if check.miss]
     is_sweep, missed = len(archive.points) > 1, {check.point for check in misses}
     labels = {
-        point.index: f"{point_label(point)}: " * is_sweep
+        point.index: f"{point.label()}: " * is_sweep
         for point in archive.points
         if point.error or point.index in missed
     }
@@ -130,7 +129,7 @@ def _notices(archive: Archive) -> Iterator[str]:
     for point in archive.points:
         warnings = (warning.message for warning in result_warnings(point, ""))
         yield from (
-            f"{point_label(point)}: " * is_sweep + one for one in warnings if (point.index, one) not in stated
+            f"{point.label()}: " * is_sweep + one for one in warnings if (point.index, one) not in stated
         )
 
 

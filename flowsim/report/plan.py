@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from flowsim.records.machine import Machine
-from flowsim.records.plan import Exchanges, PointPlan
-from flowsim.records.text import columns, format_duration, format_value, plural
-from flowsim.records.units import format_bytes
+from flowsim.records.plan import Assignment, Candidate, Exchanges, PointPlan
+from flowsim.records.text import columns, format_bytes, format_duration, format_value, listed, plural
 
 _MOST_IN_FULL = 4
 _MOST_ROWS = 40
@@ -27,15 +26,7 @@ def plan_table(name: str, plans: Sequence[PointPlan], machine: Machine) -> str:
 def _kinds(plans: Sequence[PointPlan]) -> list[list[PointPlan]]:
     kinds: dict[object, list[PointPlan]] = {}
     for plan in plans:
-        shown = (
-            plan.method,
-            plan.engine,
-            plan.device,
-            plan.precision,
-            plan.max_bond,
-            plan.reason,
-            plan.notes,
-        )
+        shown = plan.methods, plan.engine, plan.precision, plan.reason, plan.notes
         kinds.setdefault((shown, plan.allocations, *plan.limit.values()), []).append(plan)
     return list(kinds.values())
 
@@ -61,19 +52,38 @@ def _peaks(plan: PointPlan) -> str:
 
 
 def _details(plan: PointPlan) -> Iterator[str]:
-    method = f"{plan.method}, {plan.engine} engine, {plan.precision} precision"
-    device = f"{plan.device}, {plural(plan.threads, 'thread')}"
+    threads = plural(plan.threads, "thread") + f", on each of {plan.ranks} ranks" * (plan.ranks > 1)
     facts = [
-        ["method", method + (f", bond cap {plan.max_bond}" if plan.max_bond else "")],
-        ["device", device + (f", on each of {plan.ranks} ranks" if plan.ranks > 1 else "")],
+        *(["method", _method(one, plan)] for one in plan.methods),
+        ["device", f"{', '.join(dict.fromkeys(str(one.device) for one in plan.methods))}, {threads}"],
         *([["traffic", _traffic(plan.exchanges)]] if plan.exchanges else []),
         ["why", plan.reason],
         *(["note", note] for note in plan.notes),
         ["time", f"roughly {format_duration(plan.seconds)}"],
     ]
     yield from columns(facts)
+    if plan.candidates:
+        yield ""
+        yield from columns([["candidate", "estimate"], *map(_candidate, plan.candidates)])
     yield ""
     yield from columns([["space", "allocation", "size".rjust(10), "held during"], *_memory_rows(plan)])
+
+
+def _method(one: Assignment, plan: PointPlan) -> str:
+    options = "".join(f", {key} {format_value(value)}" for key, value in one.options)
+    return f"{one.method}{_whose(one.outputs)}, {plan.engine} engine, {plan.precision} precision{options}"
+
+
+def _whose(outputs: Sequence[str] | None) -> str:
+    return f" for {listed(outputs)}" if outputs else ""
+
+
+def _candidate(one: Candidate) -> list[str]:
+    estimate = (
+        f"{one.accuracy}, roughly {format_duration(one.estimated_seconds or 0)} on {one.device}, "
+        f"{format_bytes(one.bytes or 0)}{f'; but {one.doubt}' if one.doubt else ''}"
+    )
+    return [one.method + _whose(one.outputs), f"refused: {one.refusal}" if one.refusal else estimate]
 
 
 def _traffic(exchanges: Exchanges) -> str:

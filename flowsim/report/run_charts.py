@@ -7,7 +7,7 @@ from itertools import islice
 
 from flowsim.archive.reader import Archive
 from flowsim.records.results import PointResult
-from flowsim.records.units import MIB
+from flowsim.records.text import MIB
 from flowsim.report.charts import Axis, Bars, Chart, Curves, Series
 from flowsim.report.output_charts import MOST_CURVES, series_label, spread, sweep_axis
 

@@ -4,11 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from flowsim.executor.checks import point_label
-from flowsim.records.results import Output, PointResult, Results
-from flowsim.records.text import columns, format_duration, plural, shorten
-from flowsim.records.units import format_bytes
-from flowsim.records.verdict import Verdict
+from flowsim.records.results import Output, PointResult, Results, Verdict
+from flowsim.records.text import columns, format_bytes, format_duration, plural, shorten
 from flowsim.report.cells import (
     error_note,
     format_entry,
@@ -158,4 +155,4 @@ def _widen(
     ends = extremes.setdefault(name, [(math.inf, ""), (-math.inf, "")])
     for end, is_past in enumerate((output.value < ends[0][0], output.value > ends[1][0])):
         if is_past:
-            ends[end] = output.value, f"{summary(output, 12)} at {point_label(point)}"
+            ends[end] = output.value, f"{summary(output, 12)} at {point.label()}"

@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
-from flowsim.circuit.edge_files import parse_edges
 from flowsim.circuit.edges import Edge, grid, heavy_hex
+from flowsim.circuit.io.edge_files import parse_edges
 from flowsim.codes import Code
 from flowsim.errors import ConfigError
 from tests.config.support import error, listed, load, marked, point, write

@@ -14,7 +14,7 @@ from qiskit.circuit.classical import expr, types
 from qiskit.circuit.random import random_circuit
 from qiskit.quantum_info import Operator, SparsePauliOp, random_clifford, random_unitary
 
-from flowsim.circuit.from_qiskit import from_qiskit
+from flowsim.circuit.io.from_qiskit import from_qiskit
 from flowsim.errors import ConfigError
 from tests.circuit.branches import distribution, unitary
 

@@ -4,8 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from flowsim.circuit.draws import haar
-from flowsim.circuit.generators import GENERATORS
+from flowsim.circuit.generators import GENERATORS, haar
 from tests.oracle import final_state
 
 FROZEN = json.loads(Path(__file__).with_name("generators.json").read_text())

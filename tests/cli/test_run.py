@@ -15,9 +15,9 @@ from flowsim.archive.lock import locked
 from flowsim.cli import progress
 from flowsim.codes import Code
 from flowsim.config.bundle import digest_of
-from flowsim.executor.point import PointRunner
-from flowsim.executor.run import RunOptions, run_experiment
-from flowsim.executor.source import ThisProcess
+from flowsim.runtime.point_runner import PointRunner
+from flowsim.workflow.run import RunOptions, run_experiment
+from flowsim.workflow.source import ThisProcess
 from tests.commands import BELL, SEARCH, SWEEP, archive_of, contents, findings, flowsim, forge, write_config
 
 LOSSY = """\
@@ -210,8 +210,8 @@ def test_a_resumed_run_keeps_its_automatic_choices_or_exits_3(tmp_path, before_e
 
 def test_points_may_arrive_in_any_order(tmp_path):
     class Backwards(ThisProcess):
-        def run(self, pending, workplace):
-            return super().run(pending[::-1], workplace)
+        def run(self, pending, context):
+            return super().run(pending[::-1], context)
 
     run_experiment(api.load(write_config(tmp_path, SWEEP)), RunOptions(tmp_path / "a", source=Backwards()))
     assert findings(tmp_path / "a") == findings(archive_of(tmp_path, SWEEP))

@@ -3,8 +3,8 @@ import math
 import pytest
 
 from flowsim.codes import Code
-from flowsim.config.data import to_yaml
-from flowsim.config.document import Document
+from flowsim.config.yaml.data import to_yaml
+from flowsim.config.yaml.document import Document
 from flowsim.errors import ConfigError
 from tests.config.support import GHZ, error, findings, load, marked, point
 
@@ -100,7 +100,7 @@ def test_fixed_words_match_in_any_case(tmp_path):
     words = "method: MPS\ndevice: GPU:1\nprecision: Complex64\nengine: cuQuantum\nbit_order: ZERO_RIGHT\n"
     read = point(tmp_path, words + "mps: {svd: GESVD}\ncircuit: {generator: GHZ, qubits: 2}")
     assert (read.method, read.device, read.precision) == ("mps", "gpu:1", "single")
-    assert (read.engine, read.bit_order, read.mps.svd) == ("cuquantum", "zero_right", "gesvd")
+    assert (read.engine, read.bit_order, read.options["mps"].svd) == ("cuquantum", "zero_right", "gesvd")
 
 
 def test_written_yaml_reads_back_exactly():

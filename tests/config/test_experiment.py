@@ -78,14 +78,14 @@ TURN = with_gates("{rx: 0, params: t}", rest="parameters: {t: 1}\nmps: {max_bond
 
 def test_overrides_take_what_sweep_keys_take(tmp_path):
     read = point(tmp_path, TURN, "t=pi/pi + 1", "circuit.gates[0].rx=3", "mps.max_bond=null", "device=CPU")
-    assert (listed(read), read.mps.max_bond, read.device) == ([("rx", (3,), 2)], None, "cpu")
+    assert (listed(read), read.options["mps"].max_bond, read.device) == ([("rx", (3,), 2)], None, "cpu")
     assert load(tmp_path, TURN, "name=a: #1").name == "a: #1"
 
 
 def test_an_override_ends_the_sweep_over_its_key(tmp_path):
     text = TURN + "sweep: {t: [1, 2], mps.max_bond: [4, 8]}"
     assert [each.values["t"] for each in load(tmp_path, text, "t=5").points] == [5, 5]
-    assert point(tmp_path, text, "t=5", "sweep.mps.max_bond=[16]").mps.max_bond == 16
+    assert point(tmp_path, text, "t=5", "sweep.mps.max_bond=[16]").options["mps"].max_bond == 16
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ import random
 
 import pytest
 
-from flowsim.config.data import to_yaml
-from flowsim.config.document import Document
 from flowsim.config.experiment import load_experiment
+from flowsim.config.yaml.data import to_yaml
+from flowsim.config.yaml.document import Document
 from flowsim.errors import ConfigError
 from tests.config.support import bundled, write
 

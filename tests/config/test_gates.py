@@ -195,8 +195,8 @@ def test_an_initial_state_must_fit(tmp_path):
     np.savez(tmp_path / "chain", tensor_0=np.ones((1, 2, 1)))
     write(tmp_path, "text", "bad.npz")
     assert point(tmp_path, text % "good.npy").circuit.initial_state == tmp_path / "good.npy"
-    assert point(tmp_path, text % "rho.npy", "method=density_matrix").circuit.initial_state.name == "rho.npy"
-    for name in ("short.npy", "long.npy", "rho.npy", "chain.npz", "bad.npz", "config.yaml"):
+    assert point(tmp_path, text % "rho.npy").circuit.initial_state.name == "rho.npy"
+    for name in ("short.npy", "long.npy", "chain.npz", "bad.npz", "config.yaml"):
         finding = error(tmp_path, text % name)
         assert (finding.code, marked(finding)) == (Code.INITIAL_STATE, name)
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from flowsim.circuit.sources import MAX_FINDINGS, MAX_TEXT_BYTES
+from flowsim.circuit.io.sources import MAX_FINDINGS, MAX_TEXT_BYTES
 from flowsim.codes import Code
 from flowsim.config.experiment import load_experiment
 from flowsim.errors import ConfigError

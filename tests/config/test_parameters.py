@@ -82,7 +82,12 @@ def test_expressions_stand_wherever_a_number_may(tmp_path):
     )
     assert (read.circuit.qubits, len(read.circuit.operations)) == (4, 3)
     assert (read.outputs["c"].shots, read.outputs["c"].qubits) == (100, (3,))
-    assert (read.mps.max_bond, read.mps.cutoff, read.trajectories, read.seed) == (4, 0.01, 2000, 3)
+    assert (read.options["mps"].max_bond, read.options["mps"].cutoff, read.trajectories, read.seed) == (
+        4,
+        0.01,
+        2000,
+        3,
+    )
     assert (read.budget.threads, read.budget.host_memory) == (2, 4 << 30)
 
 

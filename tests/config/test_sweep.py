@@ -17,7 +17,7 @@ def test_a_grid_changes_its_last_key_fastest(tmp_path):
     points = load(tmp_path, TURN + "sweep: {a: {from: 0, to: pi, points: 3}, mps.max_bond: [4, 8]}").points
     expected = [{"a": a, "mps.max_bond": bond} for a in (0, math.pi / 2, math.pi) for bond in (4, 8)]
     assert [each.settings for each in points] == expected
-    assert [(each.index, each.mps.max_bond, listed(each)[0][2]) for each in points[3:5]] == [
+    assert [(each.index, each.options["mps"].max_bond, listed(each)[0][2]) for each in points[3:5]] == [
         (3, 8, math.pi),
         (4, 4, 2 * math.pi),
     ]

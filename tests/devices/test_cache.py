@@ -8,14 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from flowsim.circuit.block import Block
-from flowsim.circuit.operations import Gate
+from flowsim.circuit.operations import Block, Gate
 from flowsim.devices.cache import KernelCache
 from flowsim.devices.compiler import Compiler, Source
 from flowsim.devices.kernels import GpuCompiler
 from flowsim.devices.presets import GPU_PRESETS
-from flowsim.engines import registry
-from flowsim.records.settings import EngineSettings
+from flowsim.methods.runner import Settings
+from flowsim.methods.statevector.engine import open_engine
 from tests.devices.dry_gpu import DryGpu
 
 CODE = bytes(range(256)) * 4
@@ -165,7 +164,7 @@ def test_kernels_of_one_identity_have_one_text():
     h100 = GPU_PRESETS["h100"]
     for gpu in (h100, replace(h100, block_threads=256), replace(h100, shared_bytes=48 << 10)):
         for precision in ("double", "single"):
-            engine = registry.open_engine(EngineSettings(precision=precision, repeats=1 << 60), Checking(gpu))
+            engine = open_engine(Settings(precision=precision, repeats=1 << 60), Checking(gpu))
             for qubits, name in ((16, "cx"), (16, "cz"), (17, "cz")):
                 gates = [Gate("ry", (qubit,), (0.3,)) for qubit in range(qubits)]
                 gates += [Gate(name, (qubit - 1, qubit)) for qubit in range(1, qubits)]

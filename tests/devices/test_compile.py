@@ -10,16 +10,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from flowsim.circuit.block import Block
-from flowsim.circuit.operations import Gate
+from flowsim.circuit.operations import Block, Gate
 from flowsim.circuit.pauli import PauliString
 from flowsim.devices.gpu import AMD_SHARED_BYTES
 from flowsim.devices.kernels import GpuCompiler
 from flowsim.devices.presets import GPU_PRESETS
-from flowsim.engines import registry
-from flowsim.engines.mps.gpu_algebra import kernel_source
 from flowsim.errors import RunError
-from flowsim.records.settings import EngineSettings
+from flowsim.methods.mps.algebra.gpu import kernel_source
+from flowsim.methods.runner import Settings
+from flowsim.methods.statevector.engine import open_engine
 from tests import oracle
 from tests.devices.dry_gpu import DryGpu, declared_limits
 
@@ -48,14 +47,14 @@ def compile_for(gpu, text):
 def texts_of(gpu, settings, qubits, gates):
     """What the state-vector engine asks to have compiled."""
     device = DryGpu(gpu)
-    state = registry.open_engine(settings, device).start(qubits)
+    state = open_engine(settings, device).start(qubits)
     state.apply(Block(gates), {})
     state.expectations([PauliString(0, 1)])
     return device.texts
 
 
 def generic_texts(gpu):
-    settings = [EngineSettings(precision=precision) for precision in ("double", "single")]
+    settings = [Settings(precision=precision) for precision in ("double", "single")]
     blocks = [Gate("h", (0,))], [Gate("rxx", (0, 1), (1.0,))]
     return {text for one in settings for gates in blocks for text in texts_of(gpu, one, 2, gates)}
 
@@ -72,7 +71,7 @@ def specialised_texts(gpu, rng):
             for gate in oracle.random_gates(34, 70, rng)
             if len(gate.targets) < 2 or len(gate.support) < 3
         ]
-        texts = texts_of(gpu, EngineSettings(precision=precision, repeats=1 << 60), 34, gates)
+        texts = texts_of(gpu, Settings(precision=precision, repeats=1 << 60), 34, gates)
         passes = [text for text in texts if "run_pass" in text and "table[" not in text]
         assert len(passes) > 1
         yield from (passes[0], passes[-1])

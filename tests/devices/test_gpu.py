@@ -15,9 +15,9 @@ import pytest
 from flowsim.devices import faults, install
 from flowsim.devices.gpu import AMD_LIMITS_VARIABLE, CONTEXT_BYTES, find_gpus
 from flowsim.errors import BudgetError
-from flowsim.executor.faults import as_flowsim_error
-from flowsim.planner import choosing
-from flowsim.records.units import GIB, KIB
+from flowsim.planner import choosing, placing
+from flowsim.records.text import GIB, KIB
+from flowsim.workflow.faults import as_flowsim_error
 from tests.commands import flowsim, write_config
 
 CONFIG = """\
@@ -117,7 +117,8 @@ def refusal(folder, *settings):
 
 def reason_for_the_cpu(folder, monkeypatch, *options):
     """Runs with `device: auto` where a GPU would pay, and gives the reason that the archive records."""
-    monkeypatch.setattr(choosing, "GPU_START_SECONDS", -1.0)
+    for module in (choosing, placing):
+        monkeypatch.setattr(module, "GPU_START_SECONDS", -1.0)
     ran = flowsim("run", write_config(folder, CONFIG), "--out", folder / "run", "--json", *options, expect=0)
     assert ran.json["points"][0]["device"] == "cpu"
     return json.loads((folder / "run" / "plan.json").read_text())["points"][0]["reason"]

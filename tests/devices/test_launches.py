@@ -6,15 +6,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from flowsim.circuit.block import Block
-from flowsim.circuit.operations import Gate
+from flowsim.circuit.operations import Block, Gate
 from flowsim.circuit.pauli import PauliString
 from flowsim.devices.gpu import AMD_BLOCK_THREADS
 from flowsim.devices.presets import GPU_PRESETS
-from flowsim.engines import registry
-from flowsim.engines.mps.gpu_algebra import GpuAlgebra, kernel_source
-from flowsim.records.settings import EngineSettings
-from flowsim.records.units import KIB
+from flowsim.methods.mps.algebra.gpu import GpuAlgebra, kernel_source
+from flowsim.methods.runner import Settings
+from flowsim.methods.statevector.engine import open_engine
+from flowsim.records.text import KIB
 from tests.devices.dry_gpu import DryGpu, DryModule, declared_limits
 
 WIDTHS = range(1, 41)
@@ -54,7 +53,7 @@ def use_every_kernel(engine, qubits):
 def test_state_vector_launches_fit(name, precision):
     """The narrow states take the generic kernel, and the wide ones their own."""
     device = DryGpu(GPUS[name])
-    engine = registry.open_engine(EngineSettings(precision=precision), device)
+    engine = open_engine(Settings(precision=precision), device)
     for qubits in WIDTHS:
         use_every_kernel(engine, qubits)
     check(device.launches, device.gpu)

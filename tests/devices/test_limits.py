@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from flowsim.devices.limits import cgroup_memory, resident_bytes, usable_cores
-from flowsim.records.units import GIB, MIB
+from flowsim.records.text import GIB, MIB
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 

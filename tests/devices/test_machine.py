@@ -3,8 +3,8 @@ import pytest
 from flowsim.codes import Code
 from flowsim.devices.machine import this_machine
 from flowsim.errors import ConfigError
-from flowsim.planner.described import described_machine
-from flowsim.records.units import GIB
+from flowsim.planner.machine_file import described_machine
+from flowsim.records.text import GIB
 
 
 def described(tmp_path, text):

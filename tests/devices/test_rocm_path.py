@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from flowsim.devices.gpu import AMD_LIMITS_VARIABLE
-from flowsim.engines.mps import engine
-from flowsim.engines.mps.gpu_algebra import GpuAlgebra
+from flowsim.methods.mps import engine
+from flowsim.methods.mps.algebra.gpu import GpuAlgebra
 from tests.commands import flowsim, write_config
 
 CONFIG = """\

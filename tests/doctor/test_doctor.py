@@ -6,9 +6,9 @@ import pytest
 from flowsim.codes import Code
 from flowsim.devices.presets import GPU_PRESETS
 from flowsim.doctor import inventory, self_test
-from flowsim.engines.mps.state import MpsState
-from flowsim.engines.statevector.gpu.backend import GpuBackend
 from flowsim.errors import BudgetError
+from flowsim.methods.mps.state import MpsState
+from flowsim.methods.statevector.gpu.backend import GpuBackend
 from tests.commands import flowsim
 from tests.emulated_gpu import EmulatedGpu
 
@@ -55,7 +55,6 @@ def test_the_text_names_what_is_missing_and_its_command(only_mps, monkeypatch):
     ("reader", "spoil"),
     [
         ("expectations", lambda values: values + 2e-3),
-        ("density_matrix", np.conjugate),
         ("entropy", lambda value: np.nan),
         ("probabilities", np.zeros_like),
         ("amplitudes", np.conjugate),

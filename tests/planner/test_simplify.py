@@ -9,17 +9,23 @@ from flowsim.circuit.expression import Apply, Bits, Symbol
 from flowsim.circuit.gates import pauli_matrix
 from flowsim.circuit.operations import Channel, Circuit, Gate, If, Measure, Reset, Snapshot, Store
 from flowsim.circuit.pauli import PauliString, PauliSum
-from flowsim.circuit.requests import Amplitudes, Counts, Entropy, Expectation, Probabilities, SavedState
 from flowsim.config.point import Point
 from flowsim.devices.cpu import CpuDevice
-from flowsim.engines import registry
-from flowsim.executor.evaluation import Evaluator
-from flowsim.executor.point import PointRunner
-from flowsim.planner import plan_experiment
-from flowsim.planner.job import Job
-from flowsim.planner.route import Direct
-from flowsim.planner.simplify import groups, routes, simplify
+from flowsim.methods.runner import Context
+from flowsim.outputs.amplitudes import Amplitudes
+from flowsim.outputs.combining import Direct
+from flowsim.outputs.counts import Counts
+from flowsim.outputs.entropy import Entropy
+from flowsim.outputs.expectation import Expectation
+from flowsim.outputs.probabilities import Probabilities
+from flowsim.outputs.state import SavedState
+from flowsim.planner.experiment import plan_experiment
+from flowsim.planner.simplify import decomposition, groups
+from flowsim.planner.simplify.decomposition import simplify
+from flowsim.runtime.evaluator import Evaluator
+from flowsim.runtime.point_runner import PointRunner
 from tests import oracle
+from tests.methods.support import runner_of
 
 QUBITS = 7
 DEPOLARIZING = tuple(
@@ -39,10 +45,10 @@ def runner():
 
 @pytest.fixture(params=["memory", "time"])
 def aim(request, monkeypatch):
-    """The cheapest route is chosen as if these few qubits were already costly."""
-    for module in (groups, routes):
+    """The cheapest decomposition is chosen as if these few qubits were already costly."""
+    for module in (groups, decomposition):
         monkeypatch.setattr(module, "SMALL_WIDTH", 1)
-    monkeypatch.setattr(routes, "_PAIRING_COST", 0)
+    monkeypatch.setattr(decomposition, "_PAIRING_COST", 0)
     return request.param
 
 
@@ -127,9 +133,15 @@ def random_outputs(rng, pure):
 
 def whole_and_cut(point, aim):
     (whole,) = plan_experiment([point], simplify=False)
-    route = simplify(point.circuit, point.outputs, aim, mixed=point.method == "density_matrix")
-    jobs = tuple(Job(part.circuit, part.requests, whole.jobs[0].settings, 8, 4000) for part in route.parts)
-    return whole, replace(whole, route=route, jobs=jobs)
+    (own,) = whole.sizing.workloads
+    cut = replace(own, decomposition=simplify(point.circuit, point.outputs, aim, own.method.copies))
+    settings = replace(own.estimate.settings, held_states=8, trajectories=4000)
+    cut = replace(cut, estimate=replace(own.estimate, settings=settings))
+    return whole, replace(whole, sizing=replace(whole.sizing, workloads=(cut,)))
+
+
+def width(planned):
+    return planned.sizing.costliest.decomposition.width
 
 
 def assert_same(first, second, tolerance):
@@ -162,7 +174,7 @@ def test_exact_outputs_are_the_same_whole_and_cut(runner, aim, method, extras, r
             outputs = {name: one for name, one in outputs.items() if name != "entropy"}
         point = Point(random_circuit(rng, extras), outputs, {"c": 0.3}, method=method, device="cpu")
         whole, cut = whole_and_cut(point, aim)
-        were_cut += cut.route.width < QUBITS
+        were_cut += width(cut) < QUBITS
         expected, found = runner.run(whole).outputs, runner.run(cut).outputs
         for name in outputs:
             assert found[name].accuracy == expected[name].accuracy == "exact"
@@ -208,12 +220,12 @@ def test_a_gradient_over_cones_and_products_is_that_of_the_whole(aim):
         outputs = {"energy": Expectation((random_sum(rng),))}
         point = Point(Circuit(QUBITS, tuple(layers)), outputs, values, device="cpu")
         whole, cut = whole_and_cut(point, aim)
-        engine = registry.open_engine(whole.jobs[0].settings, device)
-        ask = [Evaluator(one, engine, device.ledger, None, lambda _: None) for one in (whole, cut)]
+        runner = runner_of("statevector", device, held_states=2, differentiated="energy")
+        ask = [Evaluator(point, one.sizing, [runner], Context()) for one in (whole, cut)]
         (value, slopes, _), (cut_value, cut_slopes, _) = (
             one.gradient("energy", values, "abc") for one in ask
         )
-        assert cut.route.width < QUBITS
+        assert width(cut) < QUBITS
         assert [cut_value, *cut_slopes] == pytest.approx([value, *slopes], abs=1e-10)
 
 
@@ -221,7 +233,7 @@ def test_a_measurement_still_dephases_once_its_readers_are_cut_away(runner):
     operations = (Gate("h", (0,)), Measure(0, 0), If(Bits((0,)), (Gate("x", (1,)),)))
     outputs = {"x": Expectation((PauliSum((PauliString(x=1),), (1.0,)),))}
     _, cut = whole_and_cut(Point(Circuit(2, operations, 1), outputs, device="cpu"), "memory")
-    assert cut.route.width == 1
+    assert width(cut) == 1
     assert runner.run(cut).outputs["x"].value == pytest.approx(0, abs=1e-12)
 
 
@@ -306,8 +318,8 @@ def test_commuting_gates_do_not_widen_a_cone(zz):
 
 def test_terms_share_a_circuit_where_that_is_cheaper():
     circuit, outputs = ising(60, 3, lambda a, b: [Gate("rzz", (a, b), (0.7,))])
-    assert len(simplify(circuit, outputs).parts) <= 8
+    assert len(simplify(circuit, outputs).tasks) <= 8
     circuit, outputs = ising(20, 9, lambda a, b: [Gate("rzz", (a, b), (0.7,))])
     assert simplify(circuit, outputs, "memory").width == 17
     circuit, outputs = ising(20, 12, lambda a, b: [Gate("rzz", (a, b), (0.7,))])
-    assert simplify(circuit, outputs).recipes == {"z": Direct(0)}
+    assert simplify(circuit, outputs).combiners == {"z": Direct(0)}

@@ -8,14 +8,14 @@ from typing import Any
 
 from flowsim.archive.first_release import RELEASE
 from flowsim.archive.first_release.tables import plain_edges, plain_paulis
-from flowsim.circuit.observables import are_equal
+from flowsim.circuit.io.pauli_sums import are_equal
+from flowsim.circuit.io.sources import Sources
 from flowsim.circuit.operations import Channel, Gate, walk
-from flowsim.circuit.requests import Expectation
-from flowsim.circuit.sources import Sources
 from flowsim.config.bundle import INPUTS, digest_of
-from flowsim.config.data import to_yaml
-from flowsim.config.document import Document
 from flowsim.config.experiment import Experiment
+from flowsim.config.yaml.data import to_yaml
+from flowsim.config.yaml.document import Document
+from flowsim.outputs.expectation import Expectation
 
 _DEFAULT_ITERATIONS = 200
 _ADDED = {"inside": False, "optional": True, "u_phase": "qiskit"}

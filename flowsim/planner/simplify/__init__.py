@@ -4,7 +4,3 @@ Every output is read through probes: a Pauli on a qubit, or a classical bit. Eac
 Probes whose cones do not meet are independent, so idle qubits and unconnected parts are just the simplest
 cases of one rule.
 """
-
-from flowsim.planner.simplify.routes import Aim, simplify
-
-__all__ = ["Aim", "simplify"]

@@ -9,24 +9,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from flowsim.circuit.bits import members_of
+from flowsim.circuit.commuting import ANY, ChannelShapes, Z, gate_letters
 from flowsim.circuit.flow import bits_read, bits_written, qubits_of
 from flowsim.circuit.operations import Channel, Gate, Measure, Operation, Reset, Snapshot
-from flowsim.engines.bits import members_of
-from flowsim.planner.simplify.commuting import ANY, ChannelShapes, Z, gate_letters
+from flowsim.outputs.request import Probe
 
 LANES = 2048
 """The most that travel together: each qubit holds several masks of this many bits."""
 
 _FIRST_CHECK = 256
 _CLASHES = [[other for other in range(4) if other != letter or letter == ANY] for letter in range(4)]
-
-
-class Probe(NamedTuple):
-    """What an output reads at a snapshot or at the end: a letter on a qubit or, with no letter, a bit."""
-
-    at: str | None
-    wire: int
-    letter: int | None
 
 
 class Cone(NamedTuple):

@@ -1,7 +1,7 @@
 import pytest
 
-from flowsim.circuit.qasm import parse_qasm
-from flowsim.circuit.sources import Sources
+from flowsim.circuit.io.qasm import parse_qasm
+from flowsim.circuit.io.sources import Sources
 from flowsim.errors import ConfigError
 
 

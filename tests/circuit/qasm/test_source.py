@@ -2,10 +2,10 @@ import random
 
 import pytest
 
+from flowsim.circuit.io.qasm import parse_qasm
+from flowsim.circuit.io.sources import Sources
 from flowsim.circuit.limits import MAX_OPERATIONS
 from flowsim.circuit.operations import Gate, gates_in
-from flowsim.circuit.qasm import parse_qasm
-from flowsim.circuit.sources import Sources
 from flowsim.codes import Code
 from flowsim.errors import ConfigError
 

@@ -8,9 +8,9 @@ from qiskit.circuit.random import random_circuit
 from qiskit.quantum_info import Operator
 
 from flowsim.circuit.expression import Symbol
+from flowsim.circuit.io.qasm.version3 import syntax
 from flowsim.circuit.noise import lower
 from flowsim.circuit.operations import Gate, Measure, gates_in
-from flowsim.circuit.qasm.version3 import syntax
 from flowsim.codes import Code
 from flowsim.errors import ConfigError
 from tests.circuit.branches import distribution, unitary

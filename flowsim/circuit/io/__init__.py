@@ -1,0 +1,1 @@
+"""Readers of circuits, tables, Pauli sums and saved states."""

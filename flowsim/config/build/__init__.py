@@ -1,0 +1,1 @@
+"""From a validated config to points: parameters, circuits, noise, outputs and sweeps."""

@@ -1,0 +1,147 @@
+"""The `circuit` section, built from whichever source it names."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, cast
+
+from flowsim.circuit.edges import Edge
+from flowsim.circuit.expression import Expression
+from flowsim.circuit.generators import GENERATORS
+from flowsim.circuit.io.arrays import check_dense_state, check_saved_mps
+from flowsim.circuit.io.sources import InputFile
+from flowsim.circuit.limits import MAX_QUBITS
+from flowsim.circuit.operations import Circuit, Gate, If, Measure, Operation, Snapshot, While, walk
+from flowsim.codes import Code
+from flowsim.config.build.imported import QasmFiles, saved_circuit
+from flowsim.config.build.inline import InlineGates, Unbuilt
+from flowsim.config.build.qubits import Register, read_edges
+from flowsim.config.build.scope import Scope
+from flowsim.config.schema.models import CircuitSection
+from flowsim.config.yaml.document import At
+from flowsim.errors import ConfigError
+
+CIRCUIT: At = ("circuit",)
+
+
+@dataclass(eq=False)
+class ParsedCircuit:
+    """A circuit as it was written, before any noise, with what its outputs are checked against."""
+
+    circuit: Circuit | None = None
+    """None after an error that left nothing to check against."""
+    edges: Sequence[Edge] | None = None
+    watched: Mapping[Expression, At] = field(default_factory=dict)
+    """Where the angles that depend on parameters were written."""
+    unbuilt: Unbuilt = field(default_factory=Unbuilt)
+    initial_state: InputFile | None = None
+    is_from_qiskit: bool = False
+
+    def built(self) -> Circuit:
+        """Without a circuit this raises an error that adds no finding, as its cause has one."""
+        if self.circuit is None:
+            raise ConfigError
+        return self.circuit
+
+    @cached_property
+    def _events(self) -> list[Operation]:
+        operations = self.circuit.operations if self.circuit else ()
+        return [operation for operation in operations if type(operation) is not Gate]
+
+    @cached_property
+    def snapshots(self) -> Counter[str]:
+        return Counter(event.name for event in walk(self._events) if isinstance(event, Snapshot))
+
+    def passes(self, snapshot: str) -> int | None:
+        """How often the circuit passes a snapshot, if that cannot depend on measurements."""
+        nested = any(isinstance(event, If | While) for event in self._events)
+        return None if nested else self.snapshots[snapshot]
+
+    def measures_before(self, snapshot: str | None) -> bool:
+        """Whether the circuit has measured by the last pass of this snapshot or, for None, by its end."""
+        measured = False
+        for event in walk(self._events):
+            measured = measured or isinstance(event, Measure)
+            if measured and (snapshot is None or event == Snapshot(snapshot)):
+                return True
+        return False
+
+
+def parse_circuit(scope: Scope, section: CircuitSection | None, qasm: QasmFiles) -> ParsedCircuit:
+    written, source, qubits = ParsedCircuit(), "", None
+    with scope.collecting(CIRCUIT):
+        source = _source(scope, section)
+    if section is None:
+        return written
+    at, written.is_from_qiskit = (*CIRCUIT, source), source == "saved"
+    with scope.collecting(at):
+        if section.qasm is not None and source == "qasm":
+            written.circuit, skipped = qasm.circuit(scope, section.qasm, at, cast(Any, section.u_phase))
+            written.unbuilt.gates.update(skipped)
+        elif section.saved is not None and source == "saved":
+            written.circuit = saved_circuit(scope, section.saved, at)
+        qubits = _qubits(scope, section, source, written.circuit)
+    if section.edges is not None:
+        written.edges = read_edges(scope, section.edges, qubits)
+    with scope.collecting(at):
+        if source == "gates":
+            # With no usable `qubits`, the gates are still searched for other errors.
+            gates = InlineGates(scope, Register(scope, qubits, written.edges))
+            operations = gates.build(section.gates or [])
+            written.watched, written.unbuilt = gates.items.watched, gates.unbuilt
+            if qubits:
+                written.circuit = Circuit(
+                    qubits, operations, qubits * (Measure in set(map(type, operations)))
+                )
+        elif source == "generator" and qubits:
+            written.circuit = _generated(scope, section, qubits)
+    if section.initial_state is not None:
+        with scope.collecting((*CIRCUIT, "initial_state")):
+            _start_from(scope, written, section.initial_state)
+    return written
+
+
+def _source(scope: Scope, section: CircuitSection | None) -> str:
+    if section is None:
+        if CIRCUIT in scope.shared.damaged:
+            raise ConfigError
+        raise scope.missing("a config needs a `circuit`", (), "`flowsim init` writes a starter config")
+    saved = () if section.saved is None else ("saved",)
+    return scope.one_of(section, (*saved, "qasm", "generator", "gates"), CIRCUIT)
+
+
+def _qubits(scope: Scope, section: CircuitSection, source: str, read: Circuit | None) -> int | None:
+    at = (*CIRCUIT, "qubits")
+    if section.qubits is None:
+        if read or not source:
+            return read.qubits if read else None
+        raise scope.missing(f"a circuit from `{source}` needs `qubits`", CIRCUIT, "add `qubits: N`")
+    qubits = scope.integer(section.qubits, at, 1, MAX_QUBITS)
+    if read and read.qubits != qubits:
+        message = f"`qubits` is {qubits}, but the file declares {read.qubits}"
+        raise scope.error(Code.CONFLICT, message, at, "remove `qubits`: the file says how many there are")
+    return qubits
+
+
+def _generated(scope: Scope, section: CircuitSection, qubits: int) -> Circuit:
+    generator = GENERATORS[section.generator or ""]
+    if generator.default_depth is None:
+        return generator.circuit(qubits)
+    raw = generator.default_depth(qubits) if section.depth is None else section.depth
+    return generator.circuit(
+        qubits, scope.integer(raw, (*CIRCUIT, "depth"), 0), scope.seed(), scope.shared.expect
+    )
+
+
+def _start_from(scope: Scope, written: ParsedCircuit, name: str) -> None:
+    file = written.initial_state = scope.array_file(name, (*CIRCUIT, "initial_state"))
+    if file.path.suffix not in (".npy", ".npz"):
+        message = f"`{file.path.name}` is neither a .npy nor a .npz file"
+        raise ConfigError.of(Code.INITIAL_STATE, message, help="`{state: true}` in `outputs` saves one")
+    if written.circuit:
+        if file.path.suffix == ".npz":
+            check_saved_mps(file.path, written.circuit.qubits)
+        else:
+            check_dense_state(file.path, written.circuit.qubits)
+        written.circuit = replace(written.circuit, initial_state=file.path)

@@ -1,0 +1,205 @@
+"""The sections of a config. These models check its shape, and generate its JSON Schema and reference page."""
+
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+
+from pydantic import ConfigDict, create_model
+
+from flowsim.circuit.generators import GENERATORS
+from flowsim.config.schema.fields import (
+    AS_LIST,
+    AS_MAPPING,
+    AS_SCALAR,
+    BY_LIST,
+    BY_MAPPING,
+    BY_SHAPE,
+    Number,
+    Numbers,
+    OneOrMoreTexts,
+    Section,
+    Text,
+    Words,
+    key,
+    required,
+)
+from flowsim.outputs.registry import KINDS
+
+MATRIX_ORDERS = ("textbook", "qiskit")
+
+
+_Order: TypeAlias = Annotated[str, Words(MATRIX_ORDERS)]
+_ORDER = (
+    "Required on several qubits: the first qubit listed is the highest bit of the matrix index (`textbook`) "
+    "or the lowest (`qiskit`)."
+)
+
+
+class Draw(Section):
+    """A list of numbers drawn from the seed and the parameter's name."""
+
+    size: Number = required("How many numbers.")
+    uniform: list[Number] = required("The lowest and the highest value, as `[low, high]`.")
+
+
+class Lattice(Section):
+    """The edges of a lattice. Give one of the keys."""
+
+    grid: list[Number] | None = key("`[rows, columns]`, with the qubits numbered row by row.")
+    heavy_hex: Number | None = key("IBM's heavy-hexagon lattice of 23, 65, 127, 209, 311, 433, … qubits.")
+
+
+class GateItem(Section):
+    """One item of `gates`: a gate's name with its qubits, and any of these keys."""
+
+    model_config = ConfigDict(extra="allow")
+
+    params: Numbers | None = key(
+        "The gate's angles. For a one-angle gate, a list gives one angle for each group of qubits."
+    )
+    controls: Numbers | None = key("Further qubits that must be 1 for the gate to act.")
+    matrix: list[list[Any]] | str | None = key(
+        "For `unitary`: its rows, or a `.npy` file. An entry may read `1j/sqrt(2)` or `[re, im]`."
+    )
+    order: _Order | None = key(_ORDER)
+    repeat: Number | None = key("In place of a gate: how often to run the item's own `gates`.")
+    variable: Text | None = key("For `repeat`: a name for the turn, counted from 0.", alias="as")
+    gates: list["GateItem"] | None = key("For `repeat`: the body of the loop.")
+
+
+_Edges: TypeAlias = Annotated[
+    Annotated[list[list[Number]], AS_LIST] | Annotated[Text, AS_SCALAR] | Annotated[Lattice, AS_MAPPING],
+    BY_SHAPE,
+]
+
+
+class CircuitSection(Section):
+    """The circuit, from one source: `qasm`, `generator`, `gates` or `saved`."""
+
+    qasm: Text | None = key("An OpenQASM 2 or 3 file. Its `input`s take the parameters of their names.")
+    u_phase: Annotated[str, Words(("openqasm", "qiskit"))] | None = key(
+        "Whose global phases `U`, `u2` and `u3` have in OpenQASM 3. Required where that matters."
+    )
+    generator: Annotated[str, Words(tuple(GENERATORS))] | None = key("A family of circuits.")
+    saved: Text | None = key("The JSON file in which an archive keeps a circuit that came from Qiskit.")
+    qubits: Number | None = key("The number of qubits, for `generator` and `gates`.")
+    depth: Number | None = key("The layers of a random `generator`.")
+    edges: _Edges | None = key(
+        "For gates on `edges`, and for `maxcut`: a list of pairs, a file with a pair on each line, or a "
+        "lattice. A third number after a pair is its weight."
+    )
+    initial_state: Text | None = key("A state that a run saved, or a `.npy` vector, to start from.")
+    # Each item is checked as it is built, which is several times faster than a pass through `GateItem`.
+    gates: list[Any] | None = key("The gates, in the order in which they act.")
+
+
+_Pauli: TypeAlias = Annotated[str, Words(("x", "y", "z"))]
+
+
+class Observable(Section):
+    """An observable that is not written out. Give one of the keys."""
+
+    file: Text | None = key("A file with a term on each line. OpenFermion's printed form is read too.")
+    mean: _Pauli | None = key("The mean of this Pauli over all qubits.")
+    each: _Pauli | None = key("This Pauli on each qubit: the value is a list.")
+
+
+_OUTPUT_VALUES: dict[str, Any] = {
+    "number": Number,
+    "qubits": Numbers,
+    "bitstrings": Annotated[Annotated[list[Text], AS_LIST] | Annotated[Text, AS_SCALAR], BY_LIST],
+    "observable": Annotated[Annotated[Text, AS_SCALAR] | Annotated[Observable, AS_MAPPING], BY_MAPPING],
+    "true": Literal[True],
+}
+
+
+class _OutputOptions(Section):
+    qubits: Numbers | None = key("For `counts` and `probabilities`: only these qubits, in this order.")
+    bits: Numbers | None = key("For `counts` and `probabilities`: only these classical bits, in this order.")
+    at: Text | None = key("A snapshot's name. The value is then a list, with an item for each pass.")
+
+
+if TYPE_CHECKING:
+    OutputSection: TypeAlias = _OutputOptions
+else:
+    OutputSection = create_model(
+        "Output",
+        __base__=Section,
+        __doc__="One kind of output, with any of `qubits`, `bits` and `at`.",
+        **{name: (_OUTPUT_VALUES[kind.written_as] | None, key(kind.doc)) for name, kind in KINDS.items()},
+        **{name: (one.annotation, one) for name, one in _OutputOptions.model_fields.items()},
+    )
+
+
+class Thermal(Section):
+    """Relaxation during a gate. Give all three times a unit (`50 us`, `100 ns`), or none."""
+
+    t1: Number = required("The time in which an excitation decays.")
+    t2: Number = required("The time in which coherence decays; at most twice `t1`.")
+    duration: Number = required("How long the gate takes.")
+
+
+class NoiseItem(Section):
+    """One rule: `after` with one channel, or `readout`. Rules apply in order."""
+
+    after: OneOrMoreTexts | None = key("The gate, or gates, that the channel follows.")
+    qubits: Numbers | None = key("Only gates that lie within these qubits, or only their readout.")
+    operands: list[Number] | None = key("Only the gate on exactly these qubits, in this order.")
+    inside: bool | None = key(
+        "Whether it also follows its gates inside definitions and subcircuits. Required if any are there."
+    )
+    optional: bool | None = key(
+        "With `true`, it is no error if the rule, or a gate that it lists, matches nothing."
+    )
+    depolarizing: Number | None = key("p in ρ → (1 − p) ρ + p I/d, over all of the gate's qubits.")
+    bit_flip: Number | None = key("The probability of X on each of the gate's qubits.")
+    phase_flip: Number | None = key("The probability of Z on each of the gate's qubits.")
+    amplitude_damping: Number | None = key("The probability that 1 decays to 0.")
+    phase_damping: Number | None = key("λ, which scales coherences by √(1 − λ).")
+    thermal: Thermal | None = key("Relaxation by T1 and T2.")
+    kraus: list[Any] | str | None = key("A list of Kraus operators, or one `.npy` file that holds them all.")
+    order: _Order | None = key(_ORDER)
+    readout: Numbers | None = key("The probability of reading a wrong bit, or `[p(1|0), p(0|1)]`.")
+
+
+class BudgetSection(Section):
+    """Limits that the run never passes. Sizes read `8 GiB`, `8GB` or `80%`; the default is what is free."""
+
+    host_memory: Number | None = key("The whole process, for each worker or rank.")
+    device_memory: Number | None = key("All that the process holds on the GPU, its context included.")
+    workspace: Number | None = key("The scratch part of either memory.")
+    time: Number | None = key("Stop after this long, as in `30 min` or `2h`. Finished points are kept.")
+    threads: Number | None = key("CPU threads, for BLAS too.")
+
+
+class Range(Section):
+    """Evenly spaced values for a key of `sweep`, with both ends included."""
+
+    start: Number = required("The first value.", alias="from")
+    to: Number = required("The last value.")
+    points: Number = required("How many values.")
+
+
+class Optimisation(Section):
+    """A search for an output's least or greatest value. All outputs are then those at the optimum."""
+
+    output: Text = required("The name of an `expectation` output that is one number.")
+    over: OneOrMoreTexts | None = key("The parameters to vary. By default, all that stand only in angles.")
+    optimizer: Annotated[str, Words(("l-bfgs-b", "cobyla", "nelder-mead"))] | None = key(
+        "SciPy's method. By default flowsim chooses, and says which."
+    )
+    max_iterations: Number | None = key(
+        "The optimiser stops after this many iterations. Without it, a search that does not converge exits 4."
+    )
+
+
+class ExpectSection(Section):
+    """What an output should be. A miss keeps the results and exits 4."""
+
+    value: Any = key(
+        "The expected value, shaped like the output: a number, a list, or a mapping of bitstrings."
+    )
+    values: list[Any] | None = key("One such value for each sweep point.")
+    atol: Number | None = key("The absolute tolerance.")
+    rtol: Number | None = key("The tolerance relative to the expected value.")
+    sigmas: Number | None = key("For a sampled value, the tolerance in standard errors.")
+    min: Number | None = key("The lowest value that passes.")
+    max: Number | None = key("The highest value that passes.")

@@ -1,1 +1,0 @@
-"""Engines on NVIDIA's cuQuantum libraries."""

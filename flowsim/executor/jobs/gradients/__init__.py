@@ -1,1 +1,0 @@
-"""Derivatives of a job's expectations by its parameters."""

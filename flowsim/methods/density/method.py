@@ -1,0 +1,105 @@
+"""`method: density_matrix`: the cost of its vector, and the host's share of reading it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+from flowsim.circuit.flow import flow_of
+from flowsim.circuit.io.state_files import is_density_matrix
+from flowsim.circuit.operations import Assign, Channel, Circuit, Gate, If, Reset, While, walk
+from flowsim.devices.device import Device
+from flowsim.methods.density import sizes
+from flowsim.methods.density.doubling import on_rows
+from flowsim.methods.method import Aim, Preference, Target
+from flowsim.methods.runner import Settings, Task
+from flowsim.methods.stateful.collectors import BRANCH_SUMS, mixture_bytes
+from flowsim.methods.stateful.method import PassCost, StatefulMethod
+from flowsim.methods.stateful.protocol import Engine, Traits
+from flowsim.methods.stateful.walk import MAX_BRANCHES
+from flowsim.methods.statevector.method import StateVector
+from flowsim.methods.statevector.sizes import initial_state
+from flowsim.outputs.request import WholeState
+from flowsim.records.plan import Allocation
+
+_VECTOR = StateVector()
+_CHEAP_QUBITS = 10
+
+
+class DensityMatrix(StatefulMethod):
+    name, noun = "density_matrix", "a density matrix"
+    copies, exact_noise = 2, True
+    traits = Traits(mixed=True)
+
+    def preference(self, task: Task) -> Preference | None:
+        circuit, flow = task.circuit, flow_of(task.circuit)
+        mixed = [request for request in task.requests.values() if flow.is_mixture(request.at)]
+        if is_density_matrix(circuit.initial_state) or any(
+            isinstance(one, WholeState) and one.mixed_qubits(circuit.qubits) for one in mixed
+        ):
+            return Preference(0, "only a density matrix holds a mixed state")
+        is_averaged = any(not one.reads.shots and not isinstance(one, WholeState) for one in mixed)
+        if is_averaged and (flow.channels or _resets_often(circuit)):
+            return Preference(0, "a density matrix gives the mixture exactly, and it fits")
+        # Each outcome of a mid-circuit measurement would take a density matrix of its own.
+        if (
+            flow.channels
+            and not flow.collapses
+            and sum(one.reads.shots for one in mixed) >= 1 << circuit.qubits
+        ):
+            return Preference(0, "a density matrix costs less than a trajectory a shot")
+        return None
+
+    def aims(self, settings: Settings) -> Sequence[Aim]:
+        return _VECTOR.aims(settings)
+
+    def libraries(self, settings: Settings, on_gpu: bool) -> Mapping[str, int]:
+        return _VECTOR.libraries(settings, on_gpu)
+
+    def pass_cost(self, task: Task, settings: Settings, target: Target) -> PassCost:
+        vector = _VECTOR.pass_cost(Task(_doubled(task.circuit), {}), settings, target)
+        return replace(vector, allocations=(*vector.allocations, *_host_allocations(task)))
+
+    def engine(self, settings: Settings, device: Device) -> Engine:
+        from flowsim.methods.density.engine import DensityEngine
+
+        return DensityEngine(_VECTOR.engine(settings, device), settings.precision, device)
+
+
+def _resets_often(circuit: Circuit) -> bool:
+    """A reset splits a pure state into branches, but leaves a density matrix as one."""
+    flow = flow_of(circuit)
+    if flow.collapses < MAX_BRANCHES.bit_length() or circuit.qubits > _CHEAP_QUBITS:
+        return False
+    return any(isinstance(operation, Reset) for operation in walk(flow.body))
+
+
+@lru_cache(16)
+def _doubled(circuit: Circuit) -> Circuit:
+    return Circuit(2 * circuit.qubits, tuple(_stand_ins(circuit)))
+
+
+def _stand_ins(circuit: Circuit) -> Iterator[Gate]:
+    """Gates on the vector that cost about as much as the circuit's operations."""
+    offset = circuit.qubits
+    for operation in walk(circuit.operations):
+        if isinstance(operation, Gate):
+            yield from (operation, on_rows(operation, offset))
+        elif isinstance(operation, Channel):
+            yield from (Gate("fsim", (qubit, qubit + offset), (1.0, 1.0)) for qubit in operation.qubits)
+        elif isinstance(operation, Reset):
+            yield Gate("fsim", (operation.qubit, operation.qubit + offset), (1.0, 1.0))
+
+
+def _host_allocations(task: Task) -> Iterator[Allocation]:
+    circuit = task.circuit
+    yield sizes.gathering(circuit.qubits)
+    yield from initial_state(circuit.initial_state, circuit.qubits)
+    if subsystems := [len(one) for reads in task.reads for one in reads.subsystems]:
+        yield sizes.entropy(max(subsystems))
+    # An outcome that steers the circuit leaves a density matrix for each branch.
+    if not {If, While, Assign}.isdisjoint(map(type, circuit.operations)):
+        whole = (
+            one.mixed_qubits(circuit.qubits) for one in task.requests.values() if isinstance(one, WholeState)
+        )
+        if size := sum(mixture_bytes(len(qubits)) for qubits in whole if qubits):
+            yield Allocation(BRANCH_SUMS, "host", size)

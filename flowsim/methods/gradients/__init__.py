@@ -1,0 +1,1 @@
+"""Derivatives by parameters: the chain rule, the generators of gates, and parameter shifts."""

@@ -1,0 +1,1 @@
+"""Batched matrix products and factorisations on each kind of device."""

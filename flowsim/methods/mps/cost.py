@@ -1,0 +1,168 @@
+"""The memory and time that an MPS will take, at worst."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from flowsim.circuit.io.state_files import is_chain
+from flowsim.circuit.operations import Circuit
+from flowsim.methods.method import Target
+from flowsim.methods.mps import sizes
+from flowsim.methods.mps.bounds import Profile, capped_bonds, profile_of
+from flowsim.methods.mps.reading import entropy
+from flowsim.methods.mps.truncation import Rule
+from flowsim.methods.runner import Settings, Task
+from flowsim.methods.stateful.method import PassCost
+from flowsim.outputs.request import Reads
+from flowsim.records.plan import Allocation
+from flowsim.records.settings import AMPLITUDE_BYTES, DEFAULT_CUTOFF
+from flowsim.records.text import KIB, MIB
+
+_PATH_BYTES = 128
+"""What the host holds for each reading that is under way, besides its bits."""
+
+
+def chain_cost(task: Task, settings: Settings, target: Target) -> PassCost:
+    profile, on_gpu, options = profile_of(task.circuit), bool(target.gpu), settings.options
+    bonds = capped_bonds(profile.bits, Rule.of(settings).cap)
+    bond, element_bytes, space = max(bonds), AMPLITUDE_BYTES[settings.precision], target.space
+    tensors = sizes.tensor_bytes(bonds, element_bytes)
+    checking = _checking_bonds(settings, profile, bonds)
+    widest, wanted = max([bond, *checking]), sizes.batch_bytes(bond, len(bonds) // 2, on_gpu, target.threads)
+    split, library, slower = sizes.split_bytes(widest, on_gpu), sizes.GPU_LIBRARY_BYTES, 1
+    if settings.engine == "cuquantum":
+        # It splits one pair at a time, so it has no use for a batch's workspace.
+        split, library, slower = sizes.cutensornet_split_bytes(widest), library + sizes.CUTENSORNET_BYTES, 8
+        wanted = 0
+    workspace = max(
+        wanted if options.workspace is None else min(wanted, options.workspace),
+        split,
+        profile.wide_scratch_bytes(max(bonds, checking, key=sum), on_gpu),
+        _reading_bytes(task, bonds, on_gpu),
+    )
+    slack = _host_slack_bytes(task, bonds, settings, target) + tensors // 8 * (not on_gpu)
+    rows = [
+        Allocation("MPS tensors", space, tensors + sizes.new_tensors_bytes(bond, on_gpu, target.threads)),
+        Allocation("held MPS states", space, (settings.held_states - 1) * tensors),
+        Allocation(
+            "fidelity check", space, _checking_bytes(profile, checking, element_bytes, target), "check"
+        ),
+        Allocation("MPS workspace", space, workspace, scratch=True, estimate=on_gpu),
+        Allocation("wide gates", space, profile.wide_tensor_bytes(bonds, element_bytes), "evolve"),
+        Allocation("linear algebra libraries", "device", library * on_gpu, estimate=True),
+        Allocation("allocator's slack", "host", slack, estimate=True),
+        Allocation(
+            "sampling", "host", 0 if on_gpu else _batched_sampling_bytes(task, bonds, target), "measure"
+        ),
+        Allocation(
+            "entropy's sorted copy", space, _sorting_bytes(task, bonds, element_bytes, target), "measure"
+        ),
+        *_loading_rows(task.circuit, profile, target),
+    ]
+    note = f"no bond passes {bond}; the tensors and the workspace are sized for that, and grow only as needed"
+    evolve, reading, branching = _seconds(task, profile, bonds, target)
+    return PassCost(
+        tuple(row for row in rows if row.bytes), slower * evolve, reading, branching, notes=(note,)
+    )
+
+
+def _checking_bonds(settings: Settings, profile: Profile, bonds: Sequence[int]) -> Sequence[int]:
+    """Those of the run that checks the fidelity; none if neither the cap nor a stated cutoff can cut."""
+    check = settings.options.check_bond
+    return capped_bonds(profile.bits, check) if check and may_truncate(settings, profile, max(bonds)) else ()
+
+
+def may_truncate(settings: Settings, profile: Profile, cap: int) -> bool:
+    is_coarse = (settings.options.cutoff or 0) > DEFAULT_CUTOFF[settings.precision]
+    return is_coarse or profile.largest(2 * cap) > cap
+
+
+def _checking_bytes(profile: Profile, bonds: Sequence[int], element_bytes: int, target: Target) -> int:
+    if not bonds:
+        return 0
+    tensors = sizes.tensor_bytes(bonds, element_bytes) + profile.wide_tensor_bytes(bonds, element_bytes)
+    return tensors + tensors // 8 + sizes.new_tensors_bytes(max(bonds), bool(target.gpu), target.threads)
+
+
+def _reading_bytes(task: Task, bonds: Sequence[int], on_gpu: bool) -> int:
+    """The workspace of the largest output. Expectations are read together."""
+    bond, most = max(bonds), sizes.sweep_elements(on_gpu)
+    strings = 7 * min(4 * most, bond**2 * sum(len(reads.strings) for reads in task.reads))
+    elements = (_reading_elements(reads, len(bonds) - 1, bond, most) for reads in task.reads)
+    return max([strings, *elements]) * sizes.WIDE_BYTES + 64 * KIB
+
+
+def _reading_elements(reads: Reads, qubits: int, bond: int, most: int) -> int:
+    if reads.subsystems:
+        return 3 * min(entropy.MATRIX_ELEMENTS, bond**2 << 2 * min(max(map(len, reads.subsystems)), 16))
+    paths, is_whole = reads.shots + reads.rows, reads.qubits == qubits
+    each = max(bond, 4) if is_whole else max(bond * bond, 4)
+    if reads.shots and not is_whole:
+        paths, each = min(paths, most), min(each, max(paths, bond))
+    waiting = (paths * each // most).bit_length()
+    return min(paths * each, max(most, each)) * ((6 if is_whole else 14) + waiting)
+
+
+def _batched_sampling_bytes(task: Task, bonds: Sequence[int], target: Target) -> int:
+    shots = max((reads.shots for reads in task.reads), default=0)
+    bond = min(max(bonds), sizes.batched_sampling_bond(shots))
+    return sizes.batched_sampling_bytes(shots, bond, len(bonds) - 1, target.threads) if bond else 0
+
+
+def _host_slack_bytes(task: Task, bonds: Sequence[int], settings: Settings, target: Target) -> int:
+    """Schmidt values, tables of strings and readings, and on a CPU what BLAS holds on to."""
+    paths = max((reads.shots + reads.rows for reads in task.reads), default=0)
+    paths = min(paths, sizes.sweep_elements(bool(target.gpu)) // 2)
+    size = 8 * sum(bonds) * settings.held_states + paths * (_PATH_BYTES + len(bonds) - 1) + 16 * MIB
+    if target.gpu:
+        return size + 4 * sizes.WIDE_BYTES * max(bonds) ** 2
+    return size + 2 * target.threads * min(sizes.split_bytes(max(bonds), on_gpu=False), 40 * MIB)
+
+
+def _loading_rows(circuit: Circuit, profile: Profile, target: Target) -> Iterator[Allocation]:
+    path, name = circuit.initial_state, "initial state"
+    if path and is_chain(path):
+        tensors, bond = (
+            sizes.tensor_bytes(profile.initial_bonds, sizes.WIDE_BYTES),
+            max(profile.initial_bonds),
+        )
+        yield Allocation(name, target.space, tensors + sizes.split_bytes(bond, bool(target.gpu)), "load")
+        yield sizes.chain_file(bond)
+    elif path:
+        yield Allocation(name, target.space, 12 * sizes.WIDE_BYTES << circuit.qubits, "load", scratch=True)
+        yield sizes.vector_file(circuit.qubits)
+
+
+def sorted_bond(task: Task, bond: int) -> int:
+    """An entropy that is not a cut's takes a copy of the state with its qubits sorted: its bond, or 0."""
+    qubits, is_routed = task.circuit.qubits, profile_of(task.circuit).is_routed
+    moved = [
+        min(len(chosen), qubits - len(chosen))
+        for reads in task.reads
+        for chosen in reads.subsystems
+        if is_routed or not (max(chosen) < len(chosen) or min(chosen) == qubits - len(chosen))
+    ]
+    return bond << min(max(moved), 16) if max(moved, default=0) > 2 else 0
+
+
+def _sorting_bytes(task: Task, bonds: Sequence[int], element_bytes: int, target: Target) -> int:
+    if not (cap := min(entropy.sorting_bond(max(bonds)), sorted_bond(task, max(bonds)))):
+        return 0
+    grown = capped_bonds(np.full(len(bonds), len(bonds) - 1), cap)
+    batch = sizes.batch_bytes(max(grown), task.circuit.qubits // 2, bool(target.gpu), target.threads)
+    return sizes.tensor_bytes(grown, element_bytes) + batch
+
+
+def _seconds(
+    task: Task, profile: Profile, bonds: Sequence[int], target: Target
+) -> tuple[float, float, float]:
+    """As if every bond were at its bound throughout, so an easy circuit takes far less."""
+    sides = 2.0 * np.array(bonds)
+    splits = profile.splits + 1
+    readings = sum(reads.shots + reads.rows for reads in task.reads) * float((20 + sides**2 / 20).sum())
+    if target.gpu:
+        speed = min(target.gpu.double_fma_per_second / 1.5e13, 2)
+        each = 4e-4 + (5e-9 * sides**2 + 1e-12 * sides**3) / speed
+        return float(splits @ each) + 1.0, 5e-11 * readings, 0
+    each = 2e-4 + (2e-7 * sides**2 + 1e-9 * sides**3) / target.threads**0.8
+    return float(splits @ each), 2e-9 * readings, 0

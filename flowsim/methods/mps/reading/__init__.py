@@ -1,0 +1,1 @@
+"""Expectations, probabilities, shots and entropies of a chain."""

@@ -1,0 +1,4 @@
+"""Methods that carry a state through the circuit.
+
+Branches, noise trajectories, snapshots and adjoint gradients are written here once, over `protocol.State`.
+"""

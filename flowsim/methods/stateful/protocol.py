@@ -1,0 +1,114 @@
+"""What the engine of a stateful method offers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, Self, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowsim.circuit.expression import Values
+from flowsim.circuit.gates import Matrix
+from flowsim.circuit.operations import Block, Channel, Circuit, Gate
+from flowsim.circuit.pauli import PauliString
+from flowsim.outputs.request import Readable
+from flowsim.records.results import Truncation
+
+
+class State(Readable, Protocol):
+    """A normalised quantum state. Only the `apply` methods change it."""
+
+    def apply(self, block: Block, values: Values) -> None:
+        """Apply gates. The work may still be under way on return; `Engine.wait` ends it."""
+
+    def apply_operator(self, matrix: Matrix, qubits: Sequence[int]) -> None:
+        """Apply a small matrix (first qubit lowest), such as a projector or a Kraus operator.
+
+        The caller has divided it by the root of its probability, so the state stays normalised.
+        """
+
+    def copy(self) -> Self:
+        """An independent state. Raises BudgetError if the ledger has no room."""
+
+    def close(self) -> None:
+        """Give the memory back. The state is unusable afterwards."""
+
+    @property
+    def truncation(self) -> Truncation | None:
+        """The account of this state's history, or None for a method that never truncates."""
+
+    @property
+    def truncated(self) -> bool:
+        """Whether a split dropped more than the precision's default cutoff."""
+
+    @property
+    def distance(self) -> float:
+        """A bound on the trace distance that truncation has put between this state and the true one."""
+
+
+@runtime_checkable
+class MixedState(State, Protocol):
+    """A density matrix, which takes channels whole."""
+
+    def apply_noisy(self, steps: tuple[Gate | Channel, ...], values: Values) -> None:
+        """Apply gates and channels. Pass the same tuple again and its schedule is reused."""
+
+
+@runtime_checkable
+class DifferentiableState(State, Protocol):
+    """What adjoint gradients need."""
+
+    def times(self, strings: Sequence[PauliString], coefficients: Sequence[float]) -> Self:
+        """A new vector, not normalised: the Pauli sum times this state."""
+
+    def overlaps(self, ket: Self, strings: Sequence[PauliString]) -> NDArray[np.complex128]:
+        """<self| P |ket> for each string P."""
+
+
+@runtime_checkable
+class OrderedState(State, Protocol):
+    """A state whose cost depends on the order of its qubits."""
+
+    def arrange(self, circuit: Circuit) -> None:
+        """Lay the qubits out for the whole circuit. Call it once, right after `Engine.start`."""
+
+
+@runtime_checkable
+class CappedState(State, Protocol):
+    """A state whose fidelity a run at another cap can check."""
+
+    def checked_fidelity(self, replay: Callable[[State], None]) -> float | None:
+        """`replay` takes a new state through this one's history. None if the second run cannot tell."""
+
+
+class Engine(Protocol):
+    """Makes states on one device, and keeps kernels and buffers between them."""
+
+    def start(self, qubits: int, initial_state: Path | None = None) -> State:
+        """All zeros, or the contents of a file that `State.save` of any pure-state engine wrote."""
+
+    def wait(self) -> None:
+        """Return once the device has finished all work."""
+
+    @property
+    def compile_seconds(self) -> float:
+        """Time spent so far on compiling."""
+
+    def close(self) -> None:
+        """Give back every buffer."""
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What a method's states can do, which decides how a circuit is walked."""
+
+    mixed: bool = False
+    """They are `MixedState`s."""
+    may_shrink: bool = False
+    """They take gates that are not unitary."""
+    differentiable: bool = False
+    most_held: tuple[int, int] = 64, 24
+    """Of small states and of large ones. More than this save little replaying."""

@@ -1,0 +1,1 @@
+"""From gates to passes over tiles, for either device."""

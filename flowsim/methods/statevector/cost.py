@@ -1,0 +1,101 @@
+"""The memory and time of one pass over a circuit with a state vector."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+from flowsim.circuit.operations import UNITARY, Channel, Circuit, Gate, walk
+from flowsim.methods.method import Target
+from flowsim.methods.runner import Settings, Task
+from flowsim.methods.stateful.method import PassCost
+from flowsim.methods.statevector import sizes
+from flowsim.methods.statevector.program import CHUNK_GATES, KEPT_GATES, PROGRAM_GATES
+from flowsim.methods.statevector.tuning import (
+    Tuning,
+    compile_threads,
+    cpu_tuning,
+    gpu_tuning,
+    specialising_pays,
+    trip_seconds,
+)
+from flowsim.records.plan import Allocation
+from flowsim.records.text import KIB, MIB
+
+_SCHEDULE_SECONDS_A_GATE = 6e-5
+_PROGRAM_BYTES_A_GATE = 5 * KIB
+_STRUCTURE_BYTES_A_GATE = 400
+_LLVM_BYTES, _RTC_BYTES, _RTC_BYTES_A_THREAD = 40 * MIB, 120 * MIB, 50 * MIB
+MATRIX_LIBRARY = (
+    Allocation("matrix library", "host", 400 * MIB, estimate=True),
+    Allocation("matrix library", "device", 200 * MIB, estimate=True),
+)
+
+
+@lru_cache(16)
+def _census(circuit: Circuit) -> tuple[int, float, int]:
+    """The operations, the trips through memory that they take, and the most targets of one matrix."""
+    operations, trips, widest = 0, 1.0, 0
+    for operation in walk(circuit.operations):
+        operations += 1
+        if isinstance(operation, Gate):
+            targets = len(operation.targets)
+            controlled = targets == 2 and len(operation.support) > 2 and operation.name != "cswap"
+            widest = max(widest, 3 if controlled else targets if operation.name == UNITARY else 0)
+            trips += 0.015 if targets < 2 else 0.1 if targets == 2 else 2
+        else:
+            widest = max(widest, len(operation.qubits) if isinstance(operation, Channel) else 0)
+            trips += 1
+    return operations, trips, widest
+
+
+def tuning_for(settings: Settings, target: Target) -> Tuning:
+    """A CPU is planned for with the largest tiles that one may take."""
+    return gpu_tuning(settings.precision, target.gpu) if target.gpu else cpu_tuning(settings.precision, 64)
+
+
+def allocations(
+    task: Task, settings: Settings, target: Target, width: int, specialised: bool
+) -> Iterator[Allocation]:
+    """For a process that holds `width` of the task's qubits. What is read out follows from all of them."""
+    on_gpu, circuit, tuning = bool(target.gpu), task.circuit, tuning_for(settings, target)
+    operations, _, widest = _census(circuit)
+    state, slots = sizes.state_bytes(width, tuning, settings.precision), max(width, tuning.least)
+    yield Allocation("state", target.space, state)
+    if settings.held_states > 1:
+        yield Allocation("held states", target.space, (settings.held_states - 1) * state)
+    if not on_gpu and slots > tuning.tile:
+        yield sizes.tiles(tuning, settings.precision, target.threads)
+    sides = [min(len(one), circuit.qubits - len(one)) for reads in task.reads for one in reads.subsystems]
+    yield from sizes.windows(slots, max([widest, *sides]), tuning, on_gpu)
+    if widest > 2:
+        yield sizes.wide_gate(widest, on_gpu)
+    if on_gpu and (widest > 2 or sides):
+        yield from MATRIX_LIBRARY
+    kept = min(operations + PROGRAM_GATES, KEPT_GATES + CHUNK_GATES)
+    yield Allocation("schedules", "host", kept * _PROGRAM_BYTES_A_GATE + operations * _STRUCTURE_BYTES_A_GATE)
+    compilers = compile_threads(target.threads) if specialised else 1
+    compiler = _RTC_BYTES + compilers * _RTC_BYTES_A_THREAD if on_gpu else _LLVM_BYTES
+    yield Allocation("compiler", "host", compiler, estimate=True)
+    yield from sizes.initial_state(circuit.initial_state, circuit.qubits)
+    if shots := max((reads.shots for reads in task.reads), default=0):
+        yield from sizes.sampling(shots, max(circuit.qubits, tuning.least), on_gpu)
+    if sides:
+        yield from sizes.entropy(max(sides), on_gpu)
+
+
+def vector_cost(task: Task, settings: Settings, target: Target, width: int) -> PassCost:
+    operations, trips, _ = _census(task.circuit)
+    hardware = settings.precision, target.gpu, target.threads
+    specialised, trip = specialising_pays(width, settings.repeats, *hardware), trip_seconds(width, *hardware)
+    note = "specialised, as compiling them takes less time than it saves"
+    if not specialised:
+        note = "generic, as compiling would take longer than it saves; cached specialised ones are used"
+    state = sizes.state_bytes(width, tuning_for(settings, target), settings.precision)
+    return PassCost(
+        tuple(allocations(task, settings, target, width, specialised)),
+        evolve=trips * trip,
+        reading=sum(len({string.x for string in reads.strings}) / 2 or 1 for reads in task.reads) * trip,
+        branching=2 * trip,
+        start=operations * _SCHEDULE_SECONDS_A_GATE,
+        notes=(f"kernels: {note}",),
+        freed=0 if target.gpu else state,
+    )

@@ -1,0 +1,199 @@
+"""State vectors on one device, behind the protocols of a stateful method."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowsim.circuit.bits import members_of
+from flowsim.circuit.expression import Values
+from flowsim.circuit.gates import Matrix, pauli_basis
+from flowsim.circuit.operations import UNITARY, Block, Gate
+from flowsim.circuit.pauli import PauliString
+from flowsim.devices.device import Array, Device
+from flowsim.devices.gpu import GpuDevice
+from flowsim.methods.runner import Settings
+from flowsim.methods.statevector import marginals, paulis, sampling, sizes
+from flowsim.methods.statevector import store as files
+from flowsim.methods.statevector.backend import REAL_TYPE, Backend
+from flowsim.methods.statevector.compile.structure import Structure
+from flowsim.methods.statevector.gpu.backend import GpuBackend
+from flowsim.methods.statevector.program import Programs, structures_of
+from flowsim.methods.statevector.store import Store
+from flowsim.methods.statevector.tuning import gpu_tuning
+from flowsim.outputs.tables import Outcomes
+from flowsim.records.settings import AMPLITUDE_BYTES, Precision
+
+DRIFT_GATES = 1500
+"""In single precision a gate can move the squared norm by 6e-8, always one way. Restore it this often."""
+
+
+class VectorState:
+    truncation = None
+    truncated = False
+    distance = 0.0
+
+    def __init__(self, engine: VectorEngine, store: Store, squared_norm: float | None = 1.0) -> None:
+        """`squared_norm` is what it would be without rounding, where that is known."""
+        self.store, self._engine = store, engine
+        self._squared_norm, self._drifted_gates = squared_norm, 0
+
+    def squared_norm(self) -> float:
+        return float(sampling.leaf_weights(self.store)[0].sum()) * abs(self.store.factor) ** 2
+
+    def _run(self, structure: Structure, values: Values) -> None:
+        if structure.is_unitary:
+            self._drifted_gates += len(structure.outlines)
+        else:
+            self._squared_norm = None
+        restore = (
+            self._drifted_gates > DRIFT_GATES
+            and structure.is_unitary
+            and self.store.backend.precision == "single"
+        )
+        if restore and self._squared_norm is None:
+            self._squared_norm = self.squared_norm()
+        self._engine.evolve(structure, self.store, values)
+        if restore and self._squared_norm:
+            self.store.factor *= (self._squared_norm / self.squared_norm()) ** 0.5
+            self._drifted_gates = 0
+
+    def apply(self, block: Block, values: Values) -> None:
+        for structure in structures_of(block):
+            self._run(structure, values)
+
+    def apply_operator(self, matrix: Matrix, qubits: Sequence[int]) -> None:
+        self._run(Structure([Gate(UNITARY, tuple(qubits), matrix=matrix)]), {})
+
+    def _sibling(self, squared_norm: float | None) -> VectorState:
+        """With this state's slots and factor, and no amplitudes yet."""
+        store = self.store
+        return self._engine.state_on(
+            self._engine.new_store(store.qubits, store.slots, store.factor), squared_norm
+        )
+
+    def copy(self) -> VectorState:
+        twin = self._sibling(self._squared_norm)
+        twin._drifted_gates = self._drifted_gates
+        self.store.backend.device.copy(self.store.used, twin.store.used)
+        return twin
+
+    def close(self) -> None:
+        self._engine.recycle(self.store)
+
+    def density_matrix(self, qubits: Sequence[int]) -> Matrix:
+        if len(qubits) > 2 or len(self.store.slots) <= 12:
+            return marginals.density_matrix(self.store, qubits)
+        words, basis = pauli_basis(len(qubits))
+        strings = [PauliString.of(zip(qubits, word, strict=True)) for word in words]
+        return np.asarray(np.einsum("p,pij", self.expectations(strings), basis) / len(basis[0]))
+
+    def expectations(self, strings: Sequence[PauliString]) -> NDArray[np.float64]:
+        return paulis.expectations(self.store, strings)
+
+    def probabilities(self, qubits: Sequence[int], bits: NDArray[np.uint8]) -> NDArray[np.float64]:
+        return marginals.probabilities(self.store, qubits, bits)
+
+    def distribution(self, qubits: Sequence[int], floor: float) -> Outcomes:
+        return marginals.distribution(self.store, qubits, floor)
+
+    def sample(self, qubits: Sequence[int], shots: int, rng: np.random.Generator) -> Outcomes:
+        return sampling.sample(self.store, qubits, shots, rng)
+
+    def amplitudes(self, bits: NDArray[np.uint8]) -> NDArray[np.complex128]:
+        store = self.store
+        indices, possible = marginals.indices_of(store, range(store.qubits), bits)
+        found = store.backend.device.to_host(store.read(indices, np.zeros(1, np.int64))).ravel()
+        return np.where(possible, found * store.factor, 0)
+
+    def entropy(self, qubits: Sequence[int]) -> float:
+        return marginals.entropy(self.store, qubits)
+
+    def save(self, stem: Path) -> Path:
+        path = stem.with_name(f"{stem.name}.npy")
+        files.save(self.store, path)
+        return path
+
+    def times(self, strings: Sequence[PauliString], coefficients: Sequence[float]) -> VectorState:
+        self.store.give_slots(sorted({qubit for string in strings for qubit in members_of(string.x)}))
+        total = self._sibling(None)
+        self.store.backend.device.clear(total.store.used)
+        paulis.add_products(total.store, self.store, strings, coefficients)
+        return total
+
+    def overlaps(self, ket: VectorState, strings: Sequence[PauliString]) -> NDArray[np.complex128]:
+        if self.store.slots != ket.store.slots:
+            ket.store.give_slots(self.store.slot_of)
+            self.store.give_slots(ket.store.slot_of)
+            self.store.rearrange(ket.store.slots)
+        return paulis.overlaps(self.store, ket.store, strings)
+
+
+class VectorEngine:
+    def __init__(self, backend: Backend, repeats: int = 1) -> None:
+        self.backend, self.programs = backend, Programs(backend, repeats)
+        self._spare: list[Array] = []
+
+    def new_store(self, qubits: int, slots: tuple[int, ...], factor: complex) -> Store:
+        """On a buffer with no set contents: that of a closed state, if it has the right size."""
+        backend = self.backend
+        size = sizes.state_bytes(qubits, backend.tuning, backend.precision)
+        reals = 2 * size // AMPLITUDE_BYTES[backend.precision]
+        self._spare = [buffer for buffer in self._spare if buffer.size == reals]
+        if self._spare:
+            return Store(backend, self._spare.pop(), qubits, slots, factor)
+        buffer = self._allocate(f"a state vector of {qubits} qubits", reals)
+        return Store(backend, buffer, qubits, slots, factor)
+
+    def _allocate(self, name: str, reals: int) -> Array:
+        return self.backend.device.allocate(name, reals, REAL_TYPE[self.backend.precision])
+
+    def state_on(self, store: Store, squared_norm: float | None = 1.0) -> VectorState:
+        return VectorState(self, store, squared_norm)
+
+    def evolve(self, structure: Structure, store: Store, values: Values) -> None:
+        self.programs.run(structure, store, values)
+
+    def recycle(self, store: Store) -> None:
+        if store.buffer is not None:
+            self._spare.append(store.buffer)
+            store.buffer = None
+
+    def start(self, qubits: int, initial_state: Path | None = None) -> VectorState:
+        tuning, device = self.backend.tuning, self.backend.device
+        store = self.new_store(qubits, tuple(range(qubits, qubits + tuning.least)), 1)
+        device.clear(store.used)
+        store.buffer[:1].fill(1)
+        if not tuning.grow:
+            store.give_slots(range(qubits))
+        state = self.state_on(store)
+        if initial_state is not None:
+            files.load(store, initial_state)
+            store.factor = state.squared_norm() ** -0.5
+        return state
+
+    def wait(self) -> None:
+        self.backend.device.wait()
+
+    @property
+    def compile_seconds(self) -> float:
+        return self.backend.compiler.seconds
+
+    def close(self) -> None:
+        self._spare.clear()
+        self.backend.close()
+
+
+def open_backend(device: Device, precision: Precision) -> Backend:
+    if isinstance(device, GpuDevice):
+        return GpuBackend(device, precision, gpu_tuning(precision, device.gpu), device.open_compiler())
+    from flowsim.methods.statevector.cpu.backend import CpuBackend
+
+    return CpuBackend(device, precision)
+
+
+def open_engine(settings: Settings, device: Device) -> VectorEngine:
+    return VectorEngine(open_backend(device, settings.precision), settings.repeats)

@@ -1,0 +1,176 @@
+"""Launches the kernels on CuPy buffers. Nothing waits for the GPU until a result is read."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from importlib.resources import files
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowsim.circuit.bits import parity_signs
+from flowsim.devices.compiler import Compiler, Source
+from flowsim.devices.device import Array, Device
+from flowsim.devices.kernels import Launch, Module
+from flowsim.methods.statevector.backend import Indices, Leaves, Reals, renderer_digest
+from flowsim.methods.statevector.compile.passes import Pass
+from flowsim.methods.statevector.gpu import pass_code
+from flowsim.methods.statevector.gpu.layout import generic_table
+from flowsim.methods.statevector.tuning import Tuning, compile_threads
+from flowsim.records.settings import AMPLITUDE_BYTES, Precision
+
+# As in measure.cu.
+_THREADS, _TERMS, _RUN = 256, 16, 8
+_PAULI_TERM = np.dtype([("mask", np.int64), ("imaginary", np.int64), ("signs", np.float64, _RUN)])
+
+_SUM_BLOCKS = 4096
+"""Sums are split this way on every GPU, so that they round alike."""
+
+
+def measure_text(precision: Precision) -> str:
+    return pass_code.prelude(precision) + (files(__package__) / "measure.cu").read_text(encoding="utf-8")
+
+
+class GpuKernel:
+    def __init__(self, backend: "GpuBackend", step: Pass) -> None:
+        self.step, self._backend = step, backend
+        self.module: Module | None = None
+        tuning = backend.tuning
+        shared_bytes = AMPLITUDE_BYTES[backend.precision] << tuning.tile
+        self._launch = Launch.over(step.tiles, 1 << tuning.tile - tuning.registers, shared_bytes)
+
+    @property
+    def specialised(self) -> bool:
+        return self.module is not None
+
+    @cached_property
+    def _generic(self) -> tuple[Module, np.ndarray]:
+        return self._backend.generic(self.step.is_dense), generic_table(self.step, self._backend.tuning)
+
+    def run(self, buffer: Array, coefficients: np.ndarray) -> None:
+        module = self.module
+        if module is None:
+            module, table = self._generic
+            module.write("table", table)
+        module.write("coefficients", coefficients)
+        for first_tile in range(0, self.step.tiles, self._launch.blocks):
+            module.launch("run_pass", self._launch, (buffer, first_tile, 1 << self.step.live_before))
+
+
+class GpuBackend:
+    def __init__(
+        self, device: Device, precision: Precision, tuning: Tuning, compiler: Compiler[Module]
+    ) -> None:
+        self.device, self.precision, self.tuning, self.compiler = device, precision, tuning, compiler
+        self._generics: dict[bool, Module] = {}
+
+    def _source(self, name: object, text: Callable[[], str]) -> Source:
+        tuning = self.tuning
+        sizes = tuning.tile, tuning.registers, tuning.coalesced
+        return Source(f"{renderer_digest()} {self.precision} {sizes} {name}", text)
+
+    def generic(self, dense: bool) -> Module:
+        if dense not in self._generics:
+            text = partial(pass_code.generic_text, self.precision, self.tuning, dense)
+            self._generics[dense] = self.compiler.build([self._source(("generic", dense), text)])[0]
+        return self._generics[dense]
+
+    @cached_property
+    def _measure(self) -> Module:
+        return self.compiler.build([self._source("measure", partial(measure_text, self.precision))])[0]
+
+    def _pass_source(self, step: Pass) -> Source:
+        name = step.reads, step.writes, step.live > step.live_before, step.stages
+        return self._source(name, partial(pass_code.specialised_text, self.precision, self.tuning, step))
+
+    def prepare(self, step: Pass, look_in_cache: bool) -> GpuKernel:
+        kernel = GpuKernel(self, step)
+        if look_in_cache:
+            kernel.module = self.compiler.cached(self._pass_source(step))
+        return kernel
+
+    def specialise(self, kernels: Sequence[GpuKernel]) -> None:
+        sources = [self._pass_source(kernel.step) for kernel in kernels]
+        for kernel, module in zip(
+            kernels, self.compiler.build(sources, compile_threads(self.device.threads)), strict=True
+        ):
+            kernel.module = module
+
+    def _each(self, name: str, count: int, arguments: Sequence[object]) -> None:
+        """Launch a thread for each of `count` items."""
+        self._measure.launch(name, Launch.over(-(-count // _THREADS), _THREADS), arguments)
+
+    def _copy(self, name: str, buffer: Array, rows: Indices, columns: Indices, window: Array) -> None:
+        tables = map(self.device.xp.asarray, (rows, columns))
+        self._each(name, window.size, (buffer, window, *tables, len(columns), window.size))
+
+    def read(self, buffer: Array, rows: Indices, columns: Indices, window: Array) -> None:
+        self._copy("read_window", buffer, rows, columns, window)
+
+    def write(self, buffer: Array, rows: Indices, columns: Indices, window: Array) -> None:
+        self._copy("write_window", buffer, rows, columns, window)
+
+    def leaf_weights(self, buffer: Array, leaves: int, leaf_bits: int) -> Reals:
+        weights = self.device.xp.empty(leaves, np.float64)
+        self._measure.launch(
+            "leaf_weights", Launch.over(leaves, _THREADS), (buffer, weights, leaves, 1 << leaf_bits)
+        )
+        return self.device.to_host(weights)
+
+    def draw(
+        self,
+        buffer: Array,
+        leaves: Leaves,
+        places: Sequence[int | None],
+        shots: int,
+        rng: np.random.Generator,
+    ) -> Indices:
+        xp = self.device.xp
+        # Sorted uniform draws lie exponential gaps apart, and the sum of k such gaps is a gamma variate.
+        sizes = np.diff(np.arange(0, shots, _THREADS), append=shots)
+        ends = rng.standard_gamma(np.append(sizes, 1)).cumsum()
+        bounds = xp.asarray(np.append(0, ends[:-1]) * (leaves.bounds[-1] / ends[-1]))
+        depths, found = xp.empty(shots, np.float64), xp.empty(shots, np.int64)
+        self._each("sorted_draws", shots, (bounds, depths, shots, int(rng.integers(1 << 63))))
+        self._measure.write("slot_keys", np.array([0 if at is None else 1 << at for at in places], np.int64))
+        tables = map(xp.asarray, (leaves.numbers, leaves.bounds))
+        arguments = buffer, *tables, depths, found, len(leaves.numbers), 1 << leaves.bits, shots
+        self._measure.launch("locate", Launch.over(len(leaves.numbers), _THREADS), arguments)
+        return self.device.to_host(found)
+
+    def pauli_sums(
+        self,
+        bra: Array,
+        ket: Array,
+        bits: int,
+        flip: int,
+        skip: int,
+        signs: Indices,
+        imaginary: NDArray[np.bool_],
+    ) -> Reals:
+        terms = np.empty(len(signs), _PAULI_TERM)
+        terms["mask"], terms["imaginary"] = signs, imaginary
+        terms["signs"] = parity_signs(np.arange(_RUN) * _THREADS, signs)
+        launch = Launch.over(min((1 << bits) // (_THREADS * _RUN), _SUM_BLOCKS), _THREADS)
+        sums = self.device.xp.empty((len(terms), launch.blocks), np.float64)
+        for start in range(0, len(terms), _TERMS):
+            batch = terms[start : start + _TERMS]
+            self._measure.write("pauli_terms", batch)
+            self._measure.launch(
+                "pauli_sums", launch, (bra, ket, sums[start:], 1 << bits, flip, -1 << skip, len(batch))
+            )
+        return np.asarray(self.device.to_host(sums).sum(axis=1))
+
+    def add_paulis(
+        self,
+        total: Array,
+        buffer: Array,
+        bits: int,
+        flip: int,
+        signs: Indices,
+        weights: NDArray[np.complex128],
+    ) -> None:
+        tables = map(self.device.xp.asarray, (signs, weights))
+        self._each("add_paulis", 1 << bits, (total, buffer, *tables, 1 << bits, flip, len(signs)))
+
+    def close(self) -> None:
+        """The backend holds no buffer of its own."""

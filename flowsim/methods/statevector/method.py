@@ -1,0 +1,65 @@
+"""`method: statevector`: on flowsim's own kernels, on cuStateVec, or spread over MPI ranks."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import import_module
+
+from flowsim.circuit.expression import Values
+from flowsim.circuit.flow import flow_of
+from flowsim.codes import Code
+from flowsim.devices.device import Device
+from flowsim.errors import Diagnostic
+from flowsim.methods.method import Aim, Preference, Target
+from flowsim.methods.runner import Settings, Task
+from flowsim.methods.stateful.method import PassCost, StatefulMethod
+from flowsim.methods.stateful.protocol import Engine, Traits
+from flowsim.records.text import MIB
+
+_LLVM_BYTES = 100 * MIB
+"""Twice the usual: where Linux caches the file in large pages, each one that is touched counts in full."""
+_CUSTATEVEC_BYTES = 100 * MIB
+
+
+class StateVector(StatefulMethod):
+    name, noun = "statevector", "a state vector"
+    spreads = True
+    traits = Traits(may_shrink=True, differentiable=True)
+
+    def refuses(self, task: Task, settings: Settings, values: Values) -> Iterator[Diagnostic]:
+        if settings.ranks > 1 and settings.engine != "native":
+            message = f"only the native engine can be spread over ranks, not `engine: {settings.engine}`"
+            yield Diagnostic(Code.RANKS, message, help="set `engine: native`, or use one process")
+        yield from super().refuses(task, settings, values)
+
+    def preference(self, task: Task) -> Preference:
+        flow, how = flow_of(task.circuit), "is exact"
+        mixed = [request for request in task.requests.values() if flow.is_mixture(request.at)]
+        if flow.channels and mixed:
+            is_averaged = not all(request.reads.shots for request in mixed)
+            how = "follows the noise by trajectories" if is_averaged else "draws the noisy shots most cheaply"
+        return Preference(1, f"a state vector {how}, and it fits")
+
+    def aims(self, settings: Settings) -> Sequence[Aim]:
+        return ("time", "memory") if settings.ranks == 1 else ()
+
+    def libraries(self, settings: Settings, on_gpu: bool) -> Mapping[str, int]:
+        if not on_gpu:
+            return {"llvmlite.binding": _LLVM_BYTES}
+        return {} if settings.engine == "native" else {"cuStateVec": _CUSTATEVEC_BYTES}
+
+    def pass_cost(self, task: Task, settings: Settings, target: Target) -> PassCost:
+        if settings.ranks > 1:
+            from flowsim.methods.statevector.mpi.cost import rank_cost
+
+            return rank_cost(task, settings, target)
+        if settings.engine == "cuquantum":
+            from flowsim.methods.statevector.custatevec.cost import custatevec_cost
+
+            return custatevec_cost(task, settings, target)
+        from flowsim.methods.statevector.cost import vector_cost
+
+        return vector_cost(task, settings, target, task.circuit.qubits)
+
+    def engine(self, settings: Settings, device: Device) -> Engine:
+        folder = ".mpi" if settings.ranks > 1 else "" if settings.engine == "native" else ".custatevec"
+        engine: Engine = import_module(f"{__package__}{folder}.engine").open_engine(settings, device)
+        return engine

@@ -1,0 +1,171 @@
+"""`expectation`: the mean of a Pauli sum, or a list of them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowsim.circuit.commuting import LETTERS, Z
+from flowsim.circuit.expression import Expression, Values, evaluate, is_constant
+from flowsim.circuit.operations import Circuit
+from flowsim.circuit.pauli import PauliString, PauliSum
+from flowsim.outputs.combining import Product, Slot, Sums
+from flowsim.outputs.request import (
+    Average,
+    Division,
+    Homes,
+    Probe,
+    Readable,
+    Reading,
+    Reads,
+    Request,
+    Statement,
+)
+
+_LARGEST = 1e300
+
+
+class Terms:
+    """Observables as one list of distinct Pauli strings and a sparse table over it."""
+
+    def __init__(self, observables: Sequence[PauliSum]) -> None:
+        places = {PauliString(): 0}
+        every = [string for observable in observables for string in observable.strings]
+        self.places = np.array([places.setdefault(string, len(places)) for string in every], np.intp)
+        """For each term, its string's place in `strings` plus one, or 0 for the identity."""
+        self.strings = tuple(places)[1:]
+        self.count = len(observables)
+        self.owners = np.repeat(np.arange(self.count), [len(one.strings) for one in observables])
+        """For each term, its observable."""
+        factors = [factor for observable in observables for factor in observable.coefficients]
+        self.formulas = {term: factor for term, factor in enumerate(factors) if not is_constant(factor)}
+        self._constants = np.array([factor if is_constant(factor) else 0 for factor in factors], np.float64)
+
+    def coefficients(self, values: Values) -> NDArray[np.float64]:
+        coefficients = self._constants.copy()
+        for term, formula in self.formulas.items():
+            coefficients[term] = evaluate(formula, values)
+        return coefficients
+
+    def means(self, state: Readable) -> NDArray[np.float64]:
+        """The expectation of each term's string."""
+        means = np.ones(len(self.strings) + 1)
+        if self.strings:
+            means[1:] = state.expectations(self.strings)
+        return means[self.places]
+
+    def totals(self, products: NDArray[np.float64]) -> NDArray[np.float64]:
+        """For each observable, the sum of its terms' entries."""
+        return np.bincount(self.owners, products, self.count).astype(np.float64)
+
+
+@dataclass(frozen=True, eq=False)
+class Expectation(Average):
+    key, written_as = "expectation", "observable"
+    doc = "A Pauli sum such as `0.5 Z0 Z1 - X2`, `maxcut`, or a mapping."
+
+    observables: tuple[PauliSum, ...]
+    each: bool = False
+    """The value is a list, one number for each observable, not the only observable's number."""
+
+    @classmethod
+    def parse(cls, statement: Statement) -> Self:
+        return cls(*statement.observables())
+
+    @cached_property
+    def terms(self) -> Terms:
+        """Made once, so that engines are handed the same strings at every point."""
+        return Terms(self.observables)
+
+    @property
+    def reads(self) -> Reads:
+        return Reads(strings=self.terms.strings)
+
+    @property
+    def formulas(self) -> Sequence[Expression]:
+        return list(self.terms.formulas.values())
+
+    @property
+    def length(self) -> int | None:
+        return len(self.observables) if self.each else None
+
+    def reader(self, values: Values) -> Callable[[Readable], NDArray[np.float64]]:
+        terms, coefficients = self.terms, self.terms.coefficients(values)
+        return lambda state: terms.totals(coefficients * terms.means(state))
+
+    def spans(self, values: Values) -> NDArray[np.float64]:
+        sizes = np.minimum(np.abs(self.terms.coefficients(values)), _LARGEST) * (self.terms.places > 0)
+        return 2 * self.terms.totals(sizes)
+
+    def probes(self, circuit: Circuit) -> list[Reading]:
+        strings = (string for observable in self.observables for string in observable.strings)
+        return [
+            tuple(Probe(self.at, qubit, LETTERS[letter]) for qubit, letter in string.factors())
+            for string in strings
+        ]
+
+    def divide(self, readings: Sequence[Reading], homes: Sequence[Homes]) -> Division:
+        """Terms that lie in one part are summed there, which keeps a sampled sum's standard error true."""
+        observables = _Observables()
+        products: list[Product] = []
+        terms = [
+            (position, coefficient)
+            for position, observable in enumerate(self.observables)
+            for coefficient in observable.coefficients
+        ]
+        for (position, coefficient), reading, home in zip(terms, readings, homes, strict=True):
+            if any(reading[column].letter != Z for column in home.idle(reading)):
+                continue
+            factors = [(part, _string(part, reading, home)) for part in home.columns]
+            if len(factors) == 1:
+                ((part, string),) = factors
+                slot, summed = observables.slot(part, position)
+                if not summed:
+                    products.append(Product(position, 1.0, (slot,)))
+                summed.append((string, coefficient))
+            else:
+                outer, inner = (
+                    (cast(float, coefficient), 1.0) if is_constant(coefficient) else (1.0, coefficient)
+                )
+                slots = [observables.factor(*factors[0], inner)]
+                slots += [observables.factor(part, string, 1.0) for part, string in factors[1:]]
+                products.append(Product(position, outer, tuple(slots)))
+        parts = tuple(observables.of_part)
+        asked: dict[int, Request] = {
+            part: replace(self, observables=observables.sums(part), each=True) for part in parts
+        }
+        return Sums(len(self.observables), tuple(products)), asked
+
+
+class _Observables:
+    """Gathers what the parts are asked to evaluate."""
+
+    def __init__(self) -> None:
+        self.of_part: dict[int, dict[object, tuple[int, list[tuple[PauliString, Expression]]]]] = defaultdict(
+            dict
+        )
+
+    def slot(self, part: int, key: object) -> tuple[Slot, list[tuple[PauliString, Expression]]]:
+        """The observable of this key, with its terms so far."""
+        position, terms = self.of_part[part].setdefault(key, (len(self.of_part[part]), []))
+        return Slot(part, position), terms
+
+    def factor(self, part: int, string: PauliString, coefficient: Expression) -> Slot:
+        slot, terms = self.slot(part, (string, coefficient))
+        terms[:] = [(string, coefficient)]
+        return slot
+
+    def sums(self, part: int) -> tuple[PauliSum, ...]:
+        return tuple(
+            PauliSum(tuple(string for string, _ in terms), tuple(coefficient for _, coefficient in terms))
+            for _, terms in self.of_part[part].values()
+        )
+
+
+def _string(part: int, reading: Reading, home: Homes) -> PauliString:
+    letters = ("XYZ"[cast(int, reading[column].letter)] for column in home.columns[part])
+    return PauliString.of(zip(home.moved(part, reading), letters, strict=True))

@@ -1,0 +1,284 @@
+"""What every kind of output says about itself, and what it is given to say it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from statistics import NormalDist
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowsim.circuit.expression import Expression, Values
+from flowsim.circuit.gates import Matrix
+from flowsim.circuit.operations import Circuit
+from flowsim.circuit.pauli import PauliString, PauliSum
+from flowsim.errors import Place
+from flowsim.outputs.tables import Outcomes, ResultBudget, by_bitstring, by_listed
+from flowsim.records.results import Accuracy, Entry, Output
+from flowsim.records.settings import BitOrder, Precision
+
+Value: TypeAlias = Outcomes | NDArray[Any] | PurePosixPath
+"""Outcomes for counts and for all probabilities; a saved state's path; else a flat array of numbers."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A method's answer to one request: a value for each pass of its snapshot, or a single one."""
+
+    values: tuple[Value, ...]
+    accuracy: Accuracy = "exact"
+    stderrs: tuple[NDArray[np.float64], ...] | None = None
+    """For averages over trajectories: a standard error for each number or row of each value."""
+    distances: tuple[float, ...] = ()
+    """For each value: a bound on the trace distance between the state that was read and the true one."""
+
+
+class Readable(Protocol):
+    """The ways to read a state. Qubits are the circuit's, and results are host arrays in double precision."""
+
+    def density_matrix(self, qubits: Sequence[int]) -> Matrix:
+        """The reduced density matrix of a few qubits, the first one lowest."""
+
+    def expectations(self, strings: Sequence[PauliString]) -> NDArray[np.float64]:
+        """The expectation of each string."""
+
+    def probabilities(self, qubits: Sequence[int], bits: NDArray[np.uint8]) -> NDArray[np.float64]:
+        """For each row of `bits`, the probability that `qubits` read so."""
+
+    def distribution(self, qubits: Sequence[int], floor: float) -> Outcomes:
+        """Every outcome of probability `floor` or more. Raises BudgetError past MAX_OUTCOMES."""
+
+    def sample(self, qubits: Sequence[int], shots: int, rng: np.random.Generator) -> Outcomes:
+        """Counts of `shots` draws. Memory grows with the distinct outcomes, not with `shots`."""
+
+    def amplitudes(self, bits: NDArray[np.uint8]) -> NDArray[np.complex128]:
+        """For each row of `bits`, over all qubits, the amplitude with its global phase."""
+
+    def entropy(self, qubits: Sequence[int]) -> float:
+        """The von Neumann entropy of these qubits, in bits."""
+
+    def save(self, stem: Path) -> Path:
+        """Write the state to `stem` plus the engine's suffix, and return that path."""
+
+
+@dataclass(frozen=True)
+class Reads:
+    """What a request asks of a state each time, which is all that a method needs to size it."""
+
+    strings: Sequence[PauliString] = ()
+    shots: int = 0
+    rows: int = 0
+    """The bitstrings whose probability or amplitude is read, at most."""
+    qubits: int = 0
+    """Those that the shots or the bitstrings cover. Classical bits count as none."""
+    subsystems: Sequence[tuple[int, ...]] = ()
+    """The sets of qubits whose entropy is taken."""
+    amplitudes: bool = False
+    whole_state: bool = False
+
+
+class Size(NamedTuple):
+    """Of one value, at most."""
+
+    entries: int = 1
+    """The numbers that it reports."""
+    width: int = 0
+    """The bits in each one's key."""
+    rows: int = 0
+    """The rows of the tables that it is made from."""
+
+
+class Statement(Protocol):
+    """An output as the config writes it. Each call reads the kind's key, or raises a located error."""
+
+    @property
+    def raw(self) -> Any: ...
+
+    def width(self) -> int:
+        """The circuit's qubits."""
+
+    def integer(self, low: int, high: int) -> int: ...
+
+    def qubits(self) -> tuple[int, ...]: ...
+
+    def bitstrings(self, width: int, noun: str) -> tuple[str, ...]: ...
+
+    def observables(self) -> tuple[tuple[PauliSum, ...], bool]:
+        """The sums, and whether they were asked for as a list."""
+
+    def measured(self) -> dict[str, Any]:
+        """`qubits` or `bits`, with the indices that an outcome covers."""
+
+
+@dataclass
+class Allowance:
+    """How far the outputs of two runs may lie apart."""
+
+    tolerance: float
+    false_alarm: float
+    trajectories: int
+    arrays: Sequence[Callable[[str], AbstractContextManager[Path]]]
+    """For each run, a function that gives the file of an array."""
+    note: Callable[[float], None]
+    """Hears each difference between values that are not sampled."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Request:
+    """One output of a point, checked against its circuit. The defaults are those of one real number."""
+
+    key: ClassVar[str]
+    doc: ClassVar[str]
+    written_as: ClassVar[Literal["number", "qubits", "bitstrings", "observable", "true"]]
+    options: ClassVar[tuple[str, ...]] = ()
+    """The keys that go with it, besides `at`."""
+    number: ClassVar[Literal["real", "complex", "count", "file"]] = "real"
+    quantity: ClassVar[str] = ""
+    """What a chart calls its numbers, if not by the output's name."""
+
+    at: str | None = None
+    """A snapshot's name: the value is then a list, one for each time the circuit passes it."""
+    place: Place | None = None
+
+    @classmethod
+    def parse(cls, statement: Statement) -> Self:
+        raise NotImplementedError
+
+    @property
+    def reads(self) -> Reads:
+        raise NotImplementedError
+
+    @property
+    def formulas(self) -> Sequence[Expression]:
+        """Its own expressions that depend on parameters."""
+        return ()
+
+    @property
+    def length(self) -> int | None:
+        """Of the value, if that is a list."""
+        return None
+
+    @property
+    def keys(self) -> tuple[int, Sequence[str] | None] | None:
+        """If the value maps bitstrings: their width and, unless any may come, their list."""
+        return None
+
+    def size(self, circuit: Circuit) -> Size:
+        return Size(self.length or 1)
+
+    def probes(self, circuit: Circuit) -> list[Reading] | None:
+        """What it reads jointly, for light cones to be found. None if it needs the whole circuit."""
+        return None
+
+    def divide(self, readings: Sequence[Reading], homes: Sequence[Homes]) -> Division:
+        """What each part is asked, and how their answers are put together."""
+        raise NotImplementedError
+
+    def spans(self, values: Values) -> NDArray[np.float64]:
+        """How far apart the least and the greatest possible value of each number lie, at most."""
+        return np.ones(1)
+
+    def error(self, spans: NDArray[np.float64], distance: float) -> NDArray[np.float64] | float:
+        """How far its numbers can differ between states that lie this far apart, in trace distance."""
+        return spans * distance
+
+    def plain(self, value: Any, bit_order: BitOrder) -> Any:
+        """A value, or its errors, as JSON data."""
+        if isinstance(value, Outcomes):
+            return by_bitstring(value, bit_order)
+        if self.keys:
+            return by_listed(self.keys[1] or (), value, bit_order)
+        return value.item() if self.length is None else value.tolist()
+
+    @classmethod
+    def differences(cls, one: Output, other: Output, allowance: Allowance) -> Iterator[tuple[Any, str]]:
+        """For two values of one shape: the key of each entry that differs too much, and how it does."""
+        ours, theirs = ({entry.key: entry for entry in output.entries()} for output in (one, other))
+        keys = {**ours, **theirs}
+        sigmas = -NormalDist().inv_cdf(allowance.false_alarm / (2 * max(len(keys), 1)))
+        is_sampled = one.stderr is not None or other.stderr is not None
+        for key in keys:
+            a, b = (side.get(key, Entry(None, key, 0.0, None)) for side in (ours, theirs))
+            distance, scale = abs(a.value - b.value), max(1.0, abs(a.value), abs(b.value))
+            allowed = allowance.tolerance * scale
+            if is_sampled:
+                # An event too rare to be drawn leaves no trace in a standard error: hence the second term.
+                allowed += sigmas * float(np.hypot(a.stderr or 0.0, b.stderr or 0.0))
+                allowed += sigmas**2 / allowance.trajectories * scale
+            else:
+                allowance.note(distance)
+            if not distance <= allowed:
+                numbers = f"{a.value:.12g} against {b.value:.12g}"
+                yield key, f"is {numbers}: off by {distance:.3g}, with {allowed:.3g} allowed"
+
+
+class Average(Request):
+    """Numbers that are linear in the state, so that a mixture's are the mean of its branches'."""
+
+    def reader(self, values: Values) -> Callable[[Readable], NDArray[np.float64]]:
+        raise NotImplementedError
+
+
+class WholeState(Request):
+    """No average over branches: it needs a pure state, or the density matrix of their mixture."""
+
+    def read(self, state: Readable, width: int, path: Callable[[], Path]) -> NDArray[Any] | Path:
+        """`path` gives the place for a file, without its suffix."""
+        raise NotImplementedError
+
+    def mixed_qubits(self, width: int) -> Sequence[int] | None:
+        """The qubits whose density matrix gives it for a mixture. None if a mixture has no such value."""
+        return None
+
+    def read_mixture(self, density: Matrix, dtype: str, path: Callable[[], Path]) -> NDArray[Any] | Path:
+        raise NotImplementedError
+
+
+class Probe(NamedTuple):
+    """What an output reads at a snapshot or at the end: a letter on a qubit or, with no letter, a bit."""
+
+    at: str | None
+    wire: int
+    letter: int | None
+
+
+Reading: TypeAlias = tuple[Probe, ...]
+"""Probes that are read jointly: the factors of a Pauli string, or the columns of a bitstring."""
+
+
+@dataclass(frozen=True)
+class Homes:
+    """Where the probes of a reading are answered."""
+
+    columns: Mapping[int, tuple[int, ...]]
+    """For each part, the positions of its probes in the reading. A probe in no part reads 0."""
+    places: Sequence[Mapping[int, int]]
+    """For each part, its number for each of its qubits."""
+
+    def moved(self, part: int, reading: Reading) -> tuple[int, ...]:
+        return tuple(self.places[part][reading[column].wire] for column in self.columns[part])
+
+    def idle(self, reading: Reading) -> list[int]:
+        return sorted(set(range(len(reading))).difference(*self.columns.values()))
+
+
+class Assembly(NamedTuple):
+    """What putting the answers of parts together takes."""
+
+    passes: int
+    precision: Precision
+    budget: ResultBudget
+    rng: Callable[[], np.random.Generator]
+    tick: Callable[[], None]
+
+
+class Combiner(Protocol):
+    def combine(self, answers: Mapping[int, Answer], assembly: Assembly) -> Answer:
+        """The output's answer, from those of the parts by their numbers."""
+
+
+Division: TypeAlias = tuple[Combiner, Mapping[int, Request]]

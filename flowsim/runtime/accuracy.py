@@ -1,0 +1,85 @@
+"""Says how far each output can be trusted: its label, its errors, and the digits that rounding leaves."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowsim.circuit.expression import Values
+from flowsim.circuit.flow import qubits_of
+from flowsim.circuit.operations import Circuit, If, While, walk
+from flowsim.codes import Code
+from flowsim.config.point import Point
+from flowsim.errors import RunError
+from flowsim.outputs.request import Answer, Value
+from flowsim.outputs.tables import Outcomes
+from flowsim.records.results import Output
+from flowsim.records.settings import EXACT_WITHIN, Precision
+
+_UNIT_ROUNDING: dict[Precision, float] = {"double": 2.0**-53, "single": 2.0**-24}
+_ROUNDING_STEPS: WeakKeyDictionary[Circuit, float] = WeakKeyDictionary()
+
+
+def finished(name: str, answer: Answer, point: Point, values: Values, method: str) -> Output:
+    """The output of this name. Raises RunError if one of its numbers is not finite."""
+    request, stderrs, accuracy = point.outputs[name], answer.stderrs, answer.accuracy
+    if not all(np.isfinite(_numbers(value)).all() for value in (*answer.values, *(stderrs or ()))):
+        help = "look for a coefficient near 1e308, and scale the observable down"
+        raise RunError.of(Code.NOT_FINITE, f"output `{name}` is not a finite number", request.place, help)
+    spans = request.spans(values)
+    # Scatter cannot show an error that no trajectory drew. One that did could move the mean this far.
+    stderrs = stderrs and tuple(np.maximum(own, spans / point.trajectories) for own in stderrs)
+    if 2 * max(answer.distances, default=0) > EXACT_WITHIN[point.precision]:
+        accuracy = "truncated"
+    rounding = _UNIT_ROUNDING[point.precision] * _rounding_steps(point.circuit) * float(spans.max())
+    errors = None
+    if accuracy == "truncated" and request.number != "count":
+        pairs = zip(answer.values, answer.distances, strict=True)
+        errors = [
+            np.full(len(_numbers(value)), request.error(spans, min(far, 1)) + rounding)
+            for value, far in pairs
+        ]
+
+    def plain(numbers: Sequence[Any] | None) -> Any:
+        if numbers is None:
+            return None
+        shaped = (
+            value.with_weights(own) if isinstance(value, Outcomes) and own is not value else own
+            for value, own in zip(answer.values, numbers, strict=True)
+        )
+        steps = [request.plain(one, point.bit_order) for one in shaped]
+        return steps[0] if request.at is None else steps
+
+    digits = None if request.number in ("count", "file") else float(f"{rounding:.1g}")
+    return Output(
+        plain(answer.values),
+        accuracy,
+        plain(stderrs),
+        request.at,
+        plain(errors or None),
+        digits,
+        request.key,
+        method,
+    )
+
+
+def _numbers(value: Value) -> NDArray[Any]:
+    if isinstance(value, Outcomes):
+        return value.weights
+    return value if isinstance(value, np.ndarray) else np.zeros(1)
+
+
+def _rounding_steps(circuit: Circuit) -> float:
+    """Rounding errors can add up in phase along a qubit, and add at random across qubits."""
+    if circuit not in _ROUNDING_STEPS:
+        depths, count = [0] * circuit.qubits, 0
+        for operation in walk(circuit.operations):
+            if not isinstance(operation, If | While) and (qubits := qubits_of(operation)):
+                depth, count = 1 + max([depths[qubit] for qubit in qubits]), count + 1
+                for qubit in qubits:
+                    depths[qubit] = depth
+        _ROUNDING_STEPS[circuit] = 2 + math.sqrt(count * max(depths))
+    return _ROUNDING_STEPS[circuit]

@@ -1,0 +1,208 @@
+"""Arrays in and out of `flowsim.evaluate`: its bindings as rows, and its outputs as columns."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from flowsim.circuit.io.state_files import is_chain
+from flowsim.codes import Code
+from flowsim.config.point import Point
+from flowsim.errors import BudgetError, ConfigError
+from flowsim.outputs.registry import KINDS
+from flowsim.outputs.tables import text_bytes
+from flowsim.planner.experiment import PlannedPoint
+from flowsim.records.results import ACCURACIES, Accuracy, PointResult
+from flowsim.records.text import format_bytes
+from flowsim.runtime.checks import Judgement, judge
+
+_NUMBER_BYTES = 48
+"""A number in a list, and then in an array."""
+
+
+def as_array(name: str, values: ArrayLike) -> NDArray[Any]:
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        array = np.array(None)
+    if array.dtype.kind not in "iufUb" or array.ndim > 2 or not array.size:
+        message = (
+            f"the binding of `{name}` is not a real number, a row of them, or a table with a list in each row"
+        )
+        raise ConfigError.of(Code.USAGE, message, help="give an array with one or more rows")
+    if array.dtype.kind == "f" and not (is_finite := np.isfinite(array)).all():
+        message = (
+            f"the binding of `{name}` is not finite in row {np.argwhere(~np.atleast_1d(is_finite))[0, 0]}"
+        )
+        raise ConfigError.of(Code.USAGE, message, help="leave that row out")
+    return array
+
+
+class Rows:
+    """Bindings with a leading axis each. One number, or one list of a list parameter, fills all rows."""
+
+    def __init__(
+        self, arrays: Mapping[str, NDArray[Any]], symbols: Mapping[str, str | tuple[str, ...]]
+    ) -> None:
+        self._symbols = symbols
+        self._arrays = {
+            name: array[None] if array.ndim == isinstance(symbols.get(name), tuple) else array
+            for name, array in arrays.items()
+        }
+        lengths = {name: len(np.atleast_1d(array)) for name, array in self._arrays.items()}
+        self.count = max(lengths.values(), default=1)
+        for name, array in self._arrays.items():
+            if lengths[name] not in (1, self.count):
+                longest = max(lengths, key=lengths.__getitem__)
+                message = f"`{name}` is bound in {lengths[name]:,} rows, but `{longest}` in {self.count:,}"
+                raise ConfigError.of(
+                    Code.USAGE, message, help="for a grid, flatten the arrays of `numpy.meshgrid`"
+                )
+            if lengths[name] < self.count or not array.ndim:
+                self._arrays[name] = np.broadcast_to(array, (self.count, *array.shape[1:]))
+
+    def settings(self, count: int | None = None) -> list[dict[str, Any]]:
+        """The first rows, or all, as the points of a sweep."""
+        lists = {name: array[:count].tolist() for name, array in self._arrays.items()}
+        return [{name: own[row] for name, own in lists.items()} for row in range(count or self.count)]
+
+    def columns(self, bindable: frozenset[str]) -> dict[str, NDArray[np.float64]] | None:
+        """An array for each symbol. None if a binding does more than give values to such symbols."""
+        columns: dict[str, NDArray[np.float64]] = {}
+        for name, array in self._arrays.items():
+            own = self._symbols.get(name, "")
+            symbols, shape = ((own,), ()) if isinstance(own, str) else (own, (len(own),))
+            if array.dtype.kind not in "iuf" or array.shape[1:] != shape or not bindable.issuperset(symbols):
+                return None
+            columns.update(zip(symbols, array.reshape(self.count, -1).astype(np.float64).T, strict=True))
+        return columns
+
+
+@dataclass(frozen=True)
+class Column:
+    """One output, with a row for each binding."""
+
+    value: NDArray[Any]
+    """Numbers; or objects, where a row is a mapping by bitstring or rows differ in shape."""
+    accuracy: Accuracy
+    """That of the least accurate row."""
+    stderr: NDArray[Any] | None
+    error: NDArray[Any] | None
+    method: str
+    """If rows took different methods, their names with commas between."""
+    kind: str
+
+
+class Columns(dict[str, Column]):
+    """The outputs by name. After a search, `optimum` has an array for each of its parameters."""
+
+    optimum: dict[str, NDArray[np.float64]]
+
+
+class Collection(ExitStack):
+    """Gathers rows, within the room that their plans leave for results. Saved states are read back."""
+
+    def __init__(self, points: Sequence[Point], planned: Sequence[PlannedPoint]) -> None:
+        super().__init__()
+        sizings = {one.sizing for one in planned}
+        self.judgement = Judgement(
+            warnings=list(dict.fromkeys(w for one in planned for w in one.plan.warnings))
+        )
+        self.folder = Path()
+        if any(request.reads.whole_state for one in sizings for request in one.point.outputs.values()):
+            self.folder = Path(self.enter_context(TemporaryDirectory(prefix="flowsim-")))
+        self._points, self._room, self._size = points, min(one.results_room for one in sizings), 0
+        self._fields: dict[str, tuple[dict[int, Any], ...]] = defaultdict(lambda: ({}, {}, {}))
+        self._labels: dict[str, dict[tuple[Any, ...], None]] = defaultdict(dict)
+        self._optima: dict[int, Any] = {}
+        self._count = 0
+
+    def add(self, result: PointResult) -> None:
+        if result.truncation or result.optimisation:
+            judge(self._points, [result], self.judgement, expect=False)
+        if result.optimum:
+            self._optima[result.index] = result.optimum
+        for name, output in result.outputs.items():
+            self._labels[name][output.accuracy, output.method, output.kind] = None
+            for rows, item in zip(
+                self._fields[name], (output.value, output.stderr, output.error), strict=True
+            ):
+                if item is not None:
+                    rows[result.index] = self._kept(item, output.kind)
+        self._count += 1
+        if (need := self._size * len(self._points) // self._count) > self._room:
+            message = (
+                f"the results of {len(self._points):,} rows need {format_bytes(need)} of host memory, "
+                f"but only {format_bytes(self._room)} is left"
+            )
+            raise BudgetError.of(
+                Code.MEMORY, message, help="bind fewer rows at once, or raise `budget.host_memory`"
+            )
+
+    def _kept(self, item: Any, kind: str | None) -> Any:
+        if isinstance(item, list):
+            return [self._kept(one, kind) for one in item]
+        if isinstance(item, str):
+            return self._state(self.folder / item)
+        if not isinstance(item, dict):
+            self._size += 3 * _NUMBER_BYTES
+            return item
+        self._size += text_bytes(len(item), len(next(iter(item), "")))
+        return (
+            {key: complex(*one) if isinstance(one, list) else one for key, one in item.items()}
+            if KINDS[kind or ""].number == "complex"
+            else item
+        )
+
+    def _state(self, path: Path) -> Any:
+        """Stacking the rows takes a second copy."""
+        self._size += 2 * path.stat().st_size
+        if self._size > self._room:
+            return None
+        if is_chain(path):
+            with np.load(path) as arrays:
+                state = dict(arrays)
+        else:
+            state = np.load(path)
+        path.unlink()
+        return state
+
+    def columns(self) -> Columns:
+        columns = Columns()
+        for name, (values, stderrs, errors) in self._fields.items():
+            accuracies, methods, kinds = zip(*self._labels[name], strict=True)
+            columns[name] = Column(
+                self._stacked(values),
+                max(accuracies, key=ACCURACIES.index),
+                self._stacked(stderrs, values) if stderrs else None,
+                self._stacked(errors, values) if errors else None,
+                ", ".join(dict.fromkeys(methods)),
+                kinds[0],
+            )
+        names = dict.fromkeys(name for optimum in self._optima.values() for name in optimum)
+        columns.optimum = {
+            name: self._stacked({row: own.get(name) for row, own in self._optima.items()}) for name in names
+        }
+        return columns
+
+    def _stacked(self, rows: Mapping[int, Any], like: Mapping[int, Any] | None = None) -> NDArray[Any]:
+        """A row that has no errors gets zeros in the shape of its value."""
+        items = [
+            rows[row] if row in rows else like and _zeros(like.get(row)) for row in range(len(self._points))
+        ]
+        try:
+            return np.array(items)
+        except ValueError:
+            return np.fromiter(items, object)
+
+
+def _zeros(value: Any) -> Any:
+    if isinstance(value, dict):
+        return dict.fromkeys(value, 0.0)
+    return list(map(_zeros, value)) if isinstance(value, list) else 0.0

@@ -1,0 +1,177 @@
+"""Judge results: `expect`, `min_fidelity`, and what deserves a warning."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from flowsim.codes import Code
+from flowsim.config.point import Check, Point
+from flowsim.errors import Diagnostic, Place
+from flowsim.methods.registry import METHODS
+from flowsim.records.results import Entry, Optimisation, Output, PointResult, Verdict
+from flowsim.records.settings import DEFAULT_TOLERANCE, Precision
+
+DEFAULT_SIGMAS = 5.0
+_ROUNDING: dict[Precision, float] = {"double": 1e-13, "single": 1e-6}
+_MOST_FINDINGS = 1000
+_CONVERGENCE_HELP = "start from other values, or state `max_iterations` to take whatever that many reach"
+
+
+@dataclass
+class Judgement:
+    verdicts: list[Verdict] = field(default_factory=list)
+    misses: list[Diagnostic] = field(default_factory=list)
+    warnings: list[Diagnostic] = field(default_factory=list)
+
+    def add(self, verdict: Verdict, code: Code, where: str, place: Place | None, help: str = "") -> None:
+        self.verdicts.append(verdict)
+        if verdict.miss:
+            self.misses.append(Diagnostic(code, where + verdict.miss, place, help))
+
+
+def judge(
+    points: Sequence[Point],
+    results: Iterable[PointResult],
+    into: Judgement | None = None,
+    expect: bool = True,
+) -> Judgement:
+    judgement = into or Judgement()
+    for result in results:
+        if result.status != "ok":
+            continue
+        point = points[result.index]
+        where = f"{result.label()}: " if len(points) > 1 else ""
+        for check in point.checks if expect else ():
+            judgement.add(_verdict(check, point, result), Code.EXPECT, where, check.place)
+        for name in result.methods():
+            if miss := result.truncation and METHODS[name].miss(point.options.get(name), result.truncation):
+                floor, finding = miss
+                verdict = Verdict(
+                    result.index, "", False, minimum=floor, miss=finding.message, check="min_fidelity"
+                )
+                judgement.add(verdict, finding.code, where, point.place, finding.help)
+        search, goal = result.optimisation, point.objective
+        must_converge = goal is not None and goal.max_iterations is None
+        if search and goal and must_converge and not search.converged:
+            verdict = Verdict(
+                result.index, goal.output, False, miss=_unconverged(search), check="convergence"
+            )
+            judgement.add(verdict, Code.CONVERGENCE, where, point.place, _CONVERGENCE_HELP)
+        warnings = result_warnings(result, where)
+        judgement.warnings += [one for one in warnings if one.code != Code.NOT_CONVERGED or not must_converge]
+        del judgement.warnings[_MOST_FINDINGS:]
+    return judgement
+
+
+def _verdict(check: Check, point: Point, result: PointResult) -> Verdict:
+    try:
+        check = check.at({**point.values, **_optimum_symbols(point, result)}) if check.formulas else check
+    except (ArithmeticError, ValueError) as error:
+        miss = f"what is expected of `{check.output}` has no value at the optimum: {error}"
+        return Verdict(result.index, check.output, passed=False, miss=miss)
+    misses = list(_misses(check, result.outputs[check.output], result.precision))
+    more = f" (and {len(misses) - 1} more of its values)" if len(misses) > 1 else ""
+    return Verdict(
+        result.index,
+        check.output,
+        passed=not misses,
+        expected=check.value,
+        minimum=check.minimum,
+        maximum=check.maximum,
+        miss=misses[0] + more if misses else None,
+    )
+
+
+def _optimum_symbols(point: Point, result: PointResult) -> dict[str, float]:
+    values: dict[str, float] = {}
+    for name, value in (result.optimum or {}).items():
+        symbols = point.objective.over[name] if point.objective else ()
+        values.update(zip(symbols, value, strict=True) if isinstance(value, list) else [(name, value)])
+    return values
+
+
+def _misses(check: Check, output: Output, precision: Precision) -> Iterator[str]:
+    steps = output.steps()
+    expected = [check.value] * len(steps)
+    if output.at is not None and isinstance(check.value, list):
+        expected = check.value
+    if len(expected) != len(steps):
+        yield f"`{check.output}` has {len(steps)} steps, but {len(expected)} values are expected"
+        return
+    for position, (step, value) in enumerate(zip(steps, expected, strict=True)):
+        for entry, miss in _step_misses(check, step, value, precision):
+            entry = entry._replace(step=None if output.at is None else position)
+            yield f"{entry.label(check.output)} is {entry.value:.12g}, {miss}"
+
+
+def _step_misses(
+    check: Check, output: Output, expected: object, precision: Precision
+) -> Iterator[tuple[Entry, str]]:
+    shots = sum(output.value.values()) if output.is_counts() else 0
+    for entry, target in _paired(output, expected):
+        if target is None:
+            yield entry, "and no value is expected for it"
+            continue
+        stderr = _count_stderr(abs(target), shots) if shots else entry.stderr
+        allowed = _allowed(check, abs(target), stderr, precision)
+        distance = abs(entry.value - target)
+        if not distance <= allowed:
+            yield entry, f"but {target:.12g} is expected: off by {distance:.3g}, with {allowed:.3g} allowed"
+    if check.minimum is not None or check.maximum is not None:
+        yield from _bound_misses(check, output, precision)
+
+
+def _paired(output: Output, expected: object) -> Iterator[tuple[Entry, complex | None]]:
+    """A number stands for every item. Bitstrings that are not named are not judged; absent ones are 0."""
+    if isinstance(expected, int | float):
+        yield from ((entry, expected) for entry in output.entries())
+    elif expected is not None:
+        targets = {entry.key: entry.value for entry in Output(expected).entries()}
+        for entry in output.entries():
+            if entry.key in targets or not isinstance(entry.key, str):
+                yield entry, targets.pop(entry.key, None)
+        for key, target in targets.items():
+            yield Entry(None, key, 0 if isinstance(key, str) else math.nan, None), target
+
+
+def _count_stderr(expected: float, shots: int) -> float:
+    return math.sqrt(max(expected * (1 - expected / shots), 0.0))
+
+
+def _allowed(check: Check, size: float, stderr: float | None, precision: Precision) -> float:
+    """The stated tolerances add up. With none stated: rounding, and five sigma for a sampled value."""
+    if check.atol is None and check.rtol is None:
+        sigmas = DEFAULT_SIGMAS if check.sigmas is None else check.sigmas
+        return DEFAULT_TOLERANCE[precision] * max(1.0, size) + sigmas * (stderr or 0.0)
+    return (check.atol or 0.0) + (check.rtol or 0.0) * size + (check.sigmas or 0.0) * (stderr or 0.0)
+
+
+def _bound_misses(check: Check, output: Output, precision: Precision) -> Iterator[tuple[Entry, str]]:
+    for entry in output.entries():
+        value = abs(entry.value) if isinstance(entry.value, complex) else entry.value
+        # A probability of 1 that rounding made 1.0000000000000002 is no miss of `max: 1`.
+        slack = _ROUNDING[precision] * abs(value)
+        if check.value is None:
+            slack += (check.atol or 0.0) + (check.sigmas or 0.0) * (entry.stderr or 0.0)
+        if check.minimum is not None and not value >= check.minimum - slack:
+            yield entry, f"below the minimum of {check.minimum:.12g}"
+        if check.maximum is not None and not value <= check.maximum + slack:
+            yield entry, f"above the maximum of {check.maximum:.12g}"
+
+
+def _unconverged(search: Optimisation) -> str:
+    return f"{search.optimizer} did not converge in {search.iterations} iterations: {search.message}"
+
+
+def result_warnings(result: PointResult, where: str) -> Iterator[Diagnostic]:
+    search = result.optimisation
+    for method in filter(None, map(METHODS.get, result.methods())):
+        if warning := result.truncation and method.warning(result.truncation):
+            yield replace(warning, message=where + warning.message)
+    if search and not search.converged:
+        yield Diagnostic(
+            Code.NOT_CONVERGED,
+            where + _unconverged(search),
+            help="raise `max_iterations`, or start from other values",
+            severity="warning",
+        )

@@ -1,0 +1,249 @@
+"""Run an experiment into its archive: plan, resume, compute, judge, seal."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from flowsim.archive import layout
+from flowsim.archive.durable import remove_tree, writing_to
+from flowsim.archive.files import FolderFiles
+from flowsim.archive.first_release.experiments import digest_then
+from flowsim.archive.fresh import fresh_root, replace_with_fresh
+from flowsim.archive.lock import holds_archive, locked, provenance_of
+from flowsim.archive.points import StoredPoints, is_complete
+from flowsim.archive.provenance import commit_of
+from flowsim.archive.reader import Archive, recorded_choices
+from flowsim.archive.verify import verify
+from flowsim.archive.writer import ArchiveWriter
+from flowsim.codes import Code
+from flowsim.config.experiment import Experiment
+from flowsim.errors import BudgetError, CheckError, ConfigError, Diagnostic, FlowsimError, RunError
+from flowsim.records.plan import Choices, PointPlan
+from flowsim.records.results import Results, Status, Verdict
+from flowsim.runtime.checks import Judgement, judge
+from flowsim.workflow.source import Observer, PointOutcome, PointSource, RunContext, ThisProcess
+from flowsim.workflow.stopping import Deadline, OutOfTime, Stop
+from flowsim.workflow.stored import MISREAD, was_misread
+
+_RESUME = "finished points are kept, and the same command resumes the run"
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    folder: Path | None = None
+    """None for `runs/NAME-HASH`."""
+    fresh: bool = False
+    source: PointSource = field(default_factory=ThisProcess)
+    observer: Observer = field(default_factory=Observer)
+    keep: Mapping[int, Choices] | None = None
+    """Automatic choices for a new archive to take over."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a run ended, once it had begun to compute or had found its results."""
+
+    folder: Path
+    """Where these results are."""
+    results: Results
+    """Its points are read from the folder as they are needed."""
+    verdicts: list[Verdict]
+    errors: list[FlowsimError]
+    """The gravest first."""
+    interruption: BaseException | None = None
+
+
+def run_experiment(experiment: Experiment, options: RunOptions) -> Outcome:
+    """Raises a FlowsimError if the run cannot begin, or its archive cannot be written."""
+    return _Run(experiment, options.folder or _default_folder(experiment), options).to_its_end()
+
+
+def _default_folder(experiment: Experiment) -> Path:
+    """The folder that the first release chose, if it left its run unfinished there."""
+    own, then = (
+        layout.default_folder(experiment.name, one) for one in (experiment.digest, digest_then(experiment))
+    )
+    provenance = provenance_of(FolderFiles(then)) if then.is_dir() and not own.exists() else None
+    is_resumed = provenance and (
+        provenance.experiment == experiment.digest or not is_complete(FolderFiles(then))
+    )
+    return then if is_resumed else own
+
+
+class _Run:
+    def __init__(self, experiment: Experiment, folder: Path, options: RunOptions) -> None:
+        self.experiment, self.folder, self.options = experiment, folder, options
+        self.observer = options.observer
+        budgets = [point.budget.seconds for point in experiment.points if point.budget.seconds is not None]
+        self.deadline = Deadline(min(budgets, default=None))
+        self.failures: list[PointOutcome] = []
+
+    def to_its_end(self) -> Outcome:
+        self._warn(self.experiment.warnings)
+        # A new experiment is planned before its folder is made, so that a refusal leaves no trace.
+        is_known = holds_archive(self.folder, self.experiment)
+        planned = None if is_known else self.options.source.plan(self.experiment, self.options.keep)
+        advice = f"free some space, or name another folder with `--out`; {_RESUME}"
+        with writing_to(self.folder, advice), locked(self.folder, self.experiment):
+            if not holds_archive(self.folder, self.experiment):
+                return self._compute(self.folder, planned)
+            if self.options.fresh:
+                return self._compute_afresh()
+            self._check_provenance()
+            return self._reprint() if is_complete(FolderFiles(self.folder)) else self._compute(self.folder)
+
+    def _check_provenance(self) -> None:
+        provenance, advice = provenance_of(FolderFiles(self.folder)), "`--fresh` computes the results anew"
+        if provenance is None:
+            raise layout.unusable(self.folder, f"`{layout.PROVENANCE}` is missing or damaged", advice)
+        if provenance.experiment != self.experiment.digest:
+            with TemporaryDirectory(prefix="flowsim-") as scratch:
+                if was_misread(Archive(self.folder), self.experiment, Path(scratch)):
+                    raise layout.unusable(self.folder, f"{MISREAD}, so its results are wrong", advice)
+
+    def _reprint(self) -> Outcome:
+        try:
+            verify(self.folder, allow_extra=True)
+        except CheckError as error:
+            last = replace(error.diagnostics[-1], help="`--fresh` computes the results anew")
+            raise CheckError(*error.diagnostics[:-1], last) from None
+        self.observer.say(f"already complete in {self.folder}: reprinting it (`--fresh` computes anew)")
+        with ArchiveWriter(self.folder, self.experiment) as writer:
+            points = writer.published()
+            judgement = judge(self.experiment.points, points)
+            writer.keep_current(points, judgement.verdicts)
+        return self._outcome(writer, "complete", judgement)
+
+    def _compute_afresh(self) -> Outcome:
+        root = fresh_root(self.folder)
+        planned = None
+        if provenance_of(FolderFiles(root)) is None:
+            remove_tree(root)
+        elif holds_archive(root, self.experiment):
+            try:
+                planned = self._plan_again(root)
+            except (BudgetError, ConfigError):
+                planned = self.options.source.plan(self.experiment, self.options.keep)
+                remove_tree(root)
+        outcome = self._compute(root, planned)
+        status = outcome.results.status
+        if status == "incomplete" or (status == "failed" and is_complete(FolderFiles(self.folder))):
+            self.observer.say(f"the earlier results in {self.folder} stay until the fresh ones are whole")
+            return outcome
+        replace_with_fresh(self.folder)
+        results = replace(outcome.results, points=StoredPoints(FolderFiles(self.folder)).add_results())
+        return replace(outcome, folder=self.folder, results=results)
+
+    def _compute(self, root: Path, planned: list[PointPlan] | None = None) -> Outcome:
+        source, experiment = self.options.source, self.experiment
+        with ArchiveWriter(root, experiment) as writer:
+            is_new = writer.is_new
+            planned = planned or (
+                source.plan(experiment, self.options.keep) if is_new else self._plan_again(root)
+            )
+            self._warn(warning for plan in planned for warning in plan.warnings)
+            git = commit_of(experiment.path) if experiment.path else None
+            if writer.begin(planned, source.environment(), git):
+                self.observer.say(
+                    "some records of the earlier run are damaged: what is lost is computed again"
+                )
+            if not is_new:
+                finished = f"{len(writer.points.finished)} of {len(planned)} points are finished"
+                self.observer.say(f"resuming the run in {self.folder}: {finished}")
+            stop = self._run_points(writer, planned)
+            if is_new and len(planned) == 1 and (refusal := self._refusal()):
+                writer.discard()
+                raise refusal
+            return self._finish(writer, planned, stop)
+
+    def _plan_again(self, root: Path) -> list[PointPlan]:
+        keep = self.options.keep
+        # A plan that cannot be read is made anew.
+        with suppress(ConfigError):
+            keep = recorded_choices(Archive(root))
+        try:
+            return self.options.source.plan(self.experiment, keep)
+        except BudgetError as error:
+            note = Diagnostic(
+                error.diagnostics[0].code,
+                f"the run in {self.folder} keeps the methods, devices and caps that it began with",
+                help="resume it where those fit, or choose anew with `--fresh`",
+            )
+            raise BudgetError(*error.diagnostics, note) from None
+
+    def _run_points(self, writer: ArchiveWriter, planned: Sequence[PointPlan]) -> BaseException | None:
+        """Returns what stopped the run early, if anything did."""
+        pending = [plan.index for plan in planned if plan.index not in writer.points.finished]
+        done = len(planned) - len(pending)
+
+        def tick(fraction: float) -> None:
+            self.deadline.check()
+            self.observer.advance(done + fraction)
+
+        context = RunContext(writer.scratch, writer.trace, tick, writer.also_in)
+        self.observer.start(done, len(planned))
+        try:
+            with closing(self.options.source.run(pending, context)) as points, self.deadline.enforced():
+                for ended in points:
+                    with self.deadline.deferred():
+                        writer.record(ended.result)
+                        self.failures += [ended] if ended.error else []
+                    done += 1
+                    self.observer.advance(done)
+                    # The next point may need the memory that this one's outputs take.
+                    del ended
+        except (Stop, KeyboardInterrupt) as stop:
+            return stop.with_traceback(None)
+        finally:
+            self.observer.stop()
+        return None
+
+    def _refusal(self) -> FlowsimError | None:
+        """Bad input that showed only as the circuit ran."""
+        return next((ended.error for ended in self.failures if isinstance(ended.error, ConfigError)), None)
+
+    def _finish(
+        self, writer: ArchiveWriter, planned: Sequence[PointPlan], stop: BaseException | None
+    ) -> Outcome:
+        finished = len(writer.points.finished)
+        status: Status = "failed" if self.failures else "complete"
+        if finished + len(self.failures) < len(planned):
+            status = "incomplete"
+        judgement = judge(self.experiment.points, writer.points)
+        writer.finish(status, judgement.verdicts)
+        outcome = self._outcome(writer, status, judgement)
+        if not isinstance(stop, OutOfTime):
+            return replace(outcome, interruption=stop)
+        if status == "incomplete":
+            message = (
+                f"the time budget of {self.deadline.seconds:g} s ran out "
+                f"with {finished} of {len(planned)} points finished"
+            )
+            outcome.errors.insert(
+                0, BudgetError.of(Code.TIME, message, help=f"raise `budget.time`; {_RESUME}")
+            )
+        return outcome
+
+    def _outcome(self, writer: ArchiveWriter, status: Status, judgement: Judgement) -> Outcome:
+        self._warn(judgement.warnings)
+        errors = [self._failure()] if self.failures else []
+        errors += [CheckError(*judgement.misses)] if judgement.misses else []
+        results = Results(name=self.experiment.name, status=status, points=writer.points)
+        return Outcome(writer.root, results, judgement.verdicts, errors)
+
+    def _failure(self) -> FlowsimError:
+        """Points that failed only for want of memory did not fit; any other failure is the run's."""
+        is_sweep = len(self.experiment.points) > 1
+        findings = [
+            replace(finding, message=f"{ended.result.label()}: {finding.message}") if is_sweep else finding
+            for ended in sorted(self.failures, key=lambda ended: ended.result.index)
+            for finding in (ended.error.diagnostics if ended.error else ())
+        ]
+        did_not_fit = all(isinstance(ended.error, BudgetError) for ended in self.failures)
+        return BudgetError(*findings) if did_not_fit else RunError(*findings)
+
+    def _warn(self, warnings: Iterable[Diagnostic]) -> None:
+        for warning in dict.fromkeys(warnings):
+            self.observer.warn(warning)

@@ -1,0 +1,115 @@
+"""What the run loop sees of others: the source that plans and computes points, and whoever watches."""
+
+import os
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from flowsim.archive.provenance import Environment, describe_environment
+from flowsim.archive.sources import without_folders
+from flowsim.config.experiment import Experiment
+from flowsim.errors import Diagnostic, FlowsimError
+from flowsim.planner.experiment import PlannedPoint, plan_experiment
+from flowsim.records.plan import Choices, PointPlan
+from flowsim.records.results import PointResult, Trace
+from flowsim.runtime.point_runner import PointRunner, result_of
+from flowsim.workflow.faults import DEBUG_VARIABLE, as_flowsim_error
+
+
+@dataclass(frozen=True)
+class PointOutcome:
+    """A point that finished or failed."""
+
+    result: PointResult
+    error: FlowsimError | None = None
+
+
+@dataclass(frozen=True)
+class RunContext:
+    """What the run lends a source."""
+
+    folder: Path
+    """A point's arrays must lie here, under the names in its result, when it is handed over."""
+    trace: Callable[[int], AbstractContextManager[Trace]]
+    """The durable trace of an optimised point, by its index."""
+    tick: Callable[[float], None]
+    """Call it often, with the share of a point that is done. It raises to stop the run."""
+    also_in: Callable[[Environment], None]
+    """Records that some points were computed in another environment than the source's own."""
+
+
+class PointSource(Protocol):
+    def plan(self, experiment: Experiment, keep: Mapping[int, Choices] | None) -> list[PointPlan]:
+        """Plan every point for the hardware that will run it. The other methods serve the last plan."""
+
+    def environment(self) -> Environment:
+        """That hardware and its software."""
+
+    def run(self, pending: Sequence[int], context: RunContext) -> Generator[PointOutcome, None, None]:
+        """Each of these points once, in any order. The generator is closed when the run ends or stops."""
+
+
+class ThisProcess:
+    """Runs the points here, one after another."""
+
+    planned: list[PlannedPoint]
+
+    def plan(self, experiment: Experiment, keep: Mapping[int, Choices] | None) -> list[PointPlan]:
+        self.planned = plan_experiment(experiment.points, keep=keep)
+        return [planned.plan for planned in self.planned]
+
+    def environment(self) -> Environment:
+        return describe_environment(self.planned)
+
+    def run(self, pending: Sequence[int], context: RunContext) -> Generator[PointOutcome, None, None]:
+        with PointRunner() as runner:
+            for index in pending:
+                context.tick(0.0)
+                planned = self.planned[index]
+                point = planned.point
+                with context.trace(point.index) if point.objective else nullcontext(Trace()) as trace:
+                    ended = attempt(runner, planned, context.folder, context.tick, trace)
+                yield ended
+                del ended
+
+
+def attempt(
+    runner: PointRunner, planned: PlannedPoint, folder: Path, tick: Callable[[float], None], trace: Trace
+) -> PointOutcome:
+    """Run one point. Its failure is a result, but for the disk's, which would meet every point."""
+    try:
+        return PointOutcome(runner.run(planned, folder, tick, trace))
+    except OSError:
+        raise
+    except Exception as fault:
+        if os.environ.get(DEBUG_VARIABLE) and not isinstance(fault, FlowsimError):
+            raise
+        error = as_flowsim_error(fault)
+        # A copy has no traceback, whose frames would keep the failed point's states alive.
+        return failure(planned.plan, type(error)(*error.diagnostics))
+
+
+def failure(plan: PointPlan, error: FlowsimError) -> PointOutcome:
+    causes = "; ".join(finding.message for finding in error.diagnostics)
+    return PointOutcome(result_of(plan, status="failed", error=without_folders(causes)), error)
+
+
+class Observer:
+    """Hears everything and shows nothing. The command line and the Python API each override a part."""
+
+    def say(self, message: str) -> None:
+        """A step that a user should know of, such as resuming."""
+
+    def warn(self, finding: Diagnostic) -> None:
+        """Called once for each kind of warning."""
+
+    def start(self, finished: int, total: int) -> None:
+        """Computing begins, with `finished` points kept from earlier."""
+
+    def advance(self, done: float) -> None:
+        """How many points have ended, with a fraction for the one under way."""
+
+    def stop(self) -> None:
+        """Computing has ended, in whatever way."""
