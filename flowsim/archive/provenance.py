@@ -7,7 +7,7 @@ import platform
 import re
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -109,7 +109,12 @@ def describe_environment(planned: Sequence["PlannedPoint"]) -> Environment:
     """This process's software, and the hardware that the points are planned for."""
     gpus = list({point.sizing.gpu.index: point.sizing.gpu for point in planned if point.sizing.gpu}.values())
     return Environment(
-        versions=_versions(),
+        versions=_versions(
+            name
+            for sizing in {one.sizing for one in planned}
+            for own in sizing.workloads
+            for name, _ in own.footprint.libraries
+        ),
         system=f"{platform.system()} {platform.release()} {platform.machine()} {_c_library()}".strip(),
         processor=_processor(),
         threads=max(point.plan.threads for point in planned),
@@ -122,9 +127,10 @@ def describe_environment(planned: Sequence["PlannedPoint"]) -> Environment:
     )
 
 
-def _versions() -> dict[str, str]:
+def _versions(modules: Iterable[str]) -> dict[str, str]:
+    """`modules` are those that the methods load."""
     versions = {"flowsim": VERSION, "python": platform.python_version()}
-    for library in _LIBRARIES:
+    for library in dict.fromkeys([*_LIBRARIES, *sorted(name.partition(".")[0] for name in modules)]):
         with suppress(importlib.metadata.PackageNotFoundError):
             versions[library] = importlib.metadata.version(library)
     for name in _OPTIONAL_MODULES:

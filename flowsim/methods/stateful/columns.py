@@ -17,12 +17,13 @@ _PERFECT = (0.0, 0.0)
 class Columns:
     def __init__(self, request: Measured, final: Mapping[int, int], readout: Rates) -> None:
         bits = request.bits or ()
-        self._origins: list[int | None] = (
+        self.origins: list[int | None] = (
             [final.get(bit) for bit in bits] if request.qubits is None else list(request.qubits)
         )
+        """The qubit of each column, if one decides it."""
         self._readout = readout
-        self.width = len(self._origins)
-        live = {column: qubit for column, qubit in enumerate(self._origins) if qubit is not None}
+        self.width = len(self.origins)
+        live = {column: qubit for column, qubit in enumerate(self.origins) if qubit is not None}
         places = {qubit: place for place, qubit in enumerate(dict.fromkeys(live.values()))}
         self.qubits = tuple(places)
         self.stored = {column: bit for column, bit in enumerate(bits) if column not in live}
@@ -34,7 +35,7 @@ class Columns:
         """Each column's readout error, or nothing if there is none at all."""
         if not self._readout:
             return ()
-        origins: list[int | None] = list(self._origins)
+        origins: list[int | None] = list(self.origins)
         for column, bit in self.stored.items():
             origins[column] = branch.sources.get(bit)
         rates = tuple(_PERFECT if qubit is None else self._readout[qubit] for qubit in origins)
