@@ -5,28 +5,46 @@ import io
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from flowsim.records.results import PointResult, Verdict
+from flowsim.outputs.registry import KINDS
+from flowsim.outputs.request import Request
+from flowsim.records.results import Output, PointResult, Verdict
 
 _COLUMNS = ("output", "step", "key", "value", "imaginary", "stderr", "accuracy")
 _OF_TRUNCATION = ("max_bond", "discarded_weight", "fidelity_estimate", "fidelity_bound", "fidelity_checked")
 _FORMULA = re.compile(r"[\t\r]|\s*[=+@-]")
-_CHUNK_ROWS = 256
+_CHUNK_ROWS, _CHUNK_CHARACTERS = 256, 1 << 16
 
 
 def csv_chunks(points: Sequence[PointResult], verdicts: Iterable[Verdict]) -> Iterator[bytes]:
     """The table in UTF-8. A failed point has no rows."""
-    rows = _rows(points, verdicts)
-    while batch := list(islice(rows, _CHUNK_ROWS)):
-        buffer = io.StringIO()
-        csv.writer(buffer).writerows(batch)
-        yield buffer.getvalue().encode()
+    buffer = io.StringIO()
+    writer = csv.writer(buffer)
+    for row in _rows(points, verdicts):
+        buffer.write(row) if isinstance(row, str) else writer.writerow(row)
+        if buffer.tell() > _CHUNK_CHARACTERS:
+            yield buffer.getvalue().encode()
+            buffer.truncate(buffer.seek(0))
+    yield buffer.getvalue().encode()
 
 
-def _rows(points: Sequence[PointResult], verdicts: Iterable[Verdict]) -> Iterator[tuple[Any, ...]]:
+def _line(cells: Sequence[Any]) -> str:
+    buffer = io.StringIO()
+    csv.writer(buffer).writerow(cells)
+    return buffer.getvalue()
+
+
+def _table_lines(before: Sequence[Any], table: Mapping[str, float], after: Sequence[Any]) -> Iterator[str]:
+    """The rows of a long table of bitstrings, whose other cells are all the same."""
+    head, tail, items = _line([*before, ""]).removesuffix("\r\n"), _line(["", *after]), iter(table.items())
+    while text := "".join([f"{head}{key},{value}{tail}" for key, value in islice(items, _CHUNK_ROWS)]):
+        yield text
+
+
+def _rows(points: Sequence[PointResult], verdicts: Iterable[Verdict]) -> Iterator[tuple[Any, ...] | str]:
     """The columns after `accuracy` stand only where some point fills them."""
     misses: dict[int, list[Verdict]] = defaultdict(list)
     for verdict in verdicts:
@@ -53,6 +71,12 @@ def _rows(points: Sequence[PointResult], verdicts: Iterable[Verdict]) -> Iterato
         for name, output in point.outputs.items():
             start = (point.index, *settings, _cell(name))
             missed = [str(one.miss) for one in misses.get(point.index, ()) if one.output in (name, "")]
+            if output.has_bitstrings() and _is_plain(output):
+                ending = [None] * has_errors + [_cell("; ".join(missed))] * bool(misses)
+                for turn, one in enumerate(output.steps()):
+                    before = *start, None if output.at is None else turn
+                    yield from _table_lines(before, one.value, (None, None, output.accuracy, *facts, *ending))
+                continue
             for step, key, value, stderr, error in output.entries():
                 real, imaginary = (value.real, value.imag) if isinstance(value, complex) else (value, None)
                 ending = [error] * has_errors + [_cell("; ".join(missed))] * bool(misses)
@@ -67,6 +91,12 @@ def _rows(points: Sequence[PointResult], verdicts: Iterable[Verdict]) -> Iterato
                     *facts,
                     *ending,
                 )
+
+
+def _is_plain(output: Output) -> bool:
+    """Whether it has one real number for each key, and nothing beside it."""
+    is_real = KINDS.get(output.kind or "", Request).number != "complex"
+    return is_real and output.stderr is None and output.error is None
 
 
 def _further(point: PointResult) -> dict[str, Any]:

@@ -16,6 +16,10 @@ from flowsim.records.text import format_bytes
 MAX_OUTCOMES = 1 << 24
 """The most outcomes that `State.distribution` lists."""
 
+_TEXT_CHUNK_BYTES = 1 << 18
+_MIRRORED = np.packbits(np.unpackbits(np.arange(256, dtype=np.uint8)), bitorder="little")
+"""Each byte with its bits in the other order."""
+
 
 def too_many_outcomes() -> BudgetError:
     message = f"`probabilities: all` has more than {MAX_OUTCOMES:,} outcomes"
@@ -55,11 +59,39 @@ def by_bitstring(outcomes: Outcomes, bit_order: BitOrder) -> dict[str, Any]:
     """As the results show it: sorted by bitstring."""
     if not outcomes.width:
         return {"": outcomes.weights.sum().item()}
-    digits = np.ascontiguousarray(outcomes.bits()[:, :: 1 if bit_order == "zero_left" else -1])
-    order = np.lexsort(np.packbits(digits, axis=1).T[::-1])
-    digits += ord("0")
-    texts = digits.view(f"S{outcomes.width}").ravel()[order]
-    return dict(zip(map(bytes.decode, texts), outcomes.weights[order].tolist(), strict=True))
+    width, packed = outcomes.width, outcomes.packed[:, : (outcomes.width + 7) // 8]
+    order = row_order(_MIRRORED[packed[:, ::-1]] if bit_order == "zero_left" else packed)
+    found: dict[str, Any] = {}
+    step = max(_TEXT_CHUNK_BYTES // width, 1)
+    for start in range(0, len(order), step):
+        rows = order[start : start + step]
+        bits = np.unpackbits(packed.take(rows, axis=0), axis=1, count=width, bitorder="little")
+        digits = np.full((len(rows), width + 1), ord(" "), np.uint8)
+        np.add(bits if bit_order == "zero_left" else bits[:, ::-1], ord("0"), out=digits[:, :width])
+        texts = str(digits.data, "ascii").split(" ")
+        found.update(zip(texts, outcomes.weights[rows].tolist(), strict=False))
+    return found
+
+
+def row_order(packed: NDArray[np.uint8]) -> NDArray[np.int64]:
+    """Sorts rows stably as little-endian numbers.
+
+    A radix sort: each digit is sorted with its position below it, as NumPy sorts plain integers fastest.
+
+    >>> row_order(np.array([[0, 2], [9, 1], [0, 2]], np.uint8)).tolist()
+    [1, 0, 2]
+    """
+    low = max((len(packed).bit_length() + 7) // 8, 1)
+    order = positions = np.arange(len(packed))
+    for start in range(0, packed.shape[1], 8 - low):
+        digits, own = np.zeros((len(packed), 8), np.uint8), packed[:, start : start + 8 - low]
+        digits[:, low : low + own.shape[1]] = own
+        keys = digits.view("<u8").ravel()[order]
+        keys |= positions.view(np.uint64)
+        keys.sort()
+        keys &= np.uint64((1 << 8 * low) - 1)
+        order = order[keys.view(np.int64)]
+    return order
 
 
 def by_listed(bitstrings: Sequence[str], numbers: NDArray[Any], bit_order: BitOrder) -> dict[str, Any]:

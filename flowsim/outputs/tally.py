@@ -7,7 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowsim.outputs.request import Readable
-from flowsim.outputs.tables import MAX_OUTCOMES, Outcomes, ResultBudget, check_listable, sorting_bytes
+from flowsim.outputs.tables import (
+    MAX_OUTCOMES,
+    Outcomes,
+    ResultBudget,
+    check_listable,
+    row_order,
+    sorting_bytes,
+)
 
 Rates = Sequence[tuple[float, float]]
 """For each column, p(1|0) and p(0|1). Empty for perfect readout."""
@@ -35,12 +42,14 @@ def merge(parts: Sequence[Outcomes], room: ResultBudget) -> Outcomes:
     words = np.zeros((len(packed), max(size + -size % 8, 8)), np.uint8)
     words[:, :size] = packed
     keys = words.view("<u8")
-    order = np.argsort(keys[:, 0], kind="stable") if size <= 8 else np.lexsort(keys.T)
-    keys = keys[order]
+    order = np.argsort(keys[:, 0], kind="stable") if size <= 8 else row_order(packed)
+    keys = keys.take(order, axis=0)
     is_first = np.ones(len(keys), bool)
     is_first[1:] = (keys[1:] != keys[:-1]).any(axis=1)
     starts = np.flatnonzero(is_first)
-    return room.keep(Outcomes(packed[order[starts]], np.add.reduceat(weights[order], starts), width))
+    return room.keep(
+        Outcomes(packed.take(order[starts], axis=0), np.add.reduceat(weights[order], starts), width)
+    )
 
 
 class Tally:
