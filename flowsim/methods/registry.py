@@ -3,6 +3,7 @@
 from flowsim.methods.density.method import DensityMatrix
 from flowsim.methods.method import Method
 from flowsim.methods.mps.method import Mps
+from flowsim.methods.stabilizer.method import Stabilizer
 from flowsim.methods.statevector.method import StateVector
 
 METHODS: dict[str, Method] = {
@@ -11,5 +12,6 @@ METHODS: dict[str, Method] = {
         StateVector(),
         Mps(),
         DensityMatrix(),
+        Stabilizer(),
     )
 }
