@@ -3,6 +3,7 @@
 import hashlib
 import json
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowsim.circuit.expression import Values
+from flowsim.circuit.flow import flow_of
 from flowsim.circuit.operations import Circuit
 from flowsim.circuit.pauli import PauliSum
 from flowsim.devices.device import Device
@@ -54,6 +56,14 @@ class Task:
     @cached_property
     def reads(self) -> list[Reads]:
         return [request.reads for request in self.requests.values()]
+
+    @cached_property
+    def moments(self) -> list[tuple[int, list[Reads]]]:
+        """For each snapshot that is read, and the end: how often it is passed, and what is read there."""
+        found: dict[str | None, list[Reads]] = defaultdict(list)
+        for request in self.requests.values():
+            found[request.at].append(request.reads)
+        return [(flow_of(self.circuit).snapshots.get(at or "", 1), own) for at, own in found.items()]
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from flowsim.records.text import MIB
 
 _USUAL_ITERATIONS = 200
 _ADJOINT_RUNS = 3
+_POINT_SECONDS, _OUTPUT_SECONDS, _ENTRY_SECONDS = 2e-4, 5e-5, 8e-7
 _SURE_RESULTS_BYTES = 16 * MIB
 """Results past this size are rarely as large as their bound, so no run is refused on that part of it."""
 
@@ -201,9 +202,16 @@ class Sizing:
     def certain_shortfall(self) -> Shortfall | None:
         return self.shortfall and self.least.shortfall
 
-    @property
+    @cached_property
     def seconds(self) -> float:
-        return sum(one.seconds for one in self.workloads)
+        """With the time that the results take to become text."""
+        snapshots, circuit = flow_of(self.point.circuit).snapshots, self.point.circuit
+        each = (
+            snapshots.get(request.at or "", 1)
+            * (_OUTPUT_SECONDS + _ENTRY_SECONDS * request.size(circuit).entries)
+            for request in self.point.outputs.values()
+        )
+        return _POINT_SECONDS + sum(each) + sum(one.seconds for one in self.workloads)
 
     @cached_property
     def costliest(self) -> Workload:

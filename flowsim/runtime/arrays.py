@@ -105,7 +105,7 @@ class Columns(dict[str, Column]):
     optimum: dict[str, NDArray[np.float64]]
 
 
-class Collection(ExitStack):
+class ResultRows(ExitStack):
     """Gathers rows, within the room that their plans leave for results. Saved states are read back."""
 
     def __init__(self, points: Sequence[Point], planned: Sequence[PlannedPoint]) -> None:

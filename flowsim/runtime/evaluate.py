@@ -27,7 +27,7 @@ from flowsim.outputs.tables import ResultBudget
 from flowsim.planner.experiment import PlannedPoint, plan_experiment, signature
 from flowsim.planner.overheads import RUNTIME
 from flowsim.records.text import MIB
-from flowsim.runtime.arrays import Collection, Rows, as_array
+from flowsim.runtime.arrays import ResultRows, Rows, as_array
 from flowsim.runtime.evaluator import Evaluator
 from flowsim.runtime.point_runner import PointRunner, make_room_for_text, result_of
 from flowsim.runtime.resources import Resources
@@ -94,7 +94,7 @@ def _loaded(source: Any, identity: object, load: Callable[[], Experiment]) -> It
                 dropped.release()
 
 
-def evaluate(source: Any, bindings: Mapping[str, ArrayLike], overrides: Sequence[str]) -> Collection:
+def evaluate(source: Any, bindings: Mapping[str, ArrayLike], overrides: Sequence[str]) -> ResultRows:
     """`source` is a path, a mapping or an experiment."""
     arrays = {name: as_array(name, values) for name, values in bindings.items()}
     is_loaded, overrides = isinstance(source, Experiment), [*overrides, "expect=null"]
@@ -140,17 +140,17 @@ def _load_for_rows(source: Any, overrides: list[str], arrays: Mapping[str, NDArr
     return experiment
 
 
-def _at_points(loaded: Loaded) -> Collection:
+def _at_points(loaded: Loaded) -> ResultRows:
     points = loaded.experiment.points
     planned = loaded.planned(None, lambda: plan_experiment(points))
     runner, clock = PointRunner(loaded.resources), _clock(points[0])
-    with Collection(points, planned) as collection:
+    with ResultRows(points, planned) as collection:
         for one in planned:
             collection.add(runner.run(one, collection.folder, clock))
     return collection
 
 
-def _at_bindings(loaded: Loaded, bindings: Bindings) -> Collection:
+def _at_bindings(loaded: Loaded, bindings: Bindings) -> ResultRows:
     """Rows that the methods tell apart, as Clifford angles from others, have plans of their own."""
     point = loaded.experiment.points[0]
     repeats = 1 << bindings.rows.bit_length() - 1
@@ -165,7 +165,7 @@ def _at_bindings(loaded: Loaded, bindings: Bindings) -> Collection:
         for row in range(bindings.rows):
             cast(list[int], groups[signature(point, bindings.row(row))]).append(row)
     plans = [planned(rows[0], key) if key else first for key, rows in groups.items()]
-    with Collection([point] * bindings.rows, plans) as collection:
+    with ResultRows([point] * bindings.rows, plans) as collection:
         for own, rows in zip(plans, groups.values(), strict=True):
             _run_rows(
                 loaded.resources, own, bindings.taken(rows) if plans[1:] else bindings, rows, collection
@@ -178,7 +178,7 @@ def _run_rows(
     planned: PlannedPoint,
     bindings: Bindings,
     rows: Sequence[int],
-    collection: Collection,
+    collection: ResultRows,
 ) -> None:
     point, sizing, done = planned.point, planned.sizing, 0
 

@@ -5,11 +5,13 @@ import sys
 from pathlib import Path
 
 import llvmlite
+import numpy as np
 import pytest
 from threadpoolctl import threadpool_info
 
 from flowsim.config.experiment import load_experiment
 from flowsim.devices.cpu import CpuDevice
+from flowsim.devices.ledger import Ledger
 from flowsim.errors import BudgetError
 from flowsim.methods.statevector.method import StateVector
 from flowsim.planner.experiment import plan_experiment
@@ -140,3 +142,34 @@ def test_a_cap_that_outgrows_the_budget_ends_with_the_cap_that_fits(tmp_path):
     assert ended.returncode == 3
     cap = int(ended.stderr.rpartition("`mps.max_bond: ")[2].partition("`")[0])
     assert flowsim(tmp_path, config | {"mps": {"max_bond": cap}}, "run").returncode == 0
+
+
+_DENSE = np.linalg.qr(np.random.default_rng(0).normal(size=(4, 4)))[0]
+
+
+@pytest.mark.parametrize(
+    ("keys", "row"),
+    [
+        ({"outputs": {"o": {"counts": 50_000}}}, "sampling"),
+        ({"outputs": {"o": {"entropy": [*range(8)]}}}, "entropy"),
+        ({"outputs": {"o": {"probabilities": ["01"], "qubits": [0, 1]}}}, "windows"),
+        ({"noise": [{"after": "cx", "kraus": [_DENSE.tolist()], "order": "qiskit"}], "method": "density_matrix"}, "wide gates"),
+        ({"method": "density_matrix"}, "density matrix entries"),
+    ],
+)
+def test_a_buffer_is_claimed_at_the_size_that_its_plan_lists(keys, row, monkeypatch, device_name):
+    claims, claim = set(), Ledger.claim
+    monkeypatch.setattr(
+        Ledger, "claim", lambda self, *given: claims.add((self.space, *given[:2])) or claim(self, *given)
+    )
+    width = 7 if "method" in keys else 17
+    config = {
+        "circuit": {"qubits": width, "gates": [{"ry": "all", "params": 1}, {"cx": "ring"}, {"cx": "ring"}]}
+    }
+    (planned,) = plan_experiment(
+        load_experiment(config | {"device": device_name} | keys).points, simplify=False
+    )
+    with PointRunner() as runner:
+        runner.run(planned)
+    listed = {(one.space, one.name, one.bytes) for one in planned.plan.allocations if one.name == row}
+    assert listed and listed <= claims

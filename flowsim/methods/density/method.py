@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from flowsim.circuit.flow import flow_of
 from flowsim.circuit.io.state_files import is_density_matrix
-from flowsim.circuit.operations import Assign, Channel, Circuit, Gate, If, Reset, While, walk
+from flowsim.circuit.operations import UNITARY, Assign, Channel, Circuit, Gate, If, Reset, While, walk
 from flowsim.devices.device import Device
 from flowsim.methods.density import sizes
 from flowsim.methods.density.doubling import on_rows
@@ -57,7 +57,17 @@ class DensityMatrix(StatefulMethod):
 
     def pass_cost(self, task: Task, settings: Settings, target: Target) -> PassCost:
         vector = _VECTOR.pass_cost(Task(_doubled(task.circuit), {}), settings, target)
-        return replace(vector, allocations=(*vector.allocations, *_host_allocations(task)))
+        entries = 2.0 ** min(task.circuit.qubits, 300)
+        reading = sum(
+            passes
+            * (
+                (len(reads.strings) or 1) * (1e-4 + 1e-7 * entries)
+                + sum(8.0 ** min(len(one), 100) * 3e-10 for one in reads.subsystems)
+            )
+            for passes, own in task.moments
+            for reads in own
+        )
+        return replace(vector, allocations=(*vector.allocations, *_host_allocations(task)), reading=reading)
 
     def engine(self, settings: Settings, device: Device) -> Engine:
         from flowsim.methods.density.engine import DensityEngine
@@ -85,7 +95,9 @@ def _stand_ins(circuit: Circuit) -> Iterator[Gate]:
         if isinstance(operation, Gate):
             yield from (operation, on_rows(operation, offset))
         elif isinstance(operation, Channel):
-            yield from (Gate("fsim", (qubit, qubit + offset), (1.0, 1.0)) for qubit in operation.qubits)
+            rows = [qubit + offset for qubit in operation.qubits]
+            yield Gate(UNITARY, (*operation.qubits, *rows))
+            yield from (Gate(UNITARY, pair) for pair in zip(operation.qubits, rows, strict=True) if rows[1:])
         elif isinstance(operation, Reset):
             yield Gate("fsim", (operation.qubit, operation.qubit + offset), (1.0, 1.0))
 

@@ -1,11 +1,13 @@
 """The memory and time that an MPS will take, at worst."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from flowsim.circuit.io.state_files import is_chain
 from flowsim.circuit.operations import Circuit
+from flowsim.circuit.pauli import PauliString
 from flowsim.methods.method import Target
 from flowsim.methods.mps import sizes
 from flowsim.methods.mps.bounds import Profile, capped_bonds, profile_of
@@ -18,6 +20,8 @@ from flowsim.records.plan import Allocation
 from flowsim.records.settings import AMPLITUDE_BYTES, DEFAULT_CUTOFF
 from flowsim.records.text import KIB, MIB
 
+_SHARED_FACTORS = 4
+"""Strings are taken to part after this many."""
 _PATH_BYTES = 128
 """What the host holds for each reading that is under way, besides its bits."""
 
@@ -62,7 +66,12 @@ def chain_cost(task: Task, settings: Settings, target: Target) -> PassCost:
     note = f"no bond passes {bond}; the tensors and the workspace are sized for that, and grow only as needed"
     evolve, reading, branching = _seconds(task, profile, bonds, target)
     return PassCost(
-        tuple(row for row in rows if row.bytes), slower * evolve, reading, branching, notes=(note,)
+        tuple(row for row in rows if row.bytes),
+        slower * evolve,
+        reading,
+        branching,
+        1.0 if on_gpu else 0.2,
+        (note,),
     )
 
 
@@ -156,13 +165,44 @@ def _sorting_bytes(task: Task, bonds: Sequence[int], element_bytes: int, target:
 def _seconds(
     task: Task, profile: Profile, bonds: Sequence[int], target: Target
 ) -> tuple[float, float, float]:
-    """As if every bond were at its bound throughout, so an easy circuit takes far less."""
-    sides = 2.0 * np.array(bonds)
-    splits = profile.splits + 1
-    readings = sum(reads.shots + reads.rows for reads in task.reads) * float((20 + sides**2 / 20).sum())
+    """To evolve, to read and to branch, with bonds that grow as fast as their bounds."""
+    sides, splits = np.array(bonds, np.float64), profile.splits + 0.5
+    growing = np.clip(
+        (np.log2(sides) - 1) / np.maximum(profile.bits / splits, 1), 0, np.maximum(splits - 1, 0)
+    )
     if target.gpu:
         speed = min(target.gpu.double_fma_per_second / 1.5e13, 2)
-        each = 4e-4 + (5e-9 * sides**2 + 1e-12 * sides**3) / speed
-        return float(splits @ each) + 1.0, 5e-11 * readings, 0
-    each = 2e-4 + (2e-7 * sides**2 + 1e-9 * sides**3) / target.threads**0.8
-    return float(splits @ each), 2e-9 * readings, 0
+        call, split, product = 2e-4, (2e-8 * sides**2 + 8e-12 * sides**3) / speed, 3e-13 / speed
+    else:
+        call, split, product = (
+            1.2e-4,
+            (6e-7 * sides**2 + 5e-9 * sides**3) / target.threads**0.8,
+            4e-10 / target.threads**0.5,
+        )
+    reading = 0.0
+    for passes, own in task.moments:
+        sites, environments = _environments({string for reads in own for string in reads.strings})
+        paths = sum(
+            (reads.shots + reads.rows) * (1 if reads.qubits == len(bonds) - 1 else 4) for reads in own
+        )
+        sweeps = sum(not reads.strings for reads in own) * len(bonds)
+        work = 4 * environments * float(np.mean(sides**3)) + paths * float((100 + sides**2 / 2).sum())
+        reading += passes * (call * (2 * sites + sweeps) + product * work + 2e-6 * environments)
+    return float(call * splits.sum() + (splits - growing) @ split), reading, 4 * call + float(split.max())
+
+
+def _environments(strings: Collection[PauliString]) -> tuple[int, int]:
+    """The sites that the strings cover, and the environments that they take: those that begin alike share."""
+    reach: dict[tuple[tuple[int, str], ...], int] = {}
+    for factors in (tuple(string.factors()) for string in strings):
+        for count, ((qubit, _), (following, _)) in enumerate(
+            pairwise([*factors, (factors[-1][0] + 1, "")]), 1
+        ):
+            prefix = (
+                factors[: min(count, _SHARED_FACTORS)]
+                + factors[-1:] * (count > _SHARED_FACTORS)
+                + factors[count - 1 : count]
+            )
+            reach[prefix] = max(reach.get(prefix, 0), following - qubit)
+    total = sum(reach.values())
+    return min(total, max((string.x | string.z).bit_length() for string in strings) if strings else 0), total

@@ -23,7 +23,7 @@ from flowsim.methods.stabilizer.routes import (
     wire_count,
 )
 from flowsim.methods.stabilizer.script import Feedback, script_of
-from flowsim.methods.stateful.method import PassCost, StatefulMethod, passes
+from flowsim.methods.stateful.method import PassCost, StatefulMethod
 from flowsim.methods.stateful.protocol import Engine, Traits
 from flowsim.methods.stateful.runner import StatefulRunner
 from flowsim.outputs.measured import Measured
@@ -124,7 +124,8 @@ class Stabilizer(StatefulMethod):
         return PassCost(
             (sizes.tableau(qubits, settings.held_states), sizes.tableau_reading(qubits)),
             evolve=len(flow.body) * (1e-7 + 1e-10 * qubits) + flow.collapses * collapse,
-            reading=passes(task) * (1e-4 + 1e-5 * strings + supports),
+            reading=max((passes for passes, _ in task.moments), default=1)
+            * (1e-4 + 1e-5 * strings + supports),
             branching=collapse,
             start=5e-6 * len(flow.body),
         )

@@ -167,9 +167,3 @@ class StatefulMethod(Method):
         branches = outcomes * (2 + parted) * bool(flow.collapses) + struck * max(errors, 1)
         own = (outcomes - 1) * (parted + 2) / (flow.collapses + 2) + struck * share
         return cost.evolve * (1 + own) + cost.reading * histories + cost.branching * branches
-
-
-def passes(task: Task) -> int:
-    """How often the most often passed of its outputs' snapshots is."""
-    snapshots = flow_of(task.circuit).snapshots
-    return max((snapshots.get(request.at or "", 1) for request in task.requests.values()), default=1)

@@ -1,8 +1,11 @@
 """The memory and time of one pass over a circuit with a state vector."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from operator import mul
+from typing import NamedTuple
 
+from flowsim.circuit.gates import GATES
 from flowsim.circuit.operations import UNITARY, Channel, Circuit, Gate, walk
 from flowsim.methods.method import Target
 from flowsim.methods.runner import Settings, Task
@@ -17,10 +20,14 @@ from flowsim.methods.statevector.tuning import (
     specialising_pays,
     trip_seconds,
 )
+from flowsim.outputs.request import Reads
 from flowsim.records.plan import Allocation
 from flowsim.records.text import KIB, MIB
 
-_SCHEDULE_SECONDS_A_GATE = 6e-5
+_CPU_TRIPS, _GPU_TRIPS = (0.02, 0.12, 0.35, 3), (0.005, 0.015, 0.1, 2)
+"""What a gate of each kind in the census takes, in trips through memory."""
+_SCHEDULE_SECONDS_A_GATE, _BINDING_SECONDS_A_GATE, _CALL_SECONDS = 4e-5, 3e-6, 6e-5
+_LOADING_SECONDS = 0.15
 _PROGRAM_BYTES_A_GATE = 5 * KIB
 _STRUCTURE_BYTES_A_GATE = 400
 _LLVM_BYTES, _RTC_BYTES, _RTC_BYTES_A_THREAD = 40 * MIB, 120 * MIB, 50 * MIB
@@ -30,21 +37,30 @@ MATRIX_LIBRARY = (
 )
 
 
+class _Census(NamedTuple):
+    operations: int
+    kinds: tuple[int, ...]
+    """How many gates are diagonal, on one target, on two, and wider."""
+    widest: int
+    """The most targets of one matrix."""
+
+
 @lru_cache(16)
-def _census(circuit: Circuit) -> tuple[int, float, int]:
-    """The operations, the trips through memory that they take, and the most targets of one matrix."""
-    operations, trips, widest = 0, 1.0, 0
+def _census(circuit: Circuit) -> _Census:
+    operations, kinds, widest = 0, [0] * 4, 0
     for operation in walk(circuit.operations):
         operations += 1
         if isinstance(operation, Gate):
             targets = len(operation.targets)
             controlled = targets == 2 and len(operation.support) > 2 and operation.name != "cswap"
             widest = max(widest, 3 if controlled else targets if operation.name == UNITARY else 0)
-            trips += 0.015 if targets < 2 else 0.1 if targets == 2 else 2
-        else:
-            widest = max(widest, len(operation.qubits) if isinstance(operation, Channel) else 0)
-            trips += 1
-    return operations, trips, widest
+            is_diagonal = operation.name == "swap" or (
+                operation.name in GATES and GATES[operation.name].diagonal
+            )
+            kinds[0 if is_diagonal else min(max(targets, 1), 3)] += 1
+        elif isinstance(operation, Channel):
+            widest = max(widest, len(operation.qubits))
+    return _Census(operations, tuple(kinds), widest)
 
 
 def tuning_for(settings: Settings, target: Target) -> Tuning:
@@ -83,7 +99,8 @@ def allocations(
 
 
 def vector_cost(task: Task, settings: Settings, target: Target, width: int) -> PassCost:
-    operations, trips, _ = _census(task.circuit)
+    operations, kinds, _ = _census(task.circuit)
+    trips = sum(map(mul, kinds, _GPU_TRIPS if target.gpu else _CPU_TRIPS))
     hardware = settings.precision, target.gpu, target.threads
     specialised, trip = specialising_pays(width, settings.repeats, *hardware), trip_seconds(width, *hardware)
     note = "specialised, as compiling them takes less time than it saves"
@@ -92,10 +109,23 @@ def vector_cost(task: Task, settings: Settings, target: Target, width: int) -> P
     state = sizes.state_bytes(width, tuning_for(settings, target), settings.precision)
     return PassCost(
         tuple(allocations(task, settings, target, width, specialised)),
-        evolve=trips * trip,
-        reading=sum(len({string.x for string in reads.strings}) / 2 or 1 for reads in task.reads) * trip,
-        branching=2 * trip,
-        start=operations * _SCHEDULE_SECONDS_A_GATE,
+        evolve=(trips / (1 + specialised) + 1) * trip
+        + operations * _BINDING_SECONDS_A_GATE
+        + 4 * _CALL_SECONDS,
+        reading=sum(passes * _reading_seconds(own, width, trip, target) for passes, own in task.moments),
+        branching=3 * trip + 8 * _CALL_SECONDS,
+        start=_LOADING_SECONDS + operations * _SCHEDULE_SECONDS_A_GATE,
         notes=(f"kernels: {note}",),
         freed=0 if target.gpu else state,
     )
+
+
+def _reading_seconds(own: Sequence[Reads], width: int, trip: float, target: Target) -> float:
+    """Of the outputs of one moment."""
+    flips = len({string.x for reads in own for string in reads.strings})
+    seconds = (flips + sum(not reads.strings for reads in own)) * (trip + _CALL_SECONDS)
+    seconds += sum(reads.shots + reads.rows for reads in own) * 5e-8
+    products = 4 / target.gpu.double_fma_per_second if target.gpu else 3.5e-10 / target.threads
+    for side in (min(len(one), max(width - len(one), 0), 100) for reads in own for one in reads.subsystems):
+        seconds += 2.0 ** min(width + side, 300) * products + 8.0**side * 1.5e-10
+    return seconds
