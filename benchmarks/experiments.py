@@ -18,7 +18,7 @@ import numpy as np
 
 import flowsim
 from flowsim.devices.cpu import CpuDevice
-from flowsim.methods.runner import Context, Settings, Task
+from flowsim.methods.runner import Bindings, Context, Settings, Task
 from flowsim.methods.statevector.method import StateVector
 
 LANDSCAPE = Path(__file__).parents[1] / "configs" / "qaoa_landscape.yaml"
@@ -99,9 +99,11 @@ def gradient(_, qubits=20, layers=5):
     with closing(
         StateVector().open(Settings(repeats=200, held_states=2), CpuDevice(os.cpu_count()))
     ) as runner:
-        ours, found = fastest(lambda: runner.gradient(task, point.values, Context(), np.ones(1), symbols))
+        ours, found = fastest(
+            lambda: runner.gradient(task, Bindings(point.values), Context(), np.ones((1, 1)), symbols)
+        )
     theirs, truth = lightning_gradient(qubits, layers, theta)
-    np.testing.assert_allclose(found.derivatives, truth, atol=1e-10)
+    np.testing.assert_allclose(found.derivatives[0], truth, atol=1e-10)
     work = f"Adjoint gradient, {qubits} qubits, {len(theta)} parameters"
     yield work, f"{ours:.3f} s", f"{theirs:.3f} s (Lightning)", f"{theirs / ours:.1f}×", "2×"
 

@@ -43,7 +43,8 @@ static void __syncthreads() { if (!_setjmp(waiting[threadIdx.x])) _longjmp(sched
 static void fibre() {
   for (;;) {
     __syncthreads();
-    kernel(given[0], given[1], given[2], given[3], given[4], given[5], given[6], given[7]);
+    kernel(given[0], given[1], given[2], given[3], given[4], given[5], given[6], given[7],
+           given[8], given[9], given[10]);
     finished[threadIdx.x] = 1;
   }
 }
@@ -84,9 +85,9 @@ class EmulatedModule:
         )
 
     def launch(self, name, launch, arguments):
-        words = np.array([one if isinstance(one, int) else one.ctypes.data for one in arguments] + [0] * 8)
-        # Each block of these has its own result, or its own tile.
-        blocks = launch.blocks if name in ("pauli_sums", "run_pass") else min(launch.blocks, MOST_BLOCKS)
+        words = np.array([one if isinstance(one, int) else one.ctypes.data for one in arguments] + [0] * 11)
+        # Each block of a pass has its own tile.
+        blocks = launch.blocks if name == "run_pass" else min(launch.blocks, MOST_BLOCKS)
         self._library.launch(
             getattr(self._library, name), blocks, launch.threads, ctypes.c_void_p(words.ctypes.data)
         )
@@ -117,6 +118,9 @@ class EmulatedGpu(CpuDevice, GpuDevice):
 
     def clear(self, array):
         array.fill(0)
+
+    def address(self, array):
+        return array.ctypes.data
 
     def open_compiler(self):
         return HostCompiler(PRELUDE)

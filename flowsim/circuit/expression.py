@@ -6,7 +6,10 @@ import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from flowsim.circuit import integers
 
@@ -122,3 +125,17 @@ def substituted(expression: Expression, replace: Callable[[Symbol], Expression])
 
 def symbols_of(expression: Expression) -> list[str]:
     return sorted(leaf.name for leaf in leaves(expression) if isinstance(leaf, Symbol))
+
+
+def each_row(function: Callable[..., Any], *arguments: Any) -> Any:
+    """The function for each row of the arguments that are arrays. NumPy's own would round differently."""
+    rows = next((len(one) for one in arguments if isinstance(one, np.ndarray)), None)
+    if rows is None:
+        return function(*arguments)
+    if function in (operator.add, operator.sub, operator.mul, operator.neg) or (
+        function is operator.truediv and np.all(arguments[1])
+    ):
+        with np.errstate(over="ignore", invalid="ignore"):
+            return function(*arguments)
+    lists = (one.tolist() if isinstance(one, np.ndarray) else repeat(one) for one in arguments)
+    return np.fromiter(map(function, *lists), np.float64, rows)

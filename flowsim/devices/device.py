@@ -64,6 +64,10 @@ class Device(ABC):
         """Set a contiguous array to 0, however large it is."""
         array.fill(0)
 
+    def address(self, array: Array) -> int:
+        """Of its first element, for a kernel."""
+        return int(array.ctypes.data)
+
     @abstractmethod
     def to_host(self, array: Array) -> NDArray[Any]:
         """The array itself on the CPU, a copy from a GPU."""

@@ -156,6 +156,9 @@ class GpuDevice(Device):
         # CuPy's own kernels launch a thread for each element, and fail near 2^32 of them on ROCm.
         array.data.memset_async(0, array.nbytes)
 
+    def address(self, array: Array) -> int:
+        return int(array.data.ptr)
+
     def to_host(self, array: Array) -> NDArray[np.generic]:
         return np.asarray(array.get())
 

@@ -6,14 +6,14 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flowsim.circuit.expression import Values
+from flowsim.circuit.expression import FUNCTIONS, Apply, Expression, Symbol, Values, each_row, evaluate
 from flowsim.circuit.flow import flow_of
 from flowsim.circuit.operations import Circuit
 from flowsim.circuit.pauli import PauliSum
@@ -27,6 +27,7 @@ from flowsim.records.results import Truncation
 from flowsim.records.settings import EngineName, Precision
 
 _DIFFERENCE_STEP: dict[Precision, float] = {"double": 1e-5, "single": 5e-3}
+_MOVES_AT_ONCE = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,12 +46,28 @@ class Task:
     def only(self, name: str) -> "Task":
         if len(self.requests) == 1:
             return self
-        if name not in self._narrowed:
-            self._narrowed[name] = replace(self, requests={name: self.requests[name]})
-        return self._narrowed[name]
+        if name not in self._variants:
+            self._variants[name] = replace(self, requests={name: self.requests[name]})
+        return self._variants[name]
+
+    def on(self, circuit: Circuit) -> "Task":
+        """The same requests of another circuit."""
+        if circuit is not self.circuit and circuit not in self._variants:
+            self._variants[circuit] = replace(self, circuit=circuit)
+        return self._variants.get(circuit, self)
 
     @cached_property
-    def _narrowed(self) -> dict[str, "Task"]:
+    def term_by_term(self) -> "Task":
+        """With each term of its one expectation as an observable of its own."""
+        ((name, request),) = self.requests.items()
+        assert isinstance(request, Expectation)
+        strings = (string for observable in request.observables for string in observable.strings)
+        each = replace(request, observables=tuple(PauliSum((one,), (1.0,)) for one in strings))
+        return replace(self, requests={name: each})
+
+    @cached_property
+    def _variants(self) -> dict[str | Circuit, "Task"]:
+        """Made once, as runners know a task by its identity."""
         return {}
 
     @cached_property
@@ -64,6 +81,19 @@ class Task:
         for request in self.requests.values():
             found[request.at].append(request.reads)
         return [(flow_of(self.circuit).snapshots.get(at or "", 1), own) for at, own in found.items()]
+
+
+BATCH = "batch"
+"""The name of the allocation that `Runner.trim` gives back."""
+
+
+class BatchBytes(NamedTuple):
+    """What a batch of rows may take. With none, it has one row."""
+
+    pool: int = 0
+    """Where the states live. That includes the room of the held ones."""
+    rows: int = 0
+    """On the host, for the rows' inputs and outputs."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +116,8 @@ class Settings:
     """The output whose gradient a search will ask for."""
     held_states: int = 1
     """How many states may exist at once: the live one, held branches and a gradient's."""
+    batch: BatchBytes = field(default_factory=BatchBytes)
+    """It may change the time taken, never a result."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +134,19 @@ class Bindings:
         return {**self.shared, **{name: column.item(row) for name, column in self.columns.items()}}
 
     def taken(self, rows: Sequence[int]) -> "Bindings":
-        return Bindings(self.shared, {name: column[rows] for name, column in self.columns.items()}, len(rows))
+        if len(rows) == self.rows and rows == range(self.rows):
+            return self
+        chosen = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
+        return Bindings(self.shared, {name: one[chosen] for name, one in self.columns.items()}, len(rows))
+
+    def evaluate(self, expression: Expression) -> Any:
+        """A number or, if it varies, an array. Each row has the bits and faults that it has alone."""
+        if isinstance(expression, Symbol):
+            name = expression.name
+            return self.columns[name] if name in self.columns else self.shared[name]
+        if isinstance(expression, Apply):
+            return each_row(FUNCTIONS[expression.function], *map(self.evaluate, expression.arguments))
+        return expression
 
 
 @dataclass(frozen=True)
@@ -119,6 +163,10 @@ class Context:
     budget: ResultBudget = field(default_factory=ResultBudget)
     is_final: bool = True
     """False for a step of a search, whose accuracy need not be checked."""
+
+    def only(self, row: int) -> "Context":
+        """In which every row is this one."""
+        return replace(self, stream=lambda _: self.stream(row), stem=lambda _: self.stem(row))
 
     def rng(self, row: int, label: object, name: str) -> np.random.Generator:
         """From a hash of all that the stream may depend on, so that near seeds give unrelated streams."""
@@ -138,7 +186,19 @@ class Answers:
 
 
 @dataclass(frozen=True)
+class AnswerColumns:
+    """Exact numbers for all of a task's requests, for many rows."""
+
+    outputs: Mapping[str, NDArray[np.float64]]
+    """By row, pass of the snapshot and position."""
+    evolve_seconds: float
+    measure_seconds: float
+
+
+@dataclass(frozen=True)
 class Gradient:
+    """With a row for each binding."""
+
     values: NDArray[np.float64]
     """The expectation of each observable."""
     derivatives: NDArray[np.float64]
@@ -160,7 +220,44 @@ class Runner(ABC):
         for row in range(bindings.rows):
             yield self.answer(task, bindings.row(row), row, context)
 
+    def has_columns(self, task: Task) -> bool:
+        """Whether `columns` can answer the task."""
+        return False
+
+    def columns(self, task: Task, bindings: Bindings, context: Context) -> AnswerColumns:
+        """The numbers that `run` gives, with no work for each row in Python."""
+        raise NotImplementedError
+
+    def means(self, task: Task, bindings: Bindings, context: Context) -> NDArray[np.float64]:
+        """For each row, the last numbers of the task's one expectation."""
+        (name,) = task.requests
+        if self.has_columns(task):
+            return self.columns(task, bindings, context).outputs[name][:, -1]
+        return np.array([one.outputs[name].values[-1] for one in self.run(task, bindings, context)])
+
     def gradient(
+        self,
+        task: Task,
+        bindings: Bindings,
+        context: Context,
+        weights: NDArray[np.float64],
+        symbols: Sequence[str],
+    ) -> Gradient:
+        """Differentiate the sum of the observables of the task's one expectation, each times its weight.
+
+        `weights` has a row for each binding.
+        """
+        rows = [
+            self.gradient_at(task, bindings.row(row), context.only(row), weights[row], symbols)
+            for row in range(bindings.rows)
+        ]
+        values, derivatives = (
+            np.array([one.values for one in rows]),
+            np.array([one.derivatives for one in rows]),
+        )
+        return Gradient(values, derivatives, rows[0].method)
+
+    def gradient_at(
         self,
         task: Task,
         values: Values,
@@ -168,38 +265,38 @@ class Runner(ABC):
         weights: NDArray[np.float64],
         symbols: Sequence[str],
     ) -> Gradient:
-        """Differentiate the sum of the observables of the task's one expectation, each times its weight."""
-        ((name, request),) = task.requests.items()
+        """For one row, and with no axis for rows. All its runs draw alike, so that sampling errors cancel."""
+        (request,) = task.requests.values()
         assert isinstance(request, Expectation)
-        into = Derivatives(symbols, values)
-        # All runs draw the same numbers, so that sampling errors cancel in their differences.
-        alike = replace(context, stream=lambda _: context.stream(0))
-
-        def means(task: Task, bindings: Bindings) -> NDArray[np.float64]:
-            return np.array([one.outputs[name].values[0] for one in self.run(task, bindings, alike)])
-
+        into = Derivatives(symbols, partial(evaluate, values=values))
+        means = partial(self.means, context=context)
         centre = means(task, Bindings(values))[0]
         is_exact = allows_shifts(task.circuit, into.symbols)
         step = _DIFFERENCE_STEP[self.settings.precision]
         circuit, moves = shifted(task.circuit, into.symbols) if is_exact else (task.circuit, [])
         moves = moves if is_exact else differences(into.symbols, values, step)
         start = {**dict.fromkeys((move.symbol for move in moves), 0.0), **values}
-        moved = replace(task, circuit=circuit)
-        for symbol, expression, shifts, factors in moves:
-            rows = means(moved, Bindings(start, {symbol: start[symbol] + shifts}, len(shifts)))
-            into.add(expression, float(factors @ [float(weights @ row) for row in rows]))
+        for first in range(0, len(moves), _MOVES_AT_ONCE):
+            some = moves[first : first + _MOVES_AT_ONCE]
+            owners = np.repeat(np.arange(len(some)), [len(move.shifts) for move in some])
+            shifts = np.concatenate([move.shifts for move in some])
+            columns = {
+                move.symbol: start[move.symbol] + shifts * (owners == k) for k, move in enumerate(some)
+            }
+            sums = (means(task.on(circuit), Bindings(start, columns, len(shifts))) * weights).sum(axis=1)
+            for number, move in enumerate(some):
+                into.add(move.expression, float(move.factors @ sums[owners == number]))
         if is_exact and any(depends_on(formula, into.symbols) for formula in request.formulas):
-            strings = (string for observable in request.observables for string in observable.strings)
-            each = replace(request, observables=tuple(PauliSum((one,), (1.0,)) for one in strings))
-            into.add_coefficients(
-                request, means(replace(task, requests={name: each}), Bindings(values))[0], weights
-            )
-        return Gradient(centre, into.totals, "parameter-shift" if is_exact else "finite-difference")
+            into.add_coefficients(request, means(task.term_by_term, Bindings(values))[0], weights)
+        return Gradient(centre, into.totals(), "parameter-shift" if is_exact else "finite-difference")
 
     @property
     def compile_seconds(self) -> float:
         """Time spent so far on compiling."""
         return 0.0
+
+    def trim(self) -> None:  # noqa: B027
+        """Give back a batch's buffers, and keep the kernels."""
 
     def close(self) -> None:  # noqa: B027
         """Give back every buffer."""

@@ -55,13 +55,14 @@ class Sums:
                 stderrs.append(self._stderrs(numbers, errors))
         return joined(values, stderrs, answers)
 
-    def totals(self, numbers: Mapping[int, Sequence[Any]]) -> NDArray[Any]:
-        totals: NDArray[Any] = np.zeros(self.size, self.dtype)
+    def totals(self, numbers: Mapping[int, Any], *shape: int) -> NDArray[Any]:
+        """Each of the parts' numbers may be an array of this shape."""
+        totals: NDArray[Any] = np.zeros((self.size, *shape), self.dtype)
         for position, coefficient, slots in self.products:
             totals[position] += coefficient * math.prod(numbers[part][index] for part, index in slots)
         return totals
 
-    def sensitivities(self, numbers: Mapping[int, Sequence[float]]) -> dict[tuple[int, Slot], float]:
+    def sensitivities(self, numbers: Mapping[int, Any]) -> dict[tuple[int, Slot], float]:
         """The derivative of each of the output's numbers by each number of a part."""
         derivatives: dict[tuple[int, Slot], float] = defaultdict(float)
         for position, coefficient, slots in self.products:

@@ -1,10 +1,11 @@
 """`expectation`: the mean of a Pauli sum, or a list of them."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +28,7 @@ from flowsim.outputs.request import (
 )
 
 _LARGEST = 1e300
+_MANY_ROWS = 512
 
 
 class Terms:
@@ -51,6 +53,13 @@ class Terms:
             coefficients[term] = evaluate(formula, values)
         return coefficients
 
+    def coefficient_rows(self, evaluate: Callable[[Expression], Any], rows: int) -> NDArray[np.float64]:
+        """A row for each binding, or one for all."""
+        coefficients = np.tile(self._constants, (rows if self.formulas else 1, 1))
+        for term, formula in self.formulas.items():
+            coefficients[:, term] = evaluate(formula)
+        return coefficients
+
     def means(self, state: Readable) -> NDArray[np.float64]:
         """The expectation of each term's string."""
         means = np.ones(len(self.strings) + 1)
@@ -59,8 +68,20 @@ class Terms:
         return means[self.places]
 
     def totals(self, products: NDArray[np.float64]) -> NDArray[np.float64]:
-        """For each observable, the sum of its terms' entries."""
-        return np.bincount(self.owners, products, self.count).astype(np.float64)
+        """For each observable, the sum of its terms' entries, which run along the last axis."""
+        return sums_by(self.owners, products, self.count)
+
+
+def sums_by(bins: NDArray[np.intp], numbers: NDArray[np.float64], count: int) -> NDArray[np.float64]:
+    """Along the last axis, and always in the same order, so that a row's sums do not depend on other rows."""
+    if numbers.ndim == 1 or len(numbers) < _MANY_ROWS:
+        flat = bins if numbers.ndim == 1 else (np.arange(len(numbers))[:, None] * count + bins).ravel()
+        sums = np.bincount(flat, numbers.ravel(), count * math.prod(numbers.shape[:-1]))
+        return sums.astype(np.float64).reshape(*numbers.shape[:-1], count)
+    columns = np.zeros((count, len(numbers)))
+    for place, column in zip(bins.tolist(), numbers.T, strict=True):
+        columns[place] += column
+    return columns.T
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,8 +14,9 @@ from flowsim.circuit.flow import flow_of
 from flowsim.circuit.operations import Gate, walk
 from flowsim.config.point import Objective, Point
 from flowsim.methods.gradients.calculus import depends_on
-from flowsim.methods.runner import Bindings, Context, Runner, Task
+from flowsim.methods.runner import Bindings, Context, Gradient, Runner, Task
 from flowsim.outputs.combining import Direct, Product, Slot, Sums
+from flowsim.outputs.expectation import Expectation
 from flowsim.outputs.request import Answer, Assembly
 from flowsim.planner.sizing import Sizing, Workload, evaluations
 from flowsim.records.results import Output, Trace, Truncation
@@ -75,11 +76,46 @@ class Evaluator:
             self.measure_seconds += time.perf_counter() - started
             yield combined
 
+    @property
+    def has_columns(self) -> bool:
+        return all(
+            runner.has_columns(task) for own, runner in self._runners.items() for task in own.tasks.values()
+        ) and all(isinstance(request, Expectation) for request in self._point.outputs.values())
+
+    def columns(self, bindings: Bindings) -> dict[str, NDArray[np.float64]]:
+        """The numbers of `answers`, by row, pass of the snapshot and position. They are exact."""
+        parts: dict[str, dict[int, NDArray[np.float64]]] = {name: {} for name in self._point.outputs}
+        for own, runner in self._runners.items():
+            for number, task in own.tasks.items():
+                self._current = bindings.rows * _weight(own) / len(own.tasks)
+                found = runner.columns(task, bindings, self._context)
+                self._done += self._current
+                self.evolve_seconds += found.evolve_seconds
+                self.measure_seconds += found.measure_seconds
+                for name, column in found.outputs.items():
+                    parts[name][number] = column
+        columns = {}
+        for name, numbers in parts.items():
+            sums = self._workload_of[name].decomposition.combiners[name]
+            if isinstance(sums, Direct):
+                columns[name] = numbers[sums.part]
+                continue
+            by_position, shape = (
+                {part: one.T for part, one in numbers.items()},
+                (self._passes(name), bindings.rows),
+            )
+            with np.errstate(over="ignore", invalid="ignore"):
+                columns[name] = cast(Sums, sums).totals(by_position, *shape).T
+        return columns
+
+    def _passes(self, name: str) -> int:
+        at = self._point.outputs[name].at
+        return 1 if at is None else flow_of(self._point.circuit).snapshots[at]
+
     def _combine(self, name: str, parts: Mapping[int, Answer], row: int) -> Answer:
-        point, context, at = self._point, self._context, self._point.outputs[name].at
-        passes = 1 if at is None else flow_of(point.circuit).snapshots[at]
+        point, context = self._point, self._context
         rng = partial(context.rng, row, "pairing", name)
-        assembly = Assembly(passes, point.precision, context.budget, rng, self._advance)
+        assembly = Assembly(self._passes(name), point.precision, context.budget, rng, self._advance)
         return self._workload_of[name].decomposition.combiners[name].combine(parts, assembly)
 
     def outputs(self, answers: Mapping[str, Answer], values: Values) -> dict[str, Output]:
@@ -97,9 +133,13 @@ class Evaluator:
         def evaluate(values: Values) -> float:
             return float(np.asarray(next(self.answers(Bindings(values), name))[name].values[-1]).item())
 
+        def differentiate(values: Values, symbols: Sequence[str]) -> tuple[float, NDArray[np.float64], str]:
+            found = self.gradient(name, Bindings(values), symbols)
+            return found.values.item(), found.derivatives[0], found.method
+
         assert self._optimizer is not None
         is_default = objective.optimizer is None and precision == "double"
-        gradient = None if is_default and self._differences_pay(objective) else partial(self.gradient, name)
+        gradient = None if is_default and self._differences_pay(objective) else differentiate
         return optimise(objective, self._optimizer, self._point.values, evaluate, gradient, trace, precision)
 
     def _differences_pay(self, objective: Objective) -> bool:
@@ -110,35 +150,31 @@ class Evaluator:
         gates = (one for one in walk(self._point.circuit.operations) if isinstance(one, Gate))
         return sum(depends_on(angle, symbols) for gate in gates for angle in gate.params) > 2 * len(symbols)
 
-    def gradient(
-        self, name: str, values: Values, symbols: Sequence[str]
-    ) -> tuple[float, NDArray[np.float64], str]:
-        """An expectation, its derivatives by the chain rule over the tasks, and how they were taken."""
-        own, context = self._workload_of[name], replace(self._context, is_final=False)
+    def gradient(self, name: str, bindings: Bindings, symbols: Sequence[str]) -> Gradient:
+        """An expectation of one number, and its derivatives by the chain rule over the tasks."""
+        own, context, rows = self._workload_of[name], replace(self._context, is_final=False), bindings.rows
         sums, runner, tasks = own.decomposition.combiners[name], self._runners[own], _tasks(own, name)
         if isinstance(sums, Direct):
             sums = Sums(1, (Product(0, 1.0, (Slot(sums.part, 0),)),))
         assert isinstance(sums, Sums)
         started = time.perf_counter() - self.compile_seconds
         # A factor of a product counts by the values of the others.
-        numbers: dict[int, Sequence[float]] = {}
+        numbers: dict[int, NDArray[np.float64]] = {}
         for part in {slot.part for product in sums.products if product.slots[1:] for slot in product.slots}:
-            numbers[part] = np.asarray(
-                runner.answer(tasks[part], values, 0, context).outputs[name].values[-1]
-            ).tolist()
-        weights = {part: np.zeros(task.requests[name].length or 1) for part, task in tasks.items()}
+            numbers[part] = runner.means(tasks[part], bindings, context).T
+        weights = {part: np.zeros((rows, task.requests[name].length or 1)) for part, task in tasks.items()}
         for (_, slot), weight in sums.sensitivities(numbers).items():
-            weights[slot.part][slot.position] += weight
-        derivatives, methods = np.zeros(len(symbols)), {"adjoint"}
+            weights[slot.part][:, slot.position] += weight
+        derivatives, methods = np.zeros((rows, len(symbols))), []
         for part, task in tasks.items():
-            self._current = _weight(own) / len(own.tasks)
-            found = runner.gradient(task, values, context, weights[part], symbols)
+            self._current = rows * _weight(own) / len(own.tasks)
+            found = runner.gradient(task, bindings, context, weights[part], symbols)
             self._done += self._current
             derivatives += found.derivatives
-            numbers[part] = found.values.tolist()
-            methods.add(found.method)
+            numbers[part] = found.values.T
+            methods.append(found.method)
         self.evolve_seconds += time.perf_counter() - self.compile_seconds - started
-        return float(sums.totals(numbers).item()), derivatives, max(methods)
+        return Gradient(sums.totals(numbers, rows).T, derivatives, max(methods, default="adjoint"))
 
     def _advance(self, fraction: float = 0.0) -> None:
         self._tick(min((self._done + fraction * self._current) / self._expected, 1.0))

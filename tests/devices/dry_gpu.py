@@ -70,6 +70,12 @@ class DryGpu(GpuDevice):
     def clear(self, array):
         pass
 
+    def address(self, array):
+        return 0
+
+    def wait(self):
+        pass
+
     def to_host(self, array):
         return np.array(array)
 

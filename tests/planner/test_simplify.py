@@ -11,7 +11,7 @@ from flowsim.circuit.operations import Channel, Circuit, Gate, If, Measure, Rese
 from flowsim.circuit.pauli import PauliString, PauliSum
 from flowsim.config.point import Point
 from flowsim.devices.cpu import CpuDevice
-from flowsim.methods.runner import Context
+from flowsim.methods.runner import Bindings, Context
 from flowsim.outputs.amplitudes import Amplitudes
 from flowsim.outputs.combining import Direct
 from flowsim.outputs.counts import Counts
@@ -222,11 +222,10 @@ def test_a_gradient_over_cones_and_products_is_that_of_the_whole(aim):
         whole, cut = whole_and_cut(point, aim)
         runner = runner_of("statevector", device, held_states=2, differentiated="energy")
         ask = [Evaluator(point, one.sizing, [runner], Context()) for one in (whole, cut)]
-        (value, slopes, _), (cut_value, cut_slopes, _) = (
-            one.gradient("energy", values, "abc") for one in ask
-        )
+        ours, theirs = (one.gradient("energy", Bindings(values), "abc") for one in ask)
         assert width(cut) < QUBITS
-        assert [cut_value, *cut_slopes] == pytest.approx([value, *slopes], abs=1e-10)
+        assert theirs.values == pytest.approx(ours.values, abs=1e-10)
+        assert theirs.derivatives == pytest.approx(ours.derivatives, abs=1e-10)
 
 
 def test_a_measurement_still_dephases_once_its_readers_are_cut_away(runner):

@@ -153,7 +153,13 @@ _DENSE = np.linalg.qr(np.random.default_rng(0).normal(size=(4, 4)))[0]
         ({"outputs": {"o": {"counts": 50_000}}}, "sampling"),
         ({"outputs": {"o": {"entropy": [*range(8)]}}}, "entropy"),
         ({"outputs": {"o": {"probabilities": ["01"], "qubits": [0, 1]}}}, "windows"),
-        ({"noise": [{"after": "cx", "kraus": [_DENSE.tolist()], "order": "qiskit"}], "method": "density_matrix"}, "wide gates"),
+        (
+            {
+                "noise": [{"after": "cx", "kraus": [_DENSE.tolist()], "order": "qiskit"}],
+                "method": "density_matrix",
+            },
+            "wide gates",
+        ),
         ({"method": "density_matrix"}, "density matrix entries"),
     ],
 )

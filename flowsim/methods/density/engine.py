@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.lib import format as npy
@@ -25,6 +25,7 @@ from flowsim.methods.density import sizes
 from flowsim.methods.density.doubling import doubled
 from flowsim.methods.density.sizes import GATHER_ENTRIES
 from flowsim.methods.stateful.method import NO_AMPLITUDES
+from flowsim.methods.stateful.program import Noisy
 from flowsim.methods.stateful.protocol import Engine, State
 from flowsim.outputs.entropy import von_neumann_entropy
 from flowsim.outputs.tables import Outcomes
@@ -55,6 +56,12 @@ class Schedules:
         return self._known[key][1]
 
 
+def _doubled_block(block: Block, qubits: int) -> Block:
+    if (key := (DensityState, qubits)) not in block.derived:
+        block.derived[key] = doubled(block.gates, qubits)
+    return cast(Block, block.derived[key])
+
+
 class DensityState:
     """Entries below `resolution` cannot be told from rounding."""
 
@@ -69,10 +76,7 @@ class DensityState:
         self._schedules, self._device = schedules, device
 
     def apply(self, block: Block, values: Values) -> None:
-        key = DensityState, self._qubits
-        if key not in block.derived:
-            block.derived[key] = doubled(block.gates, self._qubits)
-        self._vector.apply(block.derived[key], values)
+        self._vector.apply(_doubled_block(block, self._qubits), values)
 
     def apply_noisy(self, steps: Steps, values: Values) -> None:
         self._vector.apply(self._schedules.block(steps, self._qubits), values)
@@ -169,21 +173,32 @@ def _outcomes(weights: NDArray[Any], kept: NDArray[np.bool_], width: int) -> Out
 
 class DensityEngine:
     def __init__(self, vectors: Engine, precision: Precision, device: Device) -> None:
-        self._vectors, self._device = vectors, device
+        self.vectors, self._device = vectors, device
         self._resolution = float(np.finfo(COMPLEX_TYPE[precision]).eps)
         self._schedules = Schedules()
 
     def start(self, qubits: int, initial_state: Path | None = None) -> DensityState:
         """All zeros, or from a file that holds a pure state or a density matrix."""
         if initial_state is None:
-            vector = self._vectors.start(2 * qubits)
+            vector = self.vectors.start(2 * qubits)
         elif is_density_matrix(initial_state):
             vector = self._from_rows(qubits, lambda row: np.load(initial_state, mmap_mode="r")[row])
         else:
-            with closing(self._vectors.start(qubits, initial_state)) as pure:
+            with closing(self.vectors.start(qubits, initial_state)) as pure:
                 amplitudes = pure.amplitudes(index_bits(np.arange(1 << qubits), qubits))
             vector = self._from_rows(qubits, lambda row: amplitudes[row] * amplitudes.conj())
+        return self.state(vector, qubits)
+
+    def state(self, vector: State, qubits: int) -> DensityState:
         return DensityState(vector, qubits, self._resolution, self._schedules, self._device)
+
+    def block(self, step: Block | Noisy, qubits: int) -> Block:
+        """What the step does to the vector."""
+        return (
+            _doubled_block(step, qubits)
+            if isinstance(step, Block)
+            else self._schedules.block(step.operations, qubits)
+        )
 
     def _from_rows(self, qubits: int, row_at: Callable[[int], Matrix]) -> State:
         """Engines load unit vectors from files, so the matrix goes through one, a row at a time."""
@@ -196,17 +211,17 @@ class DensityEngine:
                 npy.write_array_header_1_0(file, header)
                 for row in rows:
                     file.write((row_at(row) / norm).astype("<c16").tobytes())
-            vector = self._vectors.start(2 * qubits, path)
+            vector = self.vectors.start(2 * qubits, path)
         trace = sum(row_at(row)[row].real for row in rows)
         vector.apply_operator(norm / trace * np.eye(2, dtype=np.complex128), [0])
         return vector
 
     def wait(self) -> None:
-        self._vectors.wait()
+        self.vectors.wait()
 
     @property
     def compile_seconds(self) -> float:
-        return self._vectors.compile_seconds
+        return self.vectors.compile_seconds
 
     def close(self) -> None:
-        self._vectors.close()
+        self.vectors.close()

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 from flowsim.circuit.flow import flow_of
 from flowsim.circuit.io.state_files import is_density_matrix
@@ -10,12 +11,14 @@ from flowsim.circuit.operations import UNITARY, Assign, Channel, Circuit, Gate, 
 from flowsim.devices.device import Device
 from flowsim.methods.density import sizes
 from flowsim.methods.density.doubling import on_rows
-from flowsim.methods.method import Aim, Preference, Target
+from flowsim.methods.method import Aim, Estimate, Preference, Target
 from flowsim.methods.runner import Settings, Task
 from flowsim.methods.stateful.collectors import BRANCH_SUMS, mixture_bytes
 from flowsim.methods.stateful.method import PassCost, StatefulMethod
 from flowsim.methods.stateful.protocol import Engine, Traits
+from flowsim.methods.stateful.runner import StatefulRunner
 from flowsim.methods.stateful.walk import MAX_BRANCHES
+from flowsim.methods.statevector.batch.cost import takes_batches, with_batch
 from flowsim.methods.statevector.method import StateVector
 from flowsim.methods.statevector.sizes import initial_state
 from flowsim.outputs.request import WholeState
@@ -69,10 +72,21 @@ class DensityMatrix(StatefulMethod):
         )
         return replace(vector, allocations=(*vector.allocations, *_host_allocations(task)), reading=reading)
 
+    def estimate(self, tasks: Sequence[Task], settings: Settings, target: Target) -> Estimate:
+        return with_batch(super().estimate(tasks, settings, target), tasks, target, self.copies)
+
     def engine(self, settings: Settings, device: Device) -> Engine:
         from flowsim.methods.density.engine import DensityEngine
 
         return DensityEngine(_VECTOR.engine(settings, device), settings.precision, device)
+
+    def open(self, settings: Settings, device: Device) -> StatefulRunner:
+        if not takes_batches(settings):
+            return super().open(settings, device)
+        from flowsim.methods.statevector.batch.runner import BatchRunner
+
+        engine: Any = self.engine(settings, device)
+        return BatchRunner(settings, device, engine, self.traits, engine.vectors, engine)
 
 
 def _resets_often(circuit: Circuit) -> bool:

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flowsim.circuit.expression import Apply, Expression, Symbol, Values, evaluate, leaves
+from flowsim.circuit.expression import Apply, Expression, Symbol, each_row, leaves
 from flowsim.outputs.expectation import Expectation
 
 _SLOPES: dict[str, tuple[Callable[..., float], ...]] = {
@@ -37,29 +38,39 @@ _SLOPES |= {"product": _SLOPES["*"], "power": _SLOPES["**"]}
 
 
 class Derivatives:
-    """The derivatives of one number by some symbols, summed from its derivatives by expressions."""
+    """The derivatives of one number by some symbols, summed from its derivatives by expressions.
 
-    def __init__(self, symbols: Sequence[str], values: Values) -> None:
+    Wherever a number stands, an array with one for each row of bindings may stand instead.
+    """
+
+    def __init__(self, symbols: Sequence[str], evaluate: Callable[[Expression], Any]) -> None:
         self.symbols = {symbol: place for place, symbol in enumerate(symbols)}
-        self.values = values
-        self.totals = np.zeros(len(symbols))
+        self.evaluate = evaluate
+        self._totals: list[Any] = [0.0] * len(symbols)
 
-    def add(self, expression: Expression, slope: float) -> None:
+    def add(self, expression: Expression, slope: Any) -> None:
         """Take in that the number rises by `slope` for each unit that `expression` rises."""
         if isinstance(expression, Symbol) and expression.name in self.symbols:
-            self.totals[self.symbols[expression.name]] += slope
+            self._totals[self.symbols[expression.name]] += slope
         elif isinstance(expression, Apply) and expression.function in _SLOPES:
-            numbers = [evaluate(argument, self.values) for argument in expression.arguments]
+            numbers = [self.evaluate(argument) for argument in expression.arguments]
             for argument, rule in zip(expression.arguments, _SLOPES[expression.function], strict=True):
                 if depends_on(argument, self.symbols):
-                    self.add(argument, slope * rule(*numbers))
+                    self.add(argument, slope * each_row(rule, *numbers))
 
     def add_coefficients(
         self, request: Expectation, means: NDArray[np.float64], weights: NDArray[np.float64]
     ) -> None:
         """Take in the coefficients that depend on the symbols, given the mean of each term's string."""
         for term, formula in request.terms.formulas.items():
-            self.add(formula, means[term] * weights[request.terms.owners[term]])
+            self.add(formula, means[..., term] * weights[..., request.terms.owners[term]])
+
+    def totals(self, *rows: int) -> NDArray[np.float64]:
+        """The last axis runs over the symbols."""
+        totals = np.empty((len(self._totals), *rows))
+        for place, total in enumerate(self._totals):
+            totals[place] = total
+        return totals.T
 
 
 def depends_on(expression: Expression, symbols: Mapping[str, int]) -> bool:

@@ -1,14 +1,16 @@
 """What derivatives need to know of a gate. All of it is worked out from the gate table's matrices."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
+from operator import mul
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from flowsim.circuit.expression import Values, evaluate
-from flowsim.circuit.gates import GATES, GENERIC_ANGLES, Matrix, pauli_basis, pauli_terms
+from flowsim.circuit.expression import Expression
+from flowsim.circuit.gates import GATES, GENERIC_ANGLES, Matrix, pauli_basis
 from flowsim.circuit.operations import PAULI_ROTATION, Gate
 from flowsim.circuit.pauli import PauliString
 from flowsim.methods.gradients.calculus import shift_rule
@@ -31,17 +33,18 @@ class Generator:
         # A gate of one angle is exp(-i angle G), so its G never changes.
         self._fixed = self._coefficients(GENERIC_ANGLES[:1]) if len(gate.params) == 1 else None
 
-    def coefficients(self, values: Values) -> NDArray[np.float64]:
+    def coefficients(self, evaluate: Callable[[Expression], Any]) -> NDArray[np.float64]:
+        """The last axis runs over the strings. If the angles are arrays, the first runs over their rows."""
         if self._fixed is not None:
             return self._fixed
-        return self._coefficients([evaluate(param, values) for param in self._gate.params])
+        return self._coefficients([evaluate(param) for param in self._gate.params])
 
-    def _coefficients(self, angles: Sequence[float]) -> NDArray[np.float64]:
+    def _coefficients(self, angles: Sequence[Any]) -> NDArray[np.float64]:
         name, inverse = self._gate.name, self._gate.inverse
         if name == PAULI_ROTATION:
             return self._projector * (-0.5 if inverse else 0.5)
-        terms = _pauli_terms(name, self._angle, inverse, angles)[_present(name, self._angle, inverse)]
-        return np.outer(terms, self._projector).ravel()
+        terms = _pauli_terms(name, self._angle, inverse, angles)[..., _present(name, self._angle, inverse)]
+        return np.asarray((terms[..., None] * self._projector).reshape(*terms.shape[:-1], -1))
 
 
 def _projector(gate: Gate) -> tuple[list[int], NDArray[np.float64]]:
@@ -54,17 +57,22 @@ def _projector(gate: Gate) -> tuple[list[int], NDArray[np.float64]]:
     return masks, coefficients
 
 
-def _matrices(name: str, angle: int, angles: Sequence[float], shifts: NDArray[np.float64]) -> Matrix:
-    """The gate's matrix at each shift of one angle."""
-    return GATES[name].matrix(*(value + shifts * (place == angle) for place, value in enumerate(angles)))
+def _matrices(name: str, angle: int, angles: Sequence[Any], shifts: NDArray[np.float64]) -> Matrix:
+    """The gate's matrix at each shift of one angle. The shifts run along the first axis."""
+    moved = (
+        np.add.outer(shifts * (place == angle), one) for place, one in enumerate(np.broadcast_arrays(*angles))
+    )
+    return GATES[name].matrix(*moved)
 
 
-def _pauli_terms(name: str, angle: int, inverse: bool, angles: Sequence[float]) -> NDArray[np.float64]:
+def _pauli_terms(name: str, angle: int, inverse: bool, angles: Sequence[Any]) -> NDArray[np.float64]:
+    """No product goes to BLAS, whose rounding would depend on the number of rows."""
     shifts, weights = shift_rule(0.5, _HARMONICS)
-    slope = np.tensordot(weights, _matrices(name, angle, angles, shifts), axes=1)
-    matrix = GATES[name].matrix(*angles)
-    generator = 1j * (slope.conj().T @ matrix if inverse else slope @ matrix.conj().T)
-    return pauli_terms(generator).real
+    matrix, *moved = _matrices(name, angle, angles, np.append(0, shifts))
+    slope = sum(map(mul, weights.tolist(), moved))
+    pair = ("...ki,...kj", np.conj(slope), matrix) if inverse else ("...ik,...jk", slope, matrix.conj())
+    basis = pauli_basis(GATES[name].targets)[1]
+    return np.asarray(-np.einsum("...ij,pij->...p", np.einsum(*pair), basis.conj()).imag / len(basis[0]))
 
 
 @cache

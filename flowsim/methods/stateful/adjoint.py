@@ -8,13 +8,15 @@ few layers, and each layer's derivatives come from one request for overlaps.
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
+from operator import mul
 from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flowsim.circuit.commuting import ANY, gate_letters
-from flowsim.circuit.expression import Values
+from flowsim.circuit.expression import Values, evaluate
 from flowsim.circuit.operations import Block, Gate
 from flowsim.circuit.pauli import PauliString
 from flowsim.methods.gradients.calculus import Derivatives, depends_on
@@ -48,12 +50,13 @@ def adjoint_gradient(
     task: Task,
     block: Block,
     engine: Engine,
-    into: Derivatives,
+    values: Values,
+    symbols: Sequence[str],
     weights: NDArray[np.float64],
     tick: Callable[[float], None],
 ) -> Gradient:
     (request,) = cast(Iterable[Expectation], task.requests.values())
-    terms, values = request.terms, into.values
+    terms, into = request.terms, Derivatives(symbols, partial(evaluate, values=values))
     with closing(
         cast(DifferentiableState, engine.start(task.circuit.qubits, task.circuit.initial_state))
     ) as ket:
@@ -66,11 +69,12 @@ def adjoint_gradient(
             with closing(ket.times(terms.strings, summed[1:].tolist())) as bra:
                 for index, layer in enumerate(layers):
                     tick(index / len(layers))
-                    layer.read(bra, ket, values, into)
+                    if layer.strings:
+                        layer.add_slopes(bra.overlaps(ket, layer.strings).imag, into)
                     if layer is not layers[-1]:
                         ket.apply(layer.undo, values)
                         bra.apply(layer.undo, values)
-    return Gradient(terms.totals(coefficients * means), into.totals, "adjoint")
+    return Gradient(terms.totals(coefficients * means), into.totals(), "adjoint")
 
 
 class Layer:
@@ -89,16 +93,14 @@ class Layer:
             np.array([places.setdefault(string, len(places)) for string in generator.strings], np.intp)
             for generator in self._generators
         ]
-        self._strings = tuple(places)
+        self.strings = tuple(places)
 
-    def read(
-        self, bra: DifferentiableState, ket: DifferentiableState, values: Values, into: Derivatives
-    ) -> None:
-        if not self._strings:
-            return
-        slopes = 2 * bra.overlaps(ket, self._strings).imag
+    def add_slopes(self, overlaps: NDArray[np.float64], into: Derivatives) -> None:
+        """The last axis of `overlaps` has the imaginary part of <bra| P |ket> for each string."""
+        slopes = 2 * overlaps.T
         for generator, places in zip(self._generators, self._places, strict=True):
-            into.add(generator.expression, float(generator.coefficients(values) @ slopes[places]))
+            factors = generator.coefficients(into.evaluate).T
+            into.add(generator.expression, sum(map(mul, factors, slopes[places])))
 
 
 def layers_of(block: Block, symbols: Mapping[str, int]) -> list[Layer]:

@@ -81,7 +81,7 @@ class Mean:
             self._squares = self._squares + weight * change * (numbers - self._mean)
 
     def answer(self) -> Collected:
-        return self._mean, _stderr(self._squares, self._weight) if self._sampled else None
+        return self._mean, standard_error(self._squares, self._weight) if self._sampled else None
 
 
 class Distribution:
@@ -109,7 +109,9 @@ class Distribution:
         value = self._room.keep(Outcomes(sums.packed[kept], means[kept], sums.width))
         if not self._sampled:
             return value, None
-        return value, _stderr(self._squares.total().weights - self._weight * means**2, self._weight)[kept]
+        return value, standard_error(self._squares.total().weights - self._weight * means**2, self._weight)[
+            kept
+        ]
 
 
 class Undivided:
@@ -190,5 +192,5 @@ def true_distribution(
     return columns.table(branch, 1.0, lambda qubits: tally.distribution(state, qubits, floor, room))
 
 
-def _stderr(squared_deviations: NDArray[np.float64], count: float) -> NDArray[np.float64]:
+def standard_error(squared_deviations: NDArray[np.float64], count: float) -> NDArray[np.float64]:
     return np.sqrt(np.maximum(squared_deviations, 0) / (count * max(count - 1, 1)))

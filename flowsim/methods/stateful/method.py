@@ -16,7 +16,7 @@ from flowsim.errors import Diagnostic
 from flowsim.methods.method import Estimate, Method, Target, largest_fitting, unavailable
 from flowsim.methods.runner import Settings, Task
 from flowsim.methods.stateful.adjoint import adjoint_block
-from flowsim.methods.stateful.noise import error_rates
+from flowsim.methods.stateful.noise import error_rates, struck_histories
 from flowsim.methods.stateful.protocol import Engine, Traits
 from flowsim.methods.stateful.runner import StatefulRunner, branch_points, wanted_states
 from flowsim.methods.stateful.walk import MAX_BRANCHES
@@ -157,10 +157,7 @@ class StatefulMethod(Method):
             draws += settings.trajectories if is_sampled else MAX_BRANCHES
         errors, sites = (0.0, 0) if self.traits.mixed else error_rates(task.circuit, self.traits.may_shrink)
         outcomes = min(2.0 ** min(flow.collapses, 40), draws)
-        # Trajectories with no error are one history, and those with a single error often meet.
-        clean, single = math.exp(-errors), errors * math.exp(-errors)
-        kinds = 3 * sites * outcomes
-        struck = draws * (1 - clean - single) + (kinds and kinds * -math.expm1(-draws * single / kinds))
+        struck = struck_histories(errors, sites * outcomes, draws)
         histories = min(outcomes + struck, draws) if draws else 1
         share = 1 / -math.expm1(-errors) - 1 / errors if errors > 1e-6 else 0.5
         parted = max(flow.collapses - math.log2(outcomes), 0)

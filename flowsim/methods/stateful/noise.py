@@ -137,11 +137,11 @@ class NoisySegment:
         self._blocks: dict[tuple[int, int], Block] = {}
         self._unitary_errors: dict[tuple[UnitaryErrors, tuple[int, ...], int], Action] = {}
         distinct = {id(one.kraus): one.kraus for one in operations if isinstance(one, Channel)}
-        unravelled = {key: unravel(kraus, may_shrink) for key, kraus in distinct.items()}
+        self.unravelled = {key: unravel(kraus, may_shrink) for key, kraus in distinct.items()}
         for gates, channels in _layers(operations):
             self.pieces.append(gates)
             for channel in channels:
-                self._add_site(channel.qubits, unravelled[id(channel.kraus)])
+                self._add_site(channel.qubits, self.unravelled[id(channel.kraus)])
         self._shrunk_qubit = next((site.qubits[:1] for site in self.sites if site.stop > site.start), ())
         self._hazards = [0.0, *accumulate(hazard(site.errors.rate) for site in self.sites)]
 
@@ -232,3 +232,9 @@ def error_rates(circuit: Circuit, may_shrink: bool) -> tuple[float, int]:
     distinct = {id(kraus): kraus for kraus in channels}
     rates = {key: unravel(kraus, may_shrink).rate for key, kraus in distinct.items()}
     return sum(rates[id(kraus)] for kraus in channels), len(channels)
+
+
+def struck_histories(errors: float, sites: float, draws: float) -> float:
+    """About how many different histories with an error are drawn. Those with a single one often meet."""
+    clean, single, kinds = math.exp(-errors), errors * math.exp(-errors), 3 * sites
+    return draws * (1 - clean - single) + (kinds and kinds * -math.expm1(-draws * single / kinds))

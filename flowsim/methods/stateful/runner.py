@@ -16,7 +16,6 @@ from flowsim.circuit.flow import flow_of
 from flowsim.codes import Code
 from flowsim.devices.device import Device
 from flowsim.errors import ConfigError
-from flowsim.methods.gradients.calculus import Derivatives
 from flowsim.methods.runner import Answers, Context, Gradient, Runner, Settings, Task
 from flowsim.methods.stateful.accounts import Clock, worst_truncation
 from flowsim.methods.stateful.adjoint import adjoint_block, adjoint_gradient
@@ -69,8 +68,17 @@ class StatefulRunner(Runner):
 
     def answer(self, task: Task, values: Values, row: int, context: Context) -> Answers:
         """Given the same answers from the engine, it makes the same calls."""
+        return _Walks(self.job(task, values, row, context), self.settings.trajectories, self.follow).run()
+
+    def follow(
+        self, job: Job, readers: list[Reader], count: int, rng: np.random.Generator
+    ) -> dict[str, Answer] | None:
+        """The readers' answers from `count` trajectories, if there is a quicker way to them than a walk."""
+        return None
+
+    def job(self, task: Task, values: Values, row: int, context: Context) -> Job:
         settings, traits = self.settings, self._traits
-        job = Job(
+        return Job(
             task=task,
             program=program_of(task, traits),
             traits=traits,
@@ -83,9 +91,8 @@ class StatefulRunner(Runner):
             context=context,
             host_ledger=self.device.host_ledger,
         )
-        return _Walks(job, settings.trajectories).run()
 
-    def gradient(
+    def gradient_at(
         self,
         task: Task,
         values: Values,
@@ -95,8 +102,8 @@ class StatefulRunner(Runner):
     ) -> Gradient:
         block = adjoint_block(task, self._traits)
         if block is None or self.settings.held_states < ADJOINT_STATES:
-            return super().gradient(task, values, context, weights, symbols)
-        return adjoint_gradient(task, block, self.engine, Derivatives(symbols, values), weights, context.tick)
+            return super().gradient_at(task, values, context, weights, symbols)
+        return adjoint_gradient(task, block, self.engine, values, symbols, weights, context.tick)
 
     @property
     def compile_seconds(self) -> float:
@@ -107,8 +114,8 @@ class StatefulRunner(Runner):
 
 
 class _Walks:
-    def __init__(self, job: Job, trajectories: int) -> None:
-        self._job, self._trajectories = job, trajectories
+    def __init__(self, job: Job, trajectories: int, follow: Callable[..., dict[str, Answer] | None]) -> None:
+        self._job, self._trajectories, self._follow = job, trajectories, follow
         self._program, self._requests = job.program, job.task.requests
         self._clock = Clock(job.engine)
         self._outputs: dict[str, Answer] = {}
@@ -193,6 +200,15 @@ class _Walks:
         rng: np.random.Generator | None,
         most_branches: int = MAX_BRANCHES,
     ) -> None:
+        job = (
+            replace(self._job, context=replace(self._job.context, tick=self._progress(len(own))))
+            if rng
+            else None
+        )
+        if job and (answers := self._follow(job, own, int(weight), rng)):
+            self._outputs.update(answers)
+            self._clock.evolved()
+            return
         taken = {*self._outputs, *(reader.name for reader in own)}
         guests = [
             Reader(name, self._job)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from flowsim.devices.cache import digest
 from flowsim.devices.compiler import Compiler
 from flowsim.devices.device import Array, Device
+from flowsim.methods.statevector.batch.script import LoadedScript, Script
 from flowsim.methods.statevector.compile.passes import Pass
 from flowsim.methods.statevector.tuning import Tuning
 from flowsim.records.settings import Precision
@@ -79,30 +80,7 @@ class Backend(Protocol):
     ) -> Indices:
         """The index of each shot, after `bits.moved_bits` with `places`. Equal indices stand together."""
 
-    def pauli_sums(
-        self,
-        bra: Array,
-        ket: Array,
-        bits: int,
-        flip: int,
-        skip: int,
-        signs: Indices,
-        imaginary: NDArray[np.bool_],
-    ) -> Reals:
-        """For each mask of `signs`, one part of the sum of conj(bra[i ^ flip]) ket[i] (-1)^|j & mask|.
-
-        j takes 2^bits values, and i is j with a 0 put in at bit `skip`, which is not a lane.
-        """
-
-    def add_paulis(
-        self,
-        total: Array,
-        buffer: Array,
-        bits: int,
-        flip: int,
-        signs: Indices,
-        weights: NDArray[np.complex128],
-    ) -> None:
-        """Add to each `total[i ^ flip]` the sum over masks of `weight * (-1)^|i & mask| * buffer[i]`."""
+    def load(self, script: Script, repeats: int) -> LoadedScript:
+        """`repeats` is the number of members that it is expected to run in all."""
 
     def close(self) -> None: ...

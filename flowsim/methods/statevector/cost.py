@@ -78,8 +78,17 @@ def allocations(
     yield Allocation("state", target.space, state)
     if settings.held_states > 1:
         yield Allocation("held states", target.space, (settings.held_states - 1) * state)
-    if not on_gpu and slots > tuning.tile:
+    if not on_gpu:
+        yield sizes.coefficients(tuning, settings.precision, target.threads)
+    if not on_gpu and slots >= tuning.tile:
         yield sizes.tiles(tuning, settings.precision, target.threads)
+    if slots >= tuning.read_tile:
+        terms = (
+            sum(len(reads.strings) for reads in task.reads)
+            + 32
+            + 4 * operations * bool(settings.differentiated)
+        )
+        yield sizes.partial_sums(terms, slots, tuning, on_gpu)
     sides = [min(len(one), circuit.qubits - len(one)) for reads in task.reads for one in reads.subsystems]
     yield from sizes.windows(slots, max([widest, *sides]), tuning, on_gpu)
     if widest > 2:

@@ -15,12 +15,13 @@ from flowsim.circuit.operations import UNITARY, Block, Gate
 from flowsim.circuit.pauli import PauliString
 from flowsim.devices.device import Array, Device
 from flowsim.devices.gpu import GpuDevice
-from flowsim.methods.runner import Settings
-from flowsim.methods.statevector import marginals, paulis, sampling, sizes
+from flowsim.methods.runner import BATCH, Settings
+from flowsim.methods.statevector import marginals, sampling, sizes
 from flowsim.methods.statevector import store as files
 from flowsim.methods.statevector.backend import REAL_TYPE, Backend
 from flowsim.methods.statevector.compile.structure import Structure
 from flowsim.methods.statevector.gpu.backend import GpuBackend
+from flowsim.methods.statevector.paulis import Paulis
 from flowsim.methods.statevector.program import Programs, structures_of
 from flowsim.methods.statevector.store import Store
 from flowsim.methods.statevector.tuning import gpu_tuning
@@ -92,7 +93,7 @@ class VectorState:
         return np.asarray(np.einsum("p,pij", self.expectations(strings), basis) / len(basis[0]))
 
     def expectations(self, strings: Sequence[PauliString]) -> NDArray[np.float64]:
-        return paulis.expectations(self.store, strings)
+        return self._engine.paulis.expectations(self.store, strings)
 
     def probabilities(self, qubits: Sequence[int], bits: NDArray[np.uint8]) -> NDArray[np.float64]:
         return marginals.probabilities(self.store, qubits, bits)
@@ -120,8 +121,7 @@ class VectorState:
     def times(self, strings: Sequence[PauliString], coefficients: Sequence[float]) -> VectorState:
         self.store.give_slots(sorted({qubit for string in strings for qubit in members_of(string.x)}))
         total = self._sibling(None)
-        self.store.backend.device.clear(total.store.used)
-        paulis.add_products(total.store, self.store, strings, coefficients)
+        self._engine.paulis.multiply(total.store, self.store, strings, coefficients)
         return total
 
     def overlaps(self, ket: VectorState, strings: Sequence[PauliString]) -> NDArray[np.complex128]:
@@ -129,24 +129,38 @@ class VectorState:
             ket.store.give_slots(self.store.slot_of)
             self.store.give_slots(ket.store.slot_of)
             self.store.rearrange(ket.store.slots)
-        return paulis.overlaps(self.store, ket.store, strings)
+        return self._engine.paulis.overlaps(self.store, ket.store, strings)
 
 
 class VectorEngine:
     def __init__(self, backend: Backend, repeats: int = 1) -> None:
         self.backend, self.programs = backend, Programs(backend, repeats)
+        self.paulis = Paulis(backend)
         self._spare: list[Array] = []
+        self._pool: Array = None
 
     def new_store(self, qubits: int, slots: tuple[int, ...], factor: complex) -> Store:
         """On a buffer with no set contents: that of a closed state, if it has the right size."""
         backend = self.backend
         size = sizes.state_bytes(qubits, backend.tuning, backend.precision)
         reals = 2 * size // AMPLITUDE_BYTES[backend.precision]
+        self._pool = None
         self._spare = [buffer for buffer in self._spare if buffer.size == reals]
         if self._spare:
             return Store(backend, self._spare.pop(), qubits, slots, factor)
         buffer = self._allocate(f"a state vector of {qubits} qubits", reals)
         return Store(backend, buffer, qubits, slots, factor)
+
+    def pool(self, size: int) -> Array:
+        """Bytes for a batch. They take the place of the closed states, and the next state takes theirs."""
+        if self._pool is None or self._pool.size < size:
+            self.trim()
+            self._pool = self.backend.device.allocate(BATCH, size, np.uint8)
+        return self._pool
+
+    def trim(self) -> None:
+        """Give back the buffers that are kept for later."""
+        self._spare, self._pool = [], None
 
     def _allocate(self, name: str, reals: int) -> Array:
         return self.backend.device.allocate(name, reals, REAL_TYPE[self.backend.precision])
@@ -183,7 +197,7 @@ class VectorEngine:
         return self.backend.compiler.seconds
 
     def close(self) -> None:
-        self._spare.clear()
+        self.trim()
         self.backend.close()
 
 

@@ -2,17 +2,23 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import import_module
+from typing import TYPE_CHECKING, cast
 
 from flowsim.circuit.expression import Values
 from flowsim.circuit.flow import flow_of
 from flowsim.codes import Code
 from flowsim.devices.device import Device
 from flowsim.errors import Diagnostic
-from flowsim.methods.method import Aim, Preference, Target
+from flowsim.methods.method import Aim, Estimate, Preference, Target
 from flowsim.methods.runner import Settings, Task
 from flowsim.methods.stateful.method import PassCost, StatefulMethod
 from flowsim.methods.stateful.protocol import Engine, Traits
+from flowsim.methods.stateful.runner import StatefulRunner
+from flowsim.methods.statevector.batch.cost import takes_batches, with_batch
 from flowsim.records.text import MIB
+
+if TYPE_CHECKING:
+    from flowsim.methods.statevector.engine import VectorEngine
 
 _LLVM_BYTES = 100 * MIB
 """Twice the usual: where Linux caches the file in large pages, each one that is touched counts in full."""
@@ -59,7 +65,18 @@ class StateVector(StatefulMethod):
 
         return vector_cost(task, settings, target, task.circuit.qubits)
 
+    def estimate(self, tasks: Sequence[Task], settings: Settings, target: Target) -> Estimate:
+        return with_batch(super().estimate(tasks, settings, target), tasks, target, self.copies)
+
     def engine(self, settings: Settings, device: Device) -> Engine:
         folder = ".mpi" if settings.ranks > 1 else "" if settings.engine == "native" else ".custatevec"
         engine: Engine = import_module(f"{__package__}{folder}.engine").open_engine(settings, device)
         return engine
+
+    def open(self, settings: Settings, device: Device) -> StatefulRunner:
+        if not takes_batches(settings):
+            return super().open(settings, device)
+        from flowsim.methods.statevector.batch.runner import BatchRunner
+
+        engine = cast("VectorEngine", self.engine(settings, device))
+        return BatchRunner(settings, device, engine, self.traits, engine)

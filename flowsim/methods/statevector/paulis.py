@@ -1,70 +1,72 @@
-"""Pauli strings on a state. Those that flip the same qubits share one trip through memory."""
+"""Pauli strings on one state, as scripts of a single member."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flowsim.circuit.pauli import PauliString
-from flowsim.methods.statevector.backend import Indices, Reals
+from flowsim.devices.device import Array
+from flowsim.methods.statevector.backend import Backend, Reals
+from flowsim.methods.statevector.batch.script import Buffers, LoadedScript
+from flowsim.methods.statevector.batch.writer import Picked, ScriptWriter
 from flowsim.methods.statevector.store import Store
 
-_BATCH = 256
-_POWERS_OF_I = np.array([1, 1j, -1, -1j])
+_KEPT_SCRIPTS = 64
 
 
-class _Group(NamedTuple):
-    """Strings `phase * X^flip Z^signs`, over slots."""
+class Paulis:
+    """Keeps the scripts of the strings and layouts that were last in use."""
 
-    flip: int
-    numbers: Indices
-    signs: Indices
-    phases: NDArray[np.complex128]
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._script = lru_cache(_KEPT_SCRIPTS)(partial(_written, backend))
 
+    def expectations(self, store: Store, strings: Sequence[PauliString]) -> Reals:
+        loaded, picked = self._script("means", tuple(strings), store.qubits, store.slots)
+        return np.asarray(picked.of(self._run(loaded, store, store))[0] * abs(store.factor) ** 2)
 
-def _groups(store: Store, strings: Sequence[PauliString]) -> Iterator[_Group]:
-    """Leaves out strings that flip a qubit with no slot: they lead to an orthogonal state."""
-    rows: dict[int, list[tuple[int, int, int]]] = {}
-    for number, (x, z) in enumerate(strings):
-        rows.setdefault(x, []).append((number, store.mask(z), (x & z).bit_count() % 4))
-    for x, group in rows.items():
-        flip = store.mask(x)
-        if flip.bit_count() == x.bit_count():
-            for start in range(0, len(group), _BATCH):
-                numbers, signs, turns = np.array(group[start : start + _BATCH], np.int64).T.copy()
-                yield _Group(flip, numbers, signs, _POWERS_OF_I[turns])
+    def overlaps(self, bra: Store, ket: Store, strings: Sequence[PauliString]) -> NDArray[np.complex128]:
+        """Both must have the same slots."""
+        loaded, picked = self._script("overlaps", tuple(strings), ket.qubits, ket.slots)
+        values = picked.of(self._run(loaded, bra, ket))[0].view(np.complex128)
+        return np.asarray(values * bra.factor.conjugate() * ket.factor)
 
+    def multiply(
+        self, product: Store, store: Store, strings: Sequence[PauliString], coefficients: Sequence[float]
+    ) -> None:
+        """Both must have the same slots and factor, and every flipped qubit a slot."""
+        loaded, weights = self._script("product", tuple(strings), store.qubits, store.slots)
+        numbers = np.zeros((1, loaded.script.numbers))
+        numbers[0, weights.places] = weights.factors * coefficients
+        self._run(loaded, product, store, self._backend.device.xp.asarray(numbers))
 
-def expectations(store: Store, strings: Sequence[PauliString]) -> Reals:
-    values, backend = np.zeros(len(strings)), store.backend
-    for flip, numbers, signs, phases in _groups(store, strings):
-        # An amplitude and its flipped partner give the same product, so half of the indices suffice.
-        halved = flip >> backend.tuning.lanes != 0
-        skip = flip.bit_length() - 1 if halved else len(store.slots)
-        signs = signs >> skip + 1 << skip | signs & (1 << skip) - 1
-        bits = len(store.slots) - halved
-        sums = backend.pauli_sums(store.buffer, store.buffer, bits, flip, skip, signs, phases.real == 0)
-        values[numbers] = (1 + halved) * (phases.real - phases.imag) * sums
-    return values * abs(store.factor) ** 2
-
-
-def overlaps(bra: Store, ket: Store, strings: Sequence[PauliString]) -> NDArray[np.complex128]:
-    """Both must have the same slots."""
-    values, bits = np.zeros(len(strings), np.complex128), len(ket.slots)
-    for flip, numbers, signs, phases in _groups(ket, strings):
-        imaginary = np.tile([False, True], len(signs))
-        sums = ket.backend.pauli_sums(bra.buffer, ket.buffer, bits, flip, bits, signs.repeat(2), imaginary)
-        values[numbers] = phases * sums.view(np.complex128)
-    return values * bra.factor.conjugate() * ket.factor
+    def _run(self, loaded: LoadedScript, bra: Store, ket: Store, numbers: Array = None) -> Reals:
+        script, device = loaded.script, self._backend.device
+        with device.ledger.claim("partial sums", 8 * script.sums):
+            sums, outputs = (device.xp.empty((1, size), np.float64) for size in (script.sums, script.outputs))
+            numbers = outputs if numbers is None else numbers
+            loaded.run(
+                Buffers(ket.buffer[None], bra.buffer[None], numbers, sums, outputs),
+                steps=range(1, len(script.steps)),
+            )
+            return device.to_host(outputs)
 
 
-def add_products(
-    total: Store, store: Store, strings: Sequence[PauliString], coefficients: Sequence[float]
-) -> None:
-    """Both must have the same slots and factor, and every flipped qubit a slot."""
-    weights = np.asarray(coefficients, np.float64)
-    for flip, numbers, signs, phases in _groups(store, strings):
-        store.backend.add_paulis(
-            total.buffer, store.buffer, len(store.slots), flip, signs, weights[numbers] * phases
+def _written(
+    backend: Backend,
+    purpose: Literal["means", "overlaps", "product"],
+    strings: tuple[PauliString, ...],
+    qubits: int,
+    slots: tuple[int, ...],
+) -> tuple[LoadedScript, Picked]:
+    writer = ScriptWriter(qubits, backend.tuning, slots)
+    if purpose == "overlaps":
+        picked = writer.read(
+            [one for one in strings for _ in "ri"], True, np.tile([False, True], len(strings))
         )
+    else:
+        picked = writer.read(strings) if purpose == "means" else writer.multiply(strings)
+    return backend.load(writer.finish()[0], 1), picked

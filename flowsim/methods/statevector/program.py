@@ -133,7 +133,7 @@ def structures_of(block: Block) -> Iterator[Structure]:
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """Scheduling makes many small objects and no garbage cycles. Searching for those adds a third to it."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -177,6 +177,6 @@ class Programs:
         return program
 
     def run(self, structure: Structure, store: Store, values: Values) -> None:
-        with _collector_paused():
+        with collector_paused():
             program = self.program(structure, store)
             program.run(store, program.bind(structure, values))

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from flowsim.circuit.io.state_files import is_chain
-from flowsim.methods.statevector.tuning import Tuning
+from flowsim.methods.statevector.batch.writer import READ_TERMS
+from flowsim.methods.statevector.tuning import NODE_REALS, PASS_NODES, PASS_TERMS, Tuning
 from flowsim.records.plan import Allocation
 from flowsim.records.settings import AMPLITUDE_BYTES, Precision
 from flowsim.records.text import MIB
@@ -20,6 +21,18 @@ def state_bytes(qubits: int, tuning: Tuning, precision: Precision) -> int:
 
 def tiles(tuning: Tuning, precision: Precision, threads: int) -> Allocation:
     return Allocation("tiles", "host", threads * AMPLITUDE_BYTES[precision] << tuning.tile, scratch=True)
+
+
+def coefficients(tuning: Tuning, precision: Precision, threads: int) -> Allocation:
+    """Those of the pass that each of a CPU's threads has in hand."""
+    reals = NODE_REALS * PASS_NODES + 2 * PASS_TERMS << tuning.lanes
+    return Allocation("coefficients", "host", threads * reals * AMPLITUDE_BYTES[precision] // 2)
+
+
+def partial_sums(terms: int, slots: int, tuning: Tuning, on_gpu: bool) -> Allocation:
+    """Of one state's Pauli strings."""
+    parts = min(1 << min(max(slots - tuning.read_tile + 1, 0), 30), tuning.parts)
+    return Allocation("partial sums", "device" if on_gpu else "host", 8 * parts * min(terms, READ_TERMS))
 
 
 def windows(slots: int, inner: int, tuning: Tuning, on_gpu: bool) -> list[Allocation]:
@@ -53,3 +66,13 @@ def initial_state(path: Path | None, qubits: int) -> list[Allocation]:
     """A saved MPS is contracted on the host. A vector is read a window at a time."""
     is_whole = path is not None and is_chain(path)
     return [Allocation("initial state", "host", 3 * _WIDE_BYTES << qubits, "evolve")] if is_whole else []
+
+
+def batch_rows(size: int) -> Allocation:
+    """The host's arrays of a batch's inputs and outputs."""
+    return Allocation("batch rows", "host", size)
+
+
+def row_bytes(columns: int) -> int:
+    """A member's share of those. Each number is copied a few times on its way."""
+    return 24 * (columns + 4)

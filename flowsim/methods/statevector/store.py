@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -13,16 +12,11 @@ from flowsim.circuit.io.state_files import vector_chunks
 from flowsim.devices.device import Array
 from flowsim.methods.statevector import sizes
 from flowsim.methods.statevector.backend import Backend, Indices
-from flowsim.methods.statevector.compile.schedule import WideStep
+from flowsim.methods.statevector.compile.schedule import WideStep, slot_of, with_slots_for
 from flowsim.records.plan import Allocation
 from flowsim.records.settings import COMPLEX_TYPE
 
 _COLUMN_BITS = 10
-
-
-@lru_cache(256)
-def _slot_of(slots: tuple[int, ...], qubits: int) -> dict[int, int]:
-    return {qubit: slot for slot, qubit in enumerate(slots) if qubit < qubits}
 
 
 class Store:
@@ -39,7 +33,7 @@ class Store:
 
     @property
     def slot_of(self) -> dict[int, int]:
-        return _slot_of(self.slots, self.qubits)
+        return slot_of(self.slots, self.qubits)
 
     @property
     def used(self) -> Array:
@@ -48,17 +42,16 @@ class Store:
 
     def mask(self, qubits: int) -> int:
         """The slots of these qubits, leaving out those that have none."""
-        slot_of = self.slot_of
-        return mask_of(slot_of[qubit] for qubit in members_of(qubits) if qubit in slot_of)
+        places = self.slot_of
+        return mask_of(places[qubit] for qubit in members_of(qubits) if qubit in places)
 
     def other_slots(self, slots: Iterable[int]) -> list[int]:
         return sorted(set(self.slot_of.values()).difference(slots))
 
     def give_slots(self, qubits: Iterable[int]) -> None:
         """Make room for these qubits. The state stays the same."""
-        new = iter([qubit for qubit in qubits if qubit not in self.slot_of])
         before = len(self.slots)
-        self.slots = (*[qubit if qubit < self.qubits else next(new, qubit) for qubit in self.slots], *new)
+        self.slots = with_slots_for(qubits, self.slots, self.qubits)
         self._clear(before, len(self.slots))
 
     def _clear(self, live_before: int, live: int) -> None:

@@ -1,6 +1,6 @@
 """The sizes of tiles and stages on each kind of device."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from flowsim.records.machine import Gpu
 from flowsim.records.settings import AMPLITUDE_BYTES, Precision
@@ -8,6 +8,9 @@ from flowsim.records.text import KIB
 
 PASS_NODES, PASS_TERMS = 96, 448
 """The most that a pass holds, so that its tables fit a GPU's 64 KiB of constant memory."""
+NODE_REALS = 48
+"""The most coefficients that a node has."""
+_LEAST_GPU_TILE = 9
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,17 @@ class Tuning:
     """The amplitudes that array code handles at once."""
     grow: bool = True
     """Give a qubit its slot only when a gate first moves it from 0."""
+    moves: bool = True
+    """A pass may store its tile's wires in other slots than it read them from."""
+    nodes: int = PASS_NODES
+    """The most that a pass holds."""
+    parts: int = 64
+    """A sum over the state is split into at most so many, whatever the threads, so that it rounds alike."""
+
+    @property
+    def read_tile(self) -> int:
+        """The tile for reading Pauli strings."""
+        return self.tile if self.lanes else min(self.tile, 11)
 
 
 def _bits(count: int) -> int:
@@ -49,7 +63,16 @@ def gpu_tuning(precision: Precision, gpu: Gpu) -> Tuning:
     # A larger tile saves a few trips, but leaves fewer blocks at work while others wait at a barrier.
     tile = min(_bits(min(gpu.shared_bytes, 32 * KIB) // size), _bits(gpu.block_threads) + registers)
     low = _bits(128 // size)
-    return Tuning(tile=tile, registers=registers, low=low, coalesced=low, least=tile, window=21)
+    return Tuning(tile=tile, registers=registers, low=low, coalesced=low, least=tile, window=21, parts=1024)
+
+
+def batch_tuning(tuning: Tuning, width: int, precision: Precision, gpu: Gpu | None) -> Tuning:
+    """On a GPU a small state takes a small tile, and each member's coefficients lie beside its tile."""
+    if gpu is None:
+        return tuning
+    tile, size = min(max(width, _LEAST_GPU_TILE), tuning.tile), AMPLITUDE_BYTES[precision]
+    reals = (gpu.shared_bytes - (size << tile)) // (size // 2) - 2 * PASS_TERMS
+    return replace(tuning, tile=tile, least=tile, nodes=min(reals // NODE_REALS, PASS_NODES))
 
 
 CACHE_WORTHY_BITS = 16

@@ -10,7 +10,7 @@ from flowsim.circuit.operations import PAULI_ROTATION, Assign, Block, Channel, C
 from flowsim.circuit.pauli import PauliSum
 from flowsim.devices.cpu import CpuDevice
 from flowsim.methods.gradients.calculus import Derivatives
-from flowsim.methods.runner import Context, Task
+from flowsim.methods.runner import Bindings, Context, Gradient, Task
 from flowsim.methods.stateful.adjoint import layers_of
 from flowsim.outputs.expectation import Expectation
 from tests import oracle
@@ -28,9 +28,9 @@ def gradient(
     circuit, asked, method="statevector", held=2, device=None, weights=(1.0,), symbols="abc", **more
 ):
     with closing(runner_of(method, device or CpuDevice(), held_states=held, **more)) as runner:
-        return runner.gradient(
-            Task(circuit, {"energy": asked}), VALUES, Context(), np.array(weights), symbols
-        )
+        task = Task(circuit, {"energy": asked})
+        found = runner.gradient(task, Bindings(VALUES), Context(), np.array([weights]), symbols)
+        return Gradient(found.values[0], found.derivatives[0], found.method)
 
 
 def differences(function, symbols="abc"):
@@ -130,6 +130,6 @@ def calls_on_real_numbers():
 
 @pytest.mark.parametrize("call", list(calls_on_real_numbers()), ids=lambda call: call.function)
 def test_every_function_of_real_numbers_has_its_derivative(call):
-    derivatives = Derivatives("abc", VALUES)
+    derivatives = Derivatives("abc", Bindings(VALUES).evaluate)
     derivatives.add(call, 1.0)
-    assert derivatives.totals == pytest.approx(differences(lambda values: evaluate(call, values)), abs=1e-7)
+    assert derivatives.totals() == pytest.approx(differences(lambda values: evaluate(call, values)), abs=1e-7)

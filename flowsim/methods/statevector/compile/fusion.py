@@ -1,14 +1,16 @@
 """Turns swaps into relabellings, and merges the gates on a pair of wires where one matrix is cheaper."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
 from flowsim.circuit.bits import mask_of
 from flowsim.methods.statevector.compile import patterns
-from flowsim.methods.statevector.compile.structure import Form, Outline
+from flowsim.methods.statevector.compile.structure import ERROR_SITE, ORDERED_SITE, Form, Outline
 from flowsim.methods.statevector.compile.tape import ONE, ZERO, Tape, Value
 
 # Multiply-adds for each amplitude, with a little for each operation's overhead.
@@ -65,12 +67,17 @@ class _Group:
 
 
 class Fusion:
-    """`wire_of[q]` is the wire on which qubit q ends; `inputs[k]` is free gate k's place on the tape."""
+    """`wire_of[q]` is the wire on which qubit q ends; `inputs[k]` is free gate k's place on the tape.
 
-    def __init__(self, outlines: Sequence[Outline], qubits: int, tape: Tape) -> None:
+    The free gates take those places that are `given`. Error sites are numbered from 0.
+    """
+
+    def __init__(
+        self, outlines: Sequence[Outline], qubits: int, tape: Tape, given: Iterable[int] = ()
+    ) -> None:
         self.wire_of = list(range(qubits))
         self.inputs: list[int] = []
-        self._tape = tape
+        self._tape, self._given, self._sites = tape, iter(given), count()
         self._literals: dict[Form, Value] = {}
         self._groups: list[_Group] = []
         self._open: dict[int, _Group] = {}
@@ -79,7 +86,8 @@ class Fusion:
 
     def _value(self, form: Form) -> Value:
         if form.literal is None:
-            self.inputs.append(self._tape.reserve(form.entries))
+            offset = next(self._given, None)
+            self.inputs.append(self._tape.reserve(form.entries) if offset is None else offset)
             axis = form.name if form.name in ("rx", "ry") else ""
             return Value(self.inputs[-1], form.side, form.nonzero, form.untouched, form.unitary, axis=axis)
         if form not in self._literals:
@@ -93,6 +101,12 @@ class Fusion:
         wire = wire_of.__getitem__
         wires = targets = tuple(map(wire, outline.targets))
         ones = zeros = 0
+        if outline.form.name in (ERROR_SITE, ORDERED_SITE):
+            site = replace(value, site=next(self._sites), is_ordered=outline.form.name == ORDERED_SITE)
+            self._groups.append(_Group((), [Piece(site, wires)]))
+            for closed in wires:
+                self._open.pop(closed, None)
+            return
         if outline.controls or outline.anticontrols:
             wires = (*targets, *map(wire, outline.controls + outline.anticontrols))
             ones, zeros = mask_of(map(wire, outline.controls)), mask_of(map(wire, outline.anticontrols))

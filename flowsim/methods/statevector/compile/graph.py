@@ -7,7 +7,7 @@ merge, and never keep a wire from staying out of the state.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -20,7 +20,7 @@ from flowsim.methods.statevector.compile.tape import Scalar, Tape, Value
 NODE_TERMS = 128
 """The most terms that one node carries."""
 
-NodeKind = Literal["rotation", "exchange", "matrix", "wide", "terms"]
+NodeKind = Literal["rotation", "exchange", "matrix", "wide", "terms", "site"]
 
 
 @dataclass(eq=False, slots=True)
@@ -40,6 +40,7 @@ class Node:
     """Its terms, unless another node has applied them, and then its piece.
 
     A `wide` node is too large for registers and takes its own trip. A `terms` node has no targets.
+    Nor has a `site`, yet nothing on its wires passes it.
     """
 
     kind: NodeKind
@@ -50,6 +51,10 @@ class Node:
     before: list[Node] = field(default_factory=list)
     level: int = 0
     """How many slots the state needs for it."""
+    quiet: Sequence[Term] = ()
+    """What a site applies if no error occurs."""
+    wires: tuple[int, ...] = ()
+    """A site's."""
 
 
 class Graph:
@@ -62,6 +67,7 @@ class Graph:
         self._x = tape.literal(PAULI["X"])
         self._pending: dict[int, list[Value]] = defaultdict(list)
         self._turned = 0
+        self._ordered: list[Node] = []
         self._last: dict[int, Node] = {}
         self._readers: dict[int, list[Node]] = defaultdict(list)
         self._open: dict[tuple[int, int], Term] = {}
@@ -75,6 +81,9 @@ class Graph:
     def _add(self, piece: Piece) -> None:
         """One-qubit gates collect on their wire until something that does not commute with them comes."""
         value, targets, ones, zeros = piece
+        if value.site is not None:
+            self._site(value, targets)
+            return
         if len(targets) == 1 and not ones | zeros:
             self._pending[targets[0]].append(value)
             self._turned |= (not value.is_diagonal) << targets[0]
@@ -83,6 +92,19 @@ class Graph:
         for wire in members_of(changed | self._turned & (mask_of(targets) | ones | zeros)):
             self._flush(wire)
         self._place(piece)
+
+    def _site(self, value: Value, wires: tuple[int, ...]) -> None:
+        for wire in wires:
+            self._flush(wire)
+        node = self._node("site", Piece(value, wires), self._ordered * value.is_ordered)
+        node.piece, node.mask, node.wires = Piece(value, ()), 0, wires
+        node.quiet = [
+            Term(mask_of(wires), _spread(state, wires), [], [self._tape.entry(value, state)])
+            for state in range(value.side)
+            if not value.untouched >> state & 1
+        ]
+        if value.is_ordered:
+            self._ordered = [node]
 
     def _flush(self, wire: int) -> None:
         self._turned &= ~(1 << wire)
@@ -186,9 +208,9 @@ class Graph:
                 del self._open[term.mask, term.want]
         return [term for term in dict.fromkeys(terms) if term.factors[0].known != 1]
 
-    def _node(self, kind: NodeKind, piece: Piece) -> None:
+    def _node(self, kind: NodeKind, piece: Piece, earlier: Sequence[Node] = ()) -> Node:
         controls = members_of(piece.ones | piece.zeros)
-        after = self._latest([*piece.targets, *controls])
+        after = [*earlier, *self._latest([*piece.targets, *controls])]
         after += [reader for wire in piece.targets for reader in self._readers.pop(wire, ())]
         terms = self._closed([term for wire in piece.targets for term in self._terms.pop(wire, ())])
         if kind == "wide" or len(terms) > NODE_TERMS:
@@ -198,6 +220,7 @@ class Graph:
         self._last.update(dict.fromkeys(piece.targets, node))
         for wire in controls:
             self._readers[wire].append(node)
+        return node
 
     def _terms_nodes(self, terms: list[Term]) -> list[Node]:
         starts = range(0, len(terms), NODE_TERMS)

@@ -49,6 +49,15 @@ class Stage(NamedTuple):
     ops: tuple[Op, ...]
 
 
+class SiteMark(NamedTuple):
+    """A place for an error. One that occurs replaces the pass's operations from `start` up to `stop`."""
+
+    number: int
+    slots: tuple[int, ...]
+    start: int
+    stop: int
+
+
 @dataclass(frozen=True, eq=False)
 class Pass:
     reads: tuple[int, ...]
@@ -61,10 +70,20 @@ class Pass:
     stages: tuple[Stage, ...]
     sources: NDArray[np.intp]
     """For each lane of each real coefficient, its place among the tape's numbers taken as reals."""
+    sites: tuple[SiteMark, ...] = ()
+
+    @property
+    def ops(self) -> int:
+        return sum(len(stage.ops) for stage in self.stages)
 
     @property
     def tiles(self) -> int:
         return 1 << self.live - len(self.reads)
+
+    @property
+    def is_in_place(self) -> bool:
+        """Whether the state itself can serve as its tile."""
+        return self.tiles == 1 and self.reads == self.writes
 
     @property
     def is_dense(self) -> bool:

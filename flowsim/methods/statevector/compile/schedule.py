@@ -1,8 +1,9 @@
 """Splits a graph into passes, each one trip through memory, and decides where every wire lives."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate, takewhile
 
 import numpy as np
@@ -64,7 +65,8 @@ class Scheduler:
     def _next_nodes(self, draft: PassDraft | None) -> list[Node]:
         """The next pass's nodes, or none if a wide node is due."""
         while True:
-            nodes = self._choose(mask_of(draft.wires if draft else self.slots[: self._tuning.low]))
+            near = draft.wires if draft and self._tuning.moves else self.slots[: self._tuning.low]
+            nodes = self._choose(mask_of(near))
             if len(self._levels) == 1 or (not nodes and self._due_wide_node()):
                 return nodes
             # A thin pass is not worth its trip if the state is about to grow only a little.
@@ -90,7 +92,7 @@ class Scheduler:
         if nodes and not fits(nodes[0], wires):
             beam = 4 if max(level, len(self.slots)) >= 20 else 1
             nodes = within(reach, best_wires(reach, [1.0] * len(reach), size, near, far, beam)[0])
-        totals = accumulate(len(node.terms) for node in nodes[:PASS_NODES])
+        totals = accumulate(len(node.terms) + len(node.quiet) for node in nodes[: tuning.nodes])
         return nodes[: len(list(takewhile(PASS_TERMS.__ge__, totals)))]
 
     def _give_slots(self, wires: int) -> int:
@@ -167,3 +169,15 @@ def growth_steps(nodes: list[Node], tuning: Tuning) -> list[int]:
             steps.append(lower)
             opened = 0
     return steps[::-1]
+
+
+@lru_cache(256)
+def slot_of(slots: tuple[int, ...], qubits: int) -> dict[int, int]:
+    """For each qubit that has one."""
+    return {qubit: slot for slot, qubit in enumerate(slots) if qubit < qubits}
+
+
+def with_slots_for(wanted: Iterable[int], slots: tuple[int, ...], qubits: int) -> tuple[int, ...]:
+    """Qubits that have none take the padding first."""
+    new = iter([qubit for qubit in wanted if qubit not in slot_of(slots, qubits)])
+    return (*[qubit if qubit < qubits else next(new, qubit) for qubit in slots], *new)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from flowsim.circuit.bits import mask_of, members_of
 from flowsim.methods.statevector.compile.frontier import Frontier, greedy_wires, within
 from flowsim.methods.statevector.compile.graph import Node, Term
-from flowsim.methods.statevector.compile.passes import Op, OpKind, Pass, Shape, Stage
+from flowsim.methods.statevector.compile.passes import Op, OpKind, Pass, Shape, SiteMark, Stage
 from flowsim.methods.statevector.compile.tape import ONE, ZERO
 from flowsim.methods.statevector.tuning import Tuning
 
@@ -37,6 +37,8 @@ class PassDraft:
         self._offsets: list[int] = []
         self._coefficients = 0
         self._stages: list[Stage] = []
+        self._sites: list[SiteMark] = []
+        self._slots = slots
         frontier = Frontier(nodes)
         while frontier.ready:
             self._add_stage(frontier)
@@ -86,7 +88,12 @@ class PassDraft:
     def _ops(self, node: Node, registers: tuple[int, ...]) -> list[Op]:
         ops = self._term_ops([term for term in node.terms if term not in self._applied], registers)
         self._applied.update(node.terms)
-        return ops if node.kind == "terms" else [*ops, self._piece_op(node, registers)]
+        if (site := node.piece.value.site) is not None:
+            start = len(self._tables)
+            ops += self._term_ops(list(node.quiet), registers)
+            slots = tuple(map(self._slots.index, node.wires))
+            self._sites.append(SiteMark(site, slots, start, len(self._tables)))
+        return [*ops, self._piece_op(node, registers)] if node.piece.targets else ops
 
     def _term_ops(self, terms: list[Term], registers: tuple[int, ...]) -> list[Op]:
         """Terms that pick the same registers are multiplied together first, and applied once."""
@@ -125,7 +132,8 @@ class PassDraft:
     def finish(self, slots: list[int], next_wires: int) -> Pass:
         """Store wires that the next pass wants in the low slots, and note the change in `slots`."""
         next_is_whole = (mask_of(slots) | next_wires).bit_count() <= self._tuning.tile
-        writes = self._writes(next_wires) if next_wires and not next_is_whole else list(self._tile)
+        moves = next_wires and not next_is_whole and self._tuning.moves
+        writes = self._writes(next_wires) if moves else list(self._tile)
         for wire, slot in zip(self.wires, writes, strict=True):
             slots[slot] = wire
         stages = list(self._stages)
@@ -134,7 +142,8 @@ class PassDraft:
         if set(along_threads) & set(stages[-1].registers) or (len(stages) == 1 and writes != self._tile):
             stages.append(Stage(self._filled([], along_threads), ()))
         sources = sources_of(self._tables, self._offsets)
-        return Pass(tuple(self._tile), tuple(writes), self._live_before, len(slots), tuple(stages), sources)
+        live = self._live_before, len(slots)
+        return Pass(tuple(self._tile), tuple(writes), *live, tuple(stages), sources, tuple(self._sites))
 
     def _writes(self, next_wires: int) -> list[int]:
         lanes, low, last = self._tuning.lanes, self._tuning.low, self._stages[-1].registers

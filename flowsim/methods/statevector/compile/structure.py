@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from itertools import compress
 from typing import NamedTuple
@@ -15,6 +15,9 @@ from flowsim.circuit.gates import GATES, GENERIC_ANGLES, Matrix
 from flowsim.circuit.operations import PAULI_ROTATION, UNITARY, Gate
 from flowsim.methods.statevector.compile import patterns
 from flowsim.methods.statevector.compile.tape import Numbers, are_unitary, is_unitary, snapped
+
+ERROR_SITE, ORDERED_SITE = "error site", "ordered error site"
+"""Names of gates that mark where a trajectory may stop. Their matrices are diagonal and start with 1."""
 
 
 class Form(NamedTuple):
@@ -108,7 +111,7 @@ def _rotation_parts(gate: Gate) -> Iterator[Gate]:
     yield from (step._replace(inverse=True) for step in reversed(around))
 
 
-class _Batch(NamedTuple):
+class FreeGates(NamedTuple):
     """The free gates of one form."""
 
     form: Form
@@ -154,6 +157,7 @@ class Structure:
                 outlines.append(Outline(form, gate.qubits, gate.controls, gate.anticontrols))
             else:
                 form = plain.get(number) or _matrix_form(gate.matrix, gate.inverse)
+                form = form if gate.name == UNITARY else form._replace(name=gate.name, unitary=False)
                 outlines.append(Outline(form, gate.qubits, gate.controls, gate.anticontrols))
             if form.literal is None:
                 places, arguments = free[form]
@@ -166,8 +170,13 @@ class Structure:
         self.outlines = Outlines(outlines)
         self.is_constant = all(map(is_constant, expressions))
         self.is_unitary = all(outline.form.unitary for outline in outlines)
-        self._expressions = list(expressions)
-        self._batches = [_Batch(form, *map(np.array, lists)) for form, lists in free.items()]
+        self.expressions = list(expressions)
+        self.free = [FreeGates(form, *map(np.array, lists)) for form, lists in free.items()]
+
+    @cached_property
+    def pattern(self) -> Hashable:
+        """The outlines, and which gates share an angle."""
+        return self.outlines, *(one.arguments.tobytes() for one in self.free if one.form.name in GATES)
 
     def wide_matrix(self, number: complex) -> Matrix:
         """The matrix that `write_matrices` wrote this number for."""
@@ -179,15 +188,15 @@ class Structure:
         angles = np.array(
             [
                 values[angle.name] if type(angle) is Symbol else evaluate(angle, values)
-                for angle in self._expressions
+                for angle in self.expressions
             ],
             np.float64,
         )
-        for form, places, arguments in self._batches:
+        for form, places, arguments in self.free:
             if form.side > patterns.MAX_SIDE:
                 numbers[offsets[places]] = arguments + 1j * form.inverse
                 continue
-            matrices = arguments if form.name == UNITARY else GATES[form.name].matrix(*angles[arguments.T])
+            matrices = GATES[form.name].matrix(*angles[arguments.T]) if form.name in GATES else arguments
             if form.inverse:
                 matrices = matrices.conj().swapaxes(1, 2)
             if any(angle is not None for angle in form.angles):

@@ -38,6 +38,10 @@ class Value:
     axis: str = ""
     """`rx` or `ry` for a pure rotation about that axis."""
     known: Matrix | None = None
+    site: int | None = None
+    """The number of the place for an error that it marks. The matrix applies if none occurs there."""
+    is_ordered: bool = False
+    """Whether that place must follow the others of its kind in the circuit's order."""
 
     @property
     def is_diagonal(self) -> bool:
@@ -81,7 +85,7 @@ def _direction(numbers: Numbers) -> Numbers:
     return np.where(size > 1e-150, numbers / np.maximum(size, 1e-150), 1)
 
 
-def _split_rotations(rows: Numbers) -> Numbers:
+def split_rotations(rows: Numbers) -> Numbers:
     """For each 2x2 unitary: c, -s, s, c, the shear, and the phases overall, after and before."""
     top, bottom = rows[:, 0], rows[:, 2]
     overall = _direction(top)
@@ -94,7 +98,7 @@ def _split_rotations(rows: Numbers) -> Numbers:
     return np.stack([cos, -sin, sin, cos, -sin / (1 + cos), overall, after, before], axis=1)
 
 
-def _monomials(rows: Numbers) -> Numbers:
+def monomials_of(rows: Numbers) -> Numbers:
     """For each diagonal unitary, the phases z[m] whose product over the subsets m of i is entry i."""
     side = round(rows.shape[1] ** 0.5)
     phases = rows[:, :: side + 1].copy()
@@ -104,17 +108,17 @@ def _monomials(rows: Numbers) -> Numbers:
     return phases
 
 
-def _products(rows: Numbers) -> Numbers:
+def products(rows: Numbers) -> Numbers:
     side = round((rows.shape[1] / 2) ** 0.5)
     pairs = rows.reshape(-1, 2, side, side)
     return np.asarray((pairs[:, 0, :, :, None] * pairs[:, 1, None]).sum(axis=2))
 
 
-def _with_sums(rows: Numbers) -> Numbers:
+def sums_appended(rows: Numbers) -> Numbers:
     return np.concatenate([rows, -(rows.real + rows.imag) + 1j * (rows.imag - rows.real)], axis=1)
 
 
-def _unchanged(rows: Numbers) -> Numbers:
+def unchanged(rows: Numbers) -> Numbers:
     return rows
 
 
@@ -144,7 +148,7 @@ class Tape:
         self._literals: dict[bytes, Value] = {}
         self._scalars: dict[complex, Scalar] = {}
         self._folded: dict[tuple[Any, ...], Any] = {}
-        self._operations: dict[_Kind, list[tuple[int, ...]]] = {}
+        self._operations: dict[_Kind, dict[tuple[int, ...], int]] = {}
 
     def reserve(self, count: int) -> int:
         self._size += count
@@ -156,9 +160,10 @@ class Tape:
         return offset
 
     def _record(self, kind: _Kind, *operands: int) -> int:
-        offset = self.reserve(kind.results)
-        self._operations.setdefault(kind, []).append((offset, *operands))
-        return offset
+        recorded = self._operations.setdefault(kind, {})
+        if operands not in recorded:
+            recorded[operands] = self.reserve(kind.results)
+        return recorded[operands]
 
     def literal(self, matrix: Matrix) -> Value:
         matrix = snapped(matrix)
@@ -193,7 +198,7 @@ class Tape:
             return self._fold(
                 (value, table), lambda: np.append(known, [0, 1])[list(table)].reshape(side, side)
             )
-        offset = self._record(_Kind(value.depth + 1, _unchanged, table, len(table)), value.offset)
+        offset = self._record(_Kind(value.depth + 1, unchanged, table, len(table)), value.offset)
         shape = _picked(table, value.nonzero, value.untouched, value.side)
         return Value(offset, side, *shape, value.unitary, value.depth + 1)
 
@@ -202,7 +207,7 @@ class Tape:
         if earlier is not None and later is not None:
             return self._fold((first, second), lambda: later @ earlier)
         depth = max(first.depth, second.depth) + 1
-        kind = _Kind(depth, _products, tuple(range(side * side)), side * side)
+        kind = _Kind(depth, products, tuple(range(side * side)), side * side)
         return Value(
             self._record(kind, second.offset, first.offset),
             side,
@@ -226,7 +231,7 @@ class Tape:
         if first.known is not None and second.known is not None:
             return self.scalar(first.known * second.known)
         depth = max(first.depth, second.depth) + 1
-        return Scalar(self._record(_Kind(depth, _products, (0,), 1), first.offset, second.offset), depth)
+        return Scalar(self._record(_Kind(depth, products, (0,), 1), first.offset, second.offset), depth)
 
     def _derive(self, function: Callable[[Numbers], Numbers], value: Value, count: int) -> list[Scalar]:
         """The `count` numbers that `function` makes of a matrix, side by side."""
@@ -242,15 +247,15 @@ class Tape:
 
     def monomials(self, value: Value) -> list[Scalar]:
         """A diagonal unitary as one phase for each subset of its qubits, applied where all of them are 1."""
-        return self._derive(_monomials, value, value.side)
+        return self._derive(monomials_of, value, value.side)
 
     def with_sums(self, value: Value) -> Value:
         """The matrix, followed by -(a + b) + (b - a)i for each of its entries a + bi."""
-        first = self._derive(_with_sums, value, 2 * value.side**2)[0]
+        first = self._derive(sums_appended, value, 2 * value.side**2)[0]
         return Value(first.offset, value.side, value.nonzero, value.untouched, value.unitary, first.depth)
 
     def rotation(self, value: Value) -> Rotation:
-        first, *_, overall, after, before = self._derive(_split_rotations, value, 8)
+        first, *_, overall, after, before = self._derive(split_rotations, value, 8)
         if value.axis:
             turn = 1j if value.axis == "rx" else 1
             after, before = self.scalar(1 / turn), self.scalar(turn)
@@ -263,7 +268,8 @@ class Tape:
             start[offset : offset + len(numbers)] = numbers
         calls = []
         for kind in sorted(self._operations, key=lambda kind: kind.depth):
-            offsets, reads = np.array(self._operations[kind]), np.array(kind.reads)
+            offsets = np.array([(offset, *operands) for operands, offset in self._operations[kind].items()])
+            reads = np.array(kind.reads)
             sources = np.where(reads < 0, reads, offsets[:, 1:, None] + reads).reshape(len(offsets), -1)
             calls.append((kind.function, sources, (offsets[:, :1] + np.arange(kind.results)).ravel()))
         return Evaluator(start, calls)

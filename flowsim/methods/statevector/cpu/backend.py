@@ -2,29 +2,32 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
-from numpy.typing import NDArray
 
-from flowsim.circuit.bits import moved_bits, parity_signs
+from flowsim.circuit.bits import moved_bits
 from flowsim.devices.compiler import Source
 from flowsim.devices.cpu import Team
 from flowsim.devices.device import Array, Device
 from flowsim.devices.llvm import Library, LlvmCompiler, host_vector_bytes
 from flowsim.methods.statevector import sizes
-from flowsim.methods.statevector.backend import REAL_TYPE, Indices, Leaves, Reals, renderer_digest
+from flowsim.methods.statevector.backend import Indices, Leaves, Reals, renderer_digest
+from flowsim.methods.statevector.batch.script import Script
 from flowsim.methods.statevector.compile.passes import Pass, Stage
-from flowsim.methods.statevector.cpu import measure_code, stage_code, tables
+from flowsim.methods.statevector.cpu import stage_code, tables
 from flowsim.methods.statevector.cpu.ir import Vector
+from flowsim.methods.statevector.cpu.measure_code import measure_text
+from flowsim.methods.statevector.cpu.pauli_code import pauli_text
+from flowsim.methods.statevector.cpu.scripts import CpuScript
+from flowsim.methods.statevector.cpu.step_code import steps_text
+from flowsim.methods.statevector.cpu.tape_code import tape_text
 from flowsim.methods.statevector.tuning import Tuning, cpu_tuning
+from flowsim.records.plan import Allocation
 from flowsim.records.settings import AMPLITUDE_BYTES, Precision
 
 _PARALLEL_BITS = 17
 """Below this many slots, waking another thread takes longer than reading the state."""
-
-_PARTS = 64
-"""Sums are split this way whatever the number of threads, so that they round alike."""
 
 
 class CpuKernel:
@@ -32,21 +35,17 @@ class CpuKernel:
         self.step, self.specialised = step, False
         self._backend, size = backend, AMPLITUDE_BYTES[backend.precision]
         self.stages = tables.stage_table(step, backend.tuning, size)
-        self.stages[:, tables.STAGE_FUNCTION] = backend.generic.address("run_stage")
-        self._tables = tables.header_table(step, size), self.stages, tables.op_table(step, backend.tuning)
-        self._addresses = [table.ctypes.data for table in self._tables]
-        self._in_place = step.tiles == 1 and step.reads == step.writes
-        self._live_bytes = size << step.live_before
+        self.stages[:, tables.STAGE_FUNCTION] = backend.address("run_stage")
+        self._ops = tables.op_table(step, backend.tuning)
+        self.header = tables.header_table(step, size, self.stages, self._ops)
 
     def run(self, buffer: Array, coefficients: np.ndarray) -> None:
-        backend, state, counter = self._backend, buffer.ctypes.data, ctypes.c_int64()
-        self.stages[0, tables.STAGE_END] = state + self._live_bytes
-        run = partial(backend.run_pass, *self._addresses, coefficients.ctypes.data, state)
-        if self._in_place:
-            run(state, ctypes.addressof(counter))
-            return
-        scratch = backend.scratch
-        members = min(backend.team.threads, self.step.tiles)
+        backend, counter = self._backend, ctypes.c_int64()
+        run = partial(backend.run_pass, self.header.ctypes.data, coefficients.ctypes.data, buffer.ctypes.data)
+        members, scratch = (
+            min(backend.team.threads, self.step.tiles),
+            [buffer] if self.step.is_in_place else backend.scratch,
+        )
         backend.team.run(members, lambda member: run(scratch[member].ctypes.data, ctypes.addressof(counter)))
 
 
@@ -65,20 +64,39 @@ class CpuBackend:
     @cached_property
     def generic(self) -> Library:
         def text() -> str:
-            return stage_code.generic_text(self._vector, self.tuning) + measure_code.measure_text(
-                self._vector
+            vector = self._vector
+            parts = (measure_text, steps_text, pauli_text)
+            return (
+                stage_code.generic_text(vector, self.tuning)
+                + tape_text()
+                + "".join(one(vector) for one in parts)
             )
 
         return self.compiler.build([self._source("generic", text)])[0]
 
     @cached_property
+    def address(self) -> Callable[[str], int]:
+        """Of a function of the generic code."""
+        return cache(self.generic.address)
+
+    @cached_property
     def run_pass(self) -> Callable[..., None]:
-        return self.generic.function("run_pass", 7)
+        return self.generic.function("run_pass", 5)
+
+    @cached_property
+    def run_script(self) -> Callable[..., None]:
+        return self.generic.function("run_script", 2)
 
     @cached_property
     def scratch(self) -> Array:
         """A tile for each thread. Scattered through the state, a tile would fight itself for cache sets."""
-        row = sizes.tiles(self.tuning, self.precision, self.team.threads)
+        return self._for_each_thread(sizes.tiles(self.tuning, self.precision, self.team.threads))
+
+    @cached_property
+    def coefficients(self) -> Array:
+        return self._for_each_thread(sizes.coefficients(self.tuning, self.precision, self.team.threads))
+
+    def _for_each_thread(self, row: Allocation) -> Array:
         return self.device.allocate(row.name, row.bytes, np.uint8, row.scratch).reshape(self.team.threads, -1)
 
     def _stage_source(self, stage: Stage) -> Source:
@@ -151,51 +169,10 @@ class CpuBackend:
         self._call("locate", arrays, [1 << leaves.bits], len(hit), len(hit) << leaves.bits)
         return moved_bits(found, places)
 
-    def pauli_sums(
-        self,
-        bra: Array,
-        ket: Array,
-        bits: int,
-        flip: int,
-        skip: int,
-        signs: Indices,
-        imaginary: NDArray[np.bool_],
-    ) -> Reals:
-        lanes = self.tuning.lanes
-        cells = min(1 << bits - lanes, measure_code.RUN_CELLS)
-        runs = (1 << bits - lanes) // cells
-        parts = min(runs, _PARTS) if bits >= _PARALLEL_BITS else 1
-        masks, sums = signs >> lanes, np.zeros((parts, len(signs), 1 << lanes))
-        arrays = bra, ket, masks, imaginary.astype(np.int64), parity_signs(np.arange(cells), masks), sums
-        self._call(
-            "pauli_sums",
-            arrays,
-            (flip, -1 << skip - lanes, len(signs), cells, runs // parts),
-            parts,
-            1 << bits,
-        )
-        return np.asarray((sums.sum(axis=0) * parity_signs(np.arange(1 << lanes), signs)).sum(axis=1))
-
-    def add_paulis(
-        self,
-        total: Array,
-        buffer: Array,
-        bits: int,
-        flip: int,
-        signs: Indices,
-        weights: NDArray[np.complex128],
-    ) -> None:
-        lanes = self.tuning.lanes
-        signed = weights[:, None] * parity_signs(np.arange(1 << lanes), signs)
-        cells = np.stack([signed.real, signed.imag], axis=1).astype(REAL_TYPE[self.precision], order="C")
-        self._call(
-            "add_paulis",
-            (total, buffer, signs >> lanes, cells),
-            (flip, len(signs)),
-            1 << bits - lanes,
-            1 << bits,
-        )
+    def load(self, script: Script, repeats: int) -> CpuScript:
+        return CpuScript(self, script, repeats)
 
     def close(self) -> None:
         self.team.close()
-        self.__dict__.pop("scratch", None)
+        for name in ("scratch", "coefficients"):
+            self.__dict__.pop(name, None)

@@ -117,6 +117,66 @@ class Function:
         """The value that came with the block just left."""
         return self.let(f"phi {kind} " + ", ".join(f"[{value}, %{block}]" for value, block in arrivals))
 
+    def bound(self, which: str, left: Operand, right: Operand) -> str:
+        """`min` or `max`."""
+        return self.let(f"call i64 @llvm.s{which}.i64(i64 {left}, i64 {right})")
+
+    def parity(self, index: Operand, mask: Operand) -> str:
+        ones = self.let(f"call i64 @llvm.ctpop.i64(i64 {self.integer('and', index, mask)})")
+        return self.integer("and", ones, 1)
+
+    def chosen_sum(self, bits: str, table: str, count: str) -> str:
+        """The xor of those of the table's `count` integers whose numbers are set in `bits`."""
+        with self.loop(0, count, [("i64", 0)]) as loop:
+            bit = self.integer("and", self.integer("lshr", bits, loop.index), 1)
+            chosen = self.integer("mul", bit, self.load("i64", table, loop.index))
+            loop.carried = [self.integer("xor", loop.carried[0], chosen)]
+        return loop.carried[0]
+
+    @contextmanager
+    def when(self, condition: str) -> Iterator[None]:
+        """No value of the body may be used after it."""
+        body, after = self.label(), self.label()
+        self.do(f"br i1 {condition}, label %{body}, label %{after}")
+        self.begin(body)
+        yield
+        self.do(f"br label %{after}")
+        self.begin(after)
+
+    def cases(self, value: str, count: int) -> Iterator[int]:
+        """Write the code for each number that `value` may be, as it is yielded."""
+        labels, after = [self.label() for _ in range(count)], self.label()
+        table = " ".join(f"i64 {number}, label %{label}" for number, label in enumerate(labels))
+        self.do(f"switch i64 {value}, label %{after} [{table}]")
+        for number, label in enumerate(labels):
+            self.begin(label)
+            yield number
+            self.do(f"br label %{after}")
+        self.begin(after)
+
+    @contextmanager
+    def shared_out(self, counter: str, count: str) -> Iterator[str]:
+        """A loop whose turns several threads take from one counter."""
+        again, work, done = self.label(), self.label(), self.label()
+        self.do(f"br label %{again}")
+        self.begin(again)
+        turn = self.let(f"atomicrmw add ptr {counter}, i64 1 monotonic")
+        self.do(f"br i1 {self.integer('icmp slt', turn, count)}, label %{work}, label %{done}")
+        self.begin(work)
+        yield turn
+        self.do(f"br label %{again}")
+        self.begin(done)
+
+    def call(self, function: str, pointers: Sequence[str], integers: Sequence[Operand]) -> None:
+        arguments = [*(f"ptr {one}" for one in pointers), *(f"i64 {one}" for one in integers)]
+        self.do(f"call void {function}({', '.join(arguments)})")
+
+    def fields(self, table: str, names: str) -> list[str]:
+        """The integers of a table. A name that starts with `*` stands for a pointer."""
+        return [
+            self.load("ptr" if name[0] == "*" else "i64", table, k) for k, name in enumerate(names.split())
+        ]
+
     @contextmanager
     def loop(
         self, start: Operand, stop: Operand, carried: Sequence[tuple[object, Operand]] = ()
@@ -137,3 +197,30 @@ class Function:
         self.do(f"br label %{head}")
         self.begin(after)
         loop.carried = names[1:]
+
+
+class StateFunction(Function):
+    def __init__(self, vector: Vector, name: str, pointers: str, integers: str) -> None:
+        super().__init__(name, pointers, integers)
+        self.vector, self.wide = vector, vector.doubled
+
+    def real_part(self, state: str, index: str) -> str:
+        """Its address. The imaginary part is one vector further on."""
+        return self.at(
+            self.vector.real,
+            state,
+            self.integer("add", index, self.integer("and", index, -self.vector.lanes)),
+        )
+
+    def amplitude(self, state: str, index: str) -> list[str]:
+        pointer, real = self.real_part(state, index), self.vector.real
+        parts = [self.load(real, pointer, offset) for offset in (0, self.vector.lanes)]
+        return parts if real == "double" else [self.let(f"fpext float {part} to double") for part in parts]
+
+    def cell(self, state: str, index: Operand) -> Complex:
+        return self.load_cell(self.vector, self.at(self.vector.cell, state, index))
+
+    def widened(self, cell: Complex) -> list[str]:
+        if self.vector == self.wide:
+            return list(cell)
+        return [self.let(f"fpext {self.vector} {part} to {self.wide}") for part in cell]

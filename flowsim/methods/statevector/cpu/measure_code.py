@@ -1,58 +1,15 @@
 """IR for the loops that read a state. `Backend` says what each computes. All sums are in double."""
 
-from flowsim.methods.statevector.compile.arithmetic import Complex
-from flowsim.methods.statevector.cpu.ir import Function, Vector
-
-RUN_CELLS = 64
-"""Pauli sums form the products of this many cells, and then give each term its signs over them."""
+from flowsim.methods.statevector.cpu.ir import StateFunction, Vector
 
 
-class _Reader(Function):
-    def __init__(self, vector: Vector, name: str, pointers: str, integers: str) -> None:
-        """Each function also takes the range of its outer loop."""
-        super().__init__(name, pointers, f"{integers} start stop")
-        self.vector, self.wide = vector, vector.doubled
-        self.lane_bits = vector.lanes.bit_length() - 1
-
-    def real_part(self, state: str, index: str) -> str:
-        """Its address. The imaginary part is one vector further on."""
-        return self.at(
-            self.vector.real,
-            state,
-            self.integer("add", index, self.integer("and", index, -self.vector.lanes)),
-        )
-
-    def amplitude(self, state: str, index: str) -> list[str]:
-        pointer, real = self.real_part(state, index), self.vector.real
-        parts = [self.load(real, pointer, offset) for offset in (0, self.vector.lanes)]
-        return parts if real == "double" else [self.let(f"fpext float {part} to double") for part in parts]
-
-    def cell(self, state: str, index: str) -> Complex:
-        return self.load_cell(self.vector, self.at(self.vector.cell, state, index))
-
-    def widened(self, cell: Complex) -> list[str]:
-        if self.vector == self.wide:
-            return list(cell)
-        return [self.let(f"fpext {self.vector} {part} to {self.wide}") for part in cell]
-
-    def lanes_flipped(self, cell: Complex, flip: str) -> Complex:
-        for bit in range(self.lane_bits):
-            wanted = self.integer("icmp ne", self.integer("and", flip, 1 << bit), 0)
-            real, imaginary = (
-                self.select(wanted, self.vector, self.flipped(self.vector, part, 1 << bit), part)
-                for part in cell
-            )
-            cell = real, imaginary
-        return cell
-
-    def parity_sign(self, vector: Vector, index: str, mask: str) -> str:
-        ones = self.let(f"call i64 @llvm.ctpop.i64(i64 {self.integer('and', index, mask)})")
-        sign = self.integer("sub", 1, self.integer("shl", self.integer("and", ones, 1), 1))
-        return self.spread(vector, self.let(f"sitofp i64 {sign} to {vector.real}"))
+def _reader(vector: Vector, name: str, pointers: str, integers: str) -> StateFunction:
+    """Each function also takes the range of its outer loop."""
+    return StateFunction(vector, name, pointers, f"{integers} start stop")
 
 
 def _copy(vector: Vector, name: str) -> str:
-    code = _Reader(vector, name, "state window rows columns", "width")
+    code = _reader(vector, name, "state window rows columns", "width")
     with code.loop("%start", "%stop") as rows:
         row, first = code.load("i64", "%rows", rows.index), code.integer("mul", rows.index, "%width")
         with code.loop(0, "%width") as columns:
@@ -70,7 +27,7 @@ def _copy(vector: Vector, name: str) -> str:
 
 
 def _leaf_weights(vector: Vector) -> str:
-    code = _Reader(vector, "leaf_weights", "state weights", "cells")
+    code = _reader(vector, "leaf_weights", "state weights", "cells")
     wide = code.wide
     with code.loop("%start", "%stop") as leaves:
         first = code.integer("mul", leaves.index, "%cells")
@@ -87,7 +44,7 @@ def _leaf_weights(vector: Vector) -> str:
 
 def _locate(vector: Vector) -> str:
     """One walk through each leaf serves all its shots. Rounding can never pick an amplitude of 0."""
-    code = _Reader(vector, "locate", "state leaves starts depths found", "size")
+    code = _reader(vector, "locate", "state leaves starts depths found", "size")
     with code.loop("%start", "%stop") as leaves:
         first = code.integer("mul", code.load("i64", "%leaves", leaves.index), "%size")
         end, starts = code.integer("add", first, "%size"), code.at("i64", "%starts", leaves.index)
@@ -120,83 +77,6 @@ def _locate(vector: Vector) -> str:
     return code.text()
 
 
-def _pauli_products(code: _Reader, first: str, products: str) -> None:
-    """The real parts of conj(bra) ket for a run of cells, then the imaginary parts."""
-    wide = code.wide
-    with code.loop(0, "%cells") as cells:
-        counted = code.integer("add", first, cells.index)
-        index = code.integer("add", counted, code.integer("and", counted, "%above"))
-        other = code.integer("xor", index, code.integer("lshr", "%flip", code.lane_bits))
-        bra = code.widened(code.lanes_flipped(code.cell("%bra", other), "%flip"))
-        ket = code.widened(code.cell("%ket", index))
-        real = code.multiply(wide, bra[0], ket[0], code.multiply(wide, bra[1], ket[1]))
-        cross = code.let(f"fneg {wide} {code.multiply(wide, bra[1], ket[0])}")
-        code.store(wide, real, products, cells.index)
-        code.store(
-            wide, code.multiply(wide, bra[0], ket[1], cross), code.at(wide, products, RUN_CELLS), cells.index
-        )
-
-
-def _pauli_sums(vector: Vector) -> str:
-    """Each part of the state adds into its own vector for each term; the caller signs the lanes."""
-    code = _Reader(vector, "pauli_sums", "bra ket masks imaginary signs sums", "flip above terms cells runs")
-    wide = code.wide
-    products = code.let(f"alloca [{2 * RUN_CELLS} x {wide}], align 64")
-    with code.loop("%start", "%stop") as parts:
-        sums = code.at(wide, "%sums", code.integer("mul", parts.index, "%terms"))
-        first_run = code.integer("mul", parts.index, "%runs")
-        with code.loop(first_run, code.integer("add", first_run, "%runs")) as runs:
-            first = code.integer("mul", runs.index, "%cells")
-            _pauli_products(code, first, products)
-            with code.loop(0, "%terms") as terms:
-                chosen = code.at(
-                    f"[{RUN_CELLS} x {wide}]", products, code.load("i64", "%imaginary", terms.index)
-                )
-                signs = code.at("double", "%signs", code.integer("mul", terms.index, "%cells"))
-                with code.loop(0, code.integer("lshr", "%cells", 2), [(wide, wide.constant(0))] * 4) as fours:
-                    four, signed = (
-                        code.at(f"[4 x {wide}]", chosen, fours.index),
-                        code.at("[4 x double]", signs, fours.index),
-                    )
-                    fours.carried = [
-                        code.multiply(
-                            wide,
-                            code.load(wide, four, k),
-                            code.spread(wide, code.load("double", signed, k)),
-                            total,
-                        )
-                        for k, total in enumerate(fours.carried)
-                    ]
-                sign = code.parity_sign(wide, first, code.load("i64", "%masks", terms.index))
-                total = code.load(wide, sums, terms.index)
-                for quarter in fours.carried:
-                    total = code.multiply(wide, sign, quarter, total)
-                code.store(wide, total, sums, terms.index)
-    return code.text()
-
-
-def _add_paulis(vector: Vector) -> str:
-    """`weights` has a cell for each term, with the lanes' signs in it."""
-    code = _Reader(vector, "add_paulis", "total state masks weights", "flip terms")
-    with code.loop("%start", "%stop") as cells:
-        with code.loop(0, "%terms", [(vector, vector.constant(0))] * 2) as terms:
-            sign = code.parity_sign(vector, cells.index, code.load("i64", "%masks", terms.index))
-            weight = code.cell("%weights", terms.index)
-            terms.carried = [
-                code.multiply(vector, sign, x, y) for x, y in zip(weight, terms.carried, strict=True)
-            ]
-        (a, b), (x, y) = terms.carried, code.cell("%state", cells.index)
-        real = code.multiply(vector, a, x, code.let(f"fneg {vector} {code.multiply(vector, b, y)}"))
-        product = code.lanes_flipped(
-            (real, code.multiply(vector, a, y, code.multiply(vector, b, x))), "%flip"
-        )
-        other = code.integer("xor", cells.index, code.integer("lshr", "%flip", code.lane_bits))
-        pairs = zip(code.cell("%total", other), product, strict=True)
-        real, imaginary = (code.let(f"fadd {vector} {old}, {new}") for old, new in pairs)
-        code.store_cell(vector, (real, imaginary), code.at(vector.cell, "%total", other))
-    return code.text()
-
-
 def measure_text(vector: Vector) -> str:
     copies = _copy(vector, "read_window") + _copy(vector, "write_window")
-    return copies + "".join(write(vector) for write in (_leaf_weights, _locate, _pauli_sums, _add_paulis))
+    return copies + "".join(write(vector) for write in (_leaf_weights, _locate))

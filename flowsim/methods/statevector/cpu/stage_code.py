@@ -12,7 +12,7 @@ from flowsim.methods.statevector.tuning import Tuning
 StageOutline = tuple[tuple[Shape, int], ...]
 """Each operation's shape and its first coefficient, counted from the stage's."""
 
-_STAGE_POINTERS, _STAGE_INTEGERS = "stage ops coefficients source target", "tile"
+_STAGE_POINTERS, _STAGE_INTEGERS = "stage ops coefficients source target end", "tile count"
 
 
 class _Vectors(Registers):
@@ -85,8 +85,7 @@ def _interpret(
     """A loop over the stage's operations, with a case for each generic shape."""
     parts = [part for amplitude in amplitudes for part in amplitude]
     unit = vector.constant(1), vector.constant(0)
-    count = code.load("i64", "%stage", tables.STAGE_OPS)
-    with code.loop(0, count, [(vector, part) for part in (*parts, *unit)]) as loop:
+    with code.loop(0, "%count", [(vector, part) for part in (*parts, *unit)]) as loop:
         op = code.at(f"[{tables.OP_WORDS} x i64]", "%ops", loop.index)
         coefficients = code.at(vector, "%coefficients", code.load("i64", op, tables.OP_FIRST))
         labels, done, never = (
@@ -129,7 +128,10 @@ def _spell_out(
 
 
 def _stage_function(vector: Vector, tuning: Tuning, outline: StageOutline | None) -> str:
-    """Each turn loads 2^registers cells, applies every operation and stores them. Offsets are in bytes."""
+    """Each turn loads 2^registers cells, applies every operation and stores them.
+
+    Offsets are in bytes. Cells at or past `end` are new, and read as 0.
+    """
     code = Function("run_stage", _STAGE_POINTERS, _STAGE_INTEGERS)
     held = range(1 << tuning.registers)
 
@@ -141,11 +143,11 @@ def _stage_function(vector: Vector, tuning: Tuning, outline: StageOutline | None
 
     with code.loop(0, field(tables.STAGE_TURNS), [("i64", 0), ("i64", 0), ("i64", "%tile")]) as loop:
         read, write, index = loop.carried
-        source, end = code.at("i8", "%source", read), code.load("ptr", "%stage", tables.STAGE_END)
+        source = code.at("i8", "%source", read)
         amplitudes = []
         for register in held:
             pointer = cell(source, tables.STAGE_READS, register)
-            exists = code.let(f"icmp ult ptr {pointer}, {end}")
+            exists = code.let(f"icmp ult ptr {pointer}, %end")
             amplitudes.append(code.load_cell(vector, code.select(exists, "ptr", pointer, "@nothing")))
         if outline is None:
             amplitudes = _interpret(code, vector, tuning, index, amplitudes)
@@ -163,41 +165,47 @@ def _stage_function(vector: Vector, tuning: Tuning, outline: StageOutline | None
     return code.text()
 
 
-def _driver() -> str:
-    """Threads take tiles from a shared counter. The first stage reads the state and the last writes it."""
-    code = Function("run_pass", "header stages ops coefficients state scratch counter")
-    tiles, outside, tile_bits, stage_count = (code.load("i64", "%header", number) for number in range(4))
-    again, work, done = code.label(), code.label(), code.label()
-    code.do(f"br label %{again}")
-    code.begin(again)
-    tile = code.let("atomicrmw add ptr %counter, i64 1 monotonic")
-    code.do(f"br i1 {code.integer('icmp slt', tile, tiles)}, label %{work}, label %{done}")
-    code.begin(work)
-    with code.loop(0, outside, [("i64", 0)]) as bits:
-        bit = code.integer("and", code.integer("lshr", tile, bits.index), 1)
-        stride = code.load("i64", "%header", code.integer("add", bits.index, 4))
-        bits.carried = [code.integer("add", bits.carried[0], code.integer("mul", bit, stride))]
-    start = code.at("i8", "%state", bits.carried[0])
+def _tile_function() -> str:
+    """The pass's operations from `low` up to `high`. The first and last stages touch the state."""
+    code = Function("run_tile", "header coefficients state scratch", "tile low high")
+    _, outside, tile_bits, stage_count, live, in_place, stages, ops = code.fields("%header", tables.HEADER)
+    strides = code.at("i64", "%header", len(tables.HEADER.split()))
+    start = code.at("i8", "%state", code.chosen_sum("%tile", strides, outside))
+    scratch = code.select(code.integer("icmp ne", in_place, 0), "ptr", "%state", "%scratch")
     with code.loop(0, stage_count) as loop:
-        stage = code.at(f"[{tables.STAGE_WORDS} x i64]", "%stages", loop.index)
+        stage = code.at(f"[{tables.STAGE_WORDS} x i64]", stages, loop.index)
+        function, _, own, first, coefficient = code.fields(stage, "*function turns ops first coefficient")
+        is_first = code.integer("icmp eq", loop.index, 0)
         is_last = code.integer("icmp eq", code.integer("add", loop.index, 1), stage_count)
+        low, high = (
+            code.bound("max", first, "%low"),
+            code.bound("min", code.integer("add", first, own), "%high"),
+        )
+        count = code.integer("sub", high, low)
         pointers = (
             stage,
-            code.at("i8", "%ops", code.load("i64", stage, tables.STAGE_FIRST_OP)),
-            code.at("i8", "%coefficients", code.load("i64", stage, tables.STAGE_FIRST_COEFFICIENT)),
-            code.select(code.integer("icmp eq", loop.index, 0), "ptr", start, "%scratch"),
-            code.select(is_last, "ptr", start, "%scratch"),
+            code.at(f"[{tables.OP_WORDS} x i64]", ops, low),
+            code.at("i8", "%coefficients", coefficient),
+            code.select(is_first, "ptr", start, scratch),
+            code.select(is_last, "ptr", start, scratch),
+            code.select(is_first, "ptr", code.at("i8", "%state", live), "inttoptr (i64 -1 to ptr)"),
         )
-        arguments = "".join(f"ptr {pointer}, " for pointer in pointers)
-        function = code.load("ptr", stage, tables.STAGE_FUNCTION)
-        code.do(f"call void {function}({arguments}i64 {code.integer('shl', tile, tile_bits)})")
-    code.do(f"br label %{again}")
-    code.begin(done)
+        function = code.select(code.integer("icmp eq", count, own), "ptr", function, "@run_stage")
+        is_end = code.let(f"or i1 {is_first}, {is_last}")
+        with code.when(code.let(f"or i1 {is_end}, {code.integer('icmp sgt', count, 0)}")):
+            code.call(function, pointers, (code.integer("shl", "%tile", tile_bits), count))
+    return code.text()
+
+
+def _pass_function() -> str:
+    code = Function("run_pass", "header coefficients state scratch counter")
+    with code.shared_out("%counter", code.load("i64", "%header")) as tile:
+        code.call("@run_tile", ("%header", "%coefficients", "%state", "%scratch"), (tile, 0, 1 << 62))
     return code.text()
 
 
 def generic_text(vector: Vector, tuning: Tuning) -> str:
-    return _globals(vector) + _stage_function(vector, tuning, None) + _driver()
+    return _globals(vector) + _stage_function(vector, tuning, None) + _tile_function() + _pass_function()
 
 
 def specialised_text(vector: Vector, tuning: Tuning, outline: StageOutline) -> str:

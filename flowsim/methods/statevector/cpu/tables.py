@@ -12,9 +12,12 @@ from flowsim.methods.statevector.tuning import Tuning
 OP_FIRST, OP_TEST_MASK, OP_TEST_WANT, OP_WORDS = 1, 2, 3, 4
 """Word 0 is the operation's generic code."""
 
-STAGE_FUNCTION, STAGE_END, STAGE_TURNS, STAGE_OPS, STAGE_FIRST_OP, STAGE_FIRST_COEFFICIENT = range(6)
+STAGE_FUNCTION, STAGE_TURNS = 0, 1
+"""Then come the number of its operations, the first of them, and its first coefficient's offset."""
 STAGE_READS, STAGE_WRITES, STAGE_STEPS, STAGE_WORDS = 6, 22, 38, 86
-"""Cells at or past the address in STAGE_END are new, and read as 0."""
+
+HEADER = "tiles outside positions stages live_bytes in_place *stages *ops"
+"""Then comes each outside slot's stride."""
 
 Words = NDArray[np.int64]
 
@@ -23,10 +26,11 @@ def first_coefficient(stage: Stage) -> int:
     return stage.ops[0].first if stage.ops else 0
 
 
-def header_table(step: Pass, amplitude_bytes: int) -> Words:
-    """The counts of tiles, outside slots, positions and stages, then each outside slot's stride."""
+def header_table(step: Pass, amplitude_bytes: int, stages: Words, ops: Words) -> Words:
     outside = [amplitude_bytes << slot for slot in range(step.live) if slot not in step.reads]
-    return np.array([step.tiles, len(outside), len(step.reads), len(step.stages), *outside], np.int64)
+    counts = step.tiles, len(outside), len(step.reads), len(step.stages)
+    rest = amplitude_bytes << step.live_before, step.is_in_place, stages.ctypes.data, ops.ctypes.data
+    return np.array([*counts, *rest, *outside], np.int64)
 
 
 def op_table(step: Pass, tuning: Tuning) -> Words:
@@ -46,7 +50,7 @@ def _offsets(strides: list[int]) -> list[int]:
 
 
 def stage_table(step: Pass, tuning: Tuning, amplitude_bytes: int) -> Words:
-    """Without the functions' addresses, and with no end to what exists."""
+    """Without the functions' addresses."""
     table = np.zeros((len(step.stages), STAGE_WORDS), np.int64)
     positions, done = range(len(step.reads)), 0
     for number, (row, stage) in enumerate(zip(table, step.stages, strict=True)):
@@ -57,7 +61,7 @@ def stage_table(step: Pass, tuning: Tuning, amplitude_bytes: int) -> Words:
         others = [position for position in positions[tuning.lanes :] if position not in stage.registers]
         others.sort(key=writes.__getitem__)
         first = first_coefficient(stage) * (amplitude_bytes // 2 << tuning.lanes)
-        row[STAGE_END:STAGE_READS] = -1, 1 << len(others), len(stage.ops), done * OP_WORDS * 8, first
+        row[STAGE_TURNS : STAGE_TURNS + 4] = 1 << len(others), len(stage.ops), done, first
         for start, strides in ((STAGE_READS, reads), (STAGE_WRITES, writes)):
             row[start : start + (1 << tuning.registers)] = _offsets(
                 [strides[place] for place in stage.registers]

@@ -1,33 +1,31 @@
 """Launches the kernels on CuPy buffers. Nothing waits for the GPU until a result is read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from importlib.resources import files
 
 import numpy as np
-from numpy.typing import NDArray
 
-from flowsim.circuit.bits import parity_signs
 from flowsim.devices.compiler import Compiler, Source
 from flowsim.devices.device import Array, Device
 from flowsim.devices.kernels import Launch, Module
 from flowsim.methods.statevector.backend import Indices, Leaves, Reals, renderer_digest
+from flowsim.methods.statevector.batch import formulas
+from flowsim.methods.statevector.batch.script import Script
 from flowsim.methods.statevector.compile.passes import Pass
 from flowsim.methods.statevector.gpu import pass_code
 from flowsim.methods.statevector.gpu.layout import generic_table
+from flowsim.methods.statevector.gpu.scripts import GpuScript
 from flowsim.methods.statevector.tuning import Tuning, compile_threads
 from flowsim.records.settings import AMPLITUDE_BYTES, Precision
 
-# As in measure.cu.
-_THREADS, _TERMS, _RUN = 256, 16, 8
-_PAULI_TERM = np.dtype([("mask", np.int64), ("imaginary", np.int64), ("signs", np.float64, _RUN)])
-
-_SUM_BLOCKS = 4096
-"""Sums are split this way on every GPU, so that they round alike."""
+_THREADS = 256
+"""As in measure.cu."""
 
 
-def measure_text(precision: Precision) -> str:
-    return pass_code.prelude(precision) + (files(__package__) / "measure.cu").read_text(encoding="utf-8")
+def file_text(name: str, precision: Precision) -> str:
+    kinds = f"#define TURN {formulas.TURN}\n#define SPLIT {formulas.SPLIT}\n"
+    return pass_code.prelude(precision) + kinds + (files(__package__) / name).read_text(encoding="utf-8")
 
 
 class GpuKernel:
@@ -44,7 +42,7 @@ class GpuKernel:
 
     @cached_property
     def _generic(self) -> tuple[Module, np.ndarray]:
-        return self._backend.generic(self.step.is_dense), generic_table(self.step, self._backend.tuning)
+        return self._backend.generic(self.step.is_dense), generic_table(self.step, self._backend.tuning).words
 
     def run(self, buffer: Array, coefficients: np.ndarray) -> None:
         module = self.module
@@ -61,22 +59,43 @@ class GpuBackend:
         self, device: Device, precision: Precision, tuning: Tuning, compiler: Compiler[Module]
     ) -> None:
         self.device, self.precision, self.tuning, self.compiler = device, precision, tuning, compiler
-        self._generics: dict[bool, Module] = {}
+        self._generics: dict[tuple[bool, Tuning | None], Module] = {}
 
     def _source(self, name: object, text: Callable[[], str]) -> Source:
         tuning = self.tuning
         sizes = tuning.tile, tuning.registers, tuning.coalesced
         return Source(f"{renderer_digest()} {self.precision} {sizes} {name}", text)
 
-    def generic(self, dense: bool) -> Module:
-        if dense not in self._generics:
-            text = partial(pass_code.generic_text, self.precision, self.tuning, dense)
-            self._generics[dense] = self.compiler.build([self._source(("generic", dense), text)])[0]
-        return self._generics[dense]
+    def _generic_source(self, dense: bool, batched: Tuning | None) -> Source:
+        text = partial(pass_code.generic_text, self.precision, batched or self.tuning, dense, bool(batched))
+        return self._source(("generic", dense, batched and batched.tile), text)
+
+    def _file_source(self, name: str) -> Source:
+        return self._source(name, partial(file_text, name, self.precision))
+
+    def generic(self, dense: bool, batched: Tuning | None = None) -> Module:
+        if (dense, batched) not in self._generics:
+            self._generics[dense, batched] = self.compiler.build([self._generic_source(dense, batched)])[0]
+        return self._generics[dense, batched]
+
+    def prepare_scripts(self, tuning: Tuning, densities: Iterable[bool]) -> None:
+        """Compile what is missing side by side."""
+        if sources := [
+            self._generic_source(dense, tuning)
+            for dense in densities
+            if (dense, tuning) not in self._generics
+        ]:
+            self.compiler.build(
+                [*sources, self._file_source("steps.cu")], compile_threads(self.device.threads)
+            )
 
     @cached_property
     def _measure(self) -> Module:
-        return self.compiler.build([self._source("measure", partial(measure_text, self.precision))])[0]
+        return self.compiler.build([self._file_source("measure.cu")])[0]
+
+    @cached_property
+    def steps(self) -> Module:
+        return self.compiler.build([self._file_source("steps.cu")])[0]
 
     def _pass_source(self, step: Pass) -> Source:
         name = step.reads, step.writes, step.live > step.live_before, step.stages
@@ -137,40 +156,8 @@ class GpuBackend:
         self._measure.launch("locate", Launch.over(len(leaves.numbers), _THREADS), arguments)
         return self.device.to_host(found)
 
-    def pauli_sums(
-        self,
-        bra: Array,
-        ket: Array,
-        bits: int,
-        flip: int,
-        skip: int,
-        signs: Indices,
-        imaginary: NDArray[np.bool_],
-    ) -> Reals:
-        terms = np.empty(len(signs), _PAULI_TERM)
-        terms["mask"], terms["imaginary"] = signs, imaginary
-        terms["signs"] = parity_signs(np.arange(_RUN) * _THREADS, signs)
-        launch = Launch.over(min((1 << bits) // (_THREADS * _RUN), _SUM_BLOCKS), _THREADS)
-        sums = self.device.xp.empty((len(terms), launch.blocks), np.float64)
-        for start in range(0, len(terms), _TERMS):
-            batch = terms[start : start + _TERMS]
-            self._measure.write("pauli_terms", batch)
-            self._measure.launch(
-                "pauli_sums", launch, (bra, ket, sums[start:], 1 << bits, flip, -1 << skip, len(batch))
-            )
-        return np.asarray(self.device.to_host(sums).sum(axis=1))
-
-    def add_paulis(
-        self,
-        total: Array,
-        buffer: Array,
-        bits: int,
-        flip: int,
-        signs: Indices,
-        weights: NDArray[np.complex128],
-    ) -> None:
-        tables = map(self.device.xp.asarray, (signs, weights))
-        self._each("add_paulis", 1 << bits, (total, buffer, *tables, 1 << bits, flip, len(signs)))
+    def load(self, script: Script, repeats: int) -> GpuScript:
+        return GpuScript(self, script)
 
     def close(self) -> None:
         """The backend holds no buffer of its own."""

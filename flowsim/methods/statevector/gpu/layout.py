@@ -4,7 +4,7 @@ A position's *place* is an integer: its bit in the low half, and its offset in s
 half. An amplitude's place is the exclusive or of its positions' places.
 """
 
-from itertools import chain
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -67,38 +67,50 @@ def layout_of(step: Pass, tuning: Tuning) -> Layout:
     return Layout(through(step.reads, positions[0]), through(step.writes, positions[-1]), stages)
 
 
-def _records(stage: Stage, tile: int, tuning: Tuning) -> list[list[int]]:
+def _records(stage: Stage, breaks: Collection[int], tuning: Tuning) -> dict[int, list[int]]:
     """A record is one operation, or none, and the rotations on rising registers that follow it.
 
     Rotations are the commonest operation, and finding a case takes a GPU as long as applying one. The words
     are: the generic code with the rotations' mask; both first coefficients; and the test, in two parts.
+    Each record stands under the number of its first operation, and each of `breaks` starts one.
     """
-    records: list[list[int]] = []
-    within = (1 << tile) - 1
-    for shape, first, mask, want in stage.ops:
+    records: dict[int, list[int]] = {}
+    tile, within, last = tuning.tile, (1 << tuning.tile) - 1, []
+    for number, (shape, first, mask, want) in enumerate(stage.ops):
         if shape.kind != "shears":
             test = mask & within, want & within, mask >> tile, want >> tile
-            records.append([generic_code(shape, tuning), first, *test])
+            last = records[number] = [generic_code(shape, tuning), first, *test]
             continue
         turn = TURNS_SHIFT + shape.targets[0]
-        if not records or records[-1][0] >> turn:
-            records.append([NO_CASE, 0, 0, 0, 0, 0])
-        if not records[-1][0] >> TURNS_SHIFT:
-            records[-1][1] |= first << 16
-        records[-1][0] |= 1 << turn
+        if not last or last[0] >> turn or number in breaks:
+            last = records[number] = [NO_CASE, 0, 0, 0, 0, 0]
+        if not last[0] >> TURNS_SHIFT:
+            last[1] |= first << 16
+        last[0] |= 1 << turn
     return records
 
 
-def generic_table(step: Pass, tuning: Tuning) -> NDArray[np.uint32]:
-    """The pass as the generic kernel reads it.
+class GenericTable(NamedTuple):
+    words: NDArray[np.uint32]
+    """First come the number of stages, the tile's slots, the reads and the writes. Each stage then has its
+    places, its number of records and those records."""
+    addresses: NDArray[np.int64]
+    """For each operation that starts a record, and for the end: the record's place among the words."""
 
-    First come the number of stages, the tile's slots, the reads and the writes. Each stage then has its
-    places, its number of records and those records.
-    """
-    layout = layout_of(step, tuning)
+
+def generic_table(step: Pass, tuning: Tuning) -> GenericTable:
+    """The pass as the generic kernel reads it."""
+    layout, addresses, done = layout_of(step, tuning), np.zeros(step.ops + 1, np.int64), 0
     words = [len(step.stages), *step.reads, *layout.reads.threads, *layout.reads.registers]
     words += [*layout.writes.threads, *layout.writes.registers]
     for stage, places in zip(step.stages, layout.stages, strict=True):
-        records = _records(stage, len(step.reads), tuning)
-        words += [*places.threads, *places.registers, len(records), *chain.from_iterable(records)]
-    return np.array(words, np.uint32)
+        records = _records(
+            stage, {op - done for site in step.sites for op in (site.start, site.stop)}, tuning
+        )
+        words += [*places.threads, *places.registers, len(records)]
+        for number, record in records.items():
+            addresses[done + number] = len(words)
+            words += record
+        done += len(stage.ops)
+    addresses[-1] = len(words)
+    return GenericTable(np.array(words, np.uint32), addresses)

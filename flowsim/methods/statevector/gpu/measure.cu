@@ -2,18 +2,12 @@
 // `real`, `amplitude` and `word`. Sums are in double and in a fixed order: no atomics, no assumed warp width.
 
 #define THREADS 256
-#define TERMS 16
-#define RUN 8
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
 #define FOR_EACH_THREAD(i, count) \
   for (word i = (word)blockIdx.x * THREADS + threadIdx.x; i < (count); i += (word)gridDim.x * THREADS)
 
 __device__ __forceinline__ double weight_of(amplitude a) {
   return fma((double)a.x, (double)a.x, (double)a.y * a.y);
-}
-
-__device__ __forceinline__ double signed_by(double value, word bits) {
-  return __popc((unsigned)bits ^ (unsigned)(bits >> 32)) & 1 ? -value : value;
 }
 
 // The sum of every thread's value. `shared` is free again on return.
@@ -129,63 +123,5 @@ KERNEL locate(const amplitude* __restrict__ state, const word* leaves, const dou
       found[shot] = key;
     }
     __syncthreads();
-  }
-}
-
-struct PauliTerm {
-  word mask, imaginary;
-  double signs[RUN];
-};
-__constant__ PauliTerm pauli_terms[TERMS];
-
-// A thread forms RUN products. Their signs relative to the first are the same in every thread, so a term
-// costs one multiply-add a product and one parity a run.
-KERNEL pauli_sums(const amplitude* __restrict__ bra, const amplitude* __restrict__ ket, double* sums,
-                  word count, word flip, word above, word terms) {
-  __shared__ double shared[THREADS];
-  double totals[TERMS] = {};
-  const word step = (word)gridDim.x * THREADS * RUN;
-  for (word first = (word)blockIdx.x * THREADS * RUN + threadIdx.x; first < count; first += step) {
-    double re[RUN], im[RUN];
-#pragma unroll
-    for (int e = 0; e < RUN; e++) {
-      const word j = first + e * THREADS, i = j + (j & above);
-      amplitude a = make_amplitude(0, 0), b = a;
-      if (j < count) a = bra[i ^ flip], b = ket[i];
-      re[e] = fma((double)a.x, (double)b.x, (double)a.y * b.y);
-      im[e] = fma((double)a.x, (double)b.y, -((double)a.y * b.x));
-    }
-#pragma unroll
-    for (int t = 0; t < TERMS; t++) {
-      if (t >= terms) break;
-      double sum = 0;
-      if (pauli_terms[t].imaginary) {
-#pragma unroll
-        for (int e = 0; e < RUN; e++) sum = fma(pauli_terms[t].signs[e], im[e], sum);
-      } else {
-#pragma unroll
-        for (int e = 0; e < RUN; e++) sum = fma(pauli_terms[t].signs[e], re[e], sum);
-      }
-      totals[t] += signed_by(sum, first & pauli_terms[t].mask);
-    }
-  }
-#pragma unroll
-  for (int t = 0; t < TERMS; t++) {
-    if (t >= terms) break;
-    const double sum = block_sum(totals[t], shared);
-    if (threadIdx.x == 0) sums[t * (word)gridDim.x + blockIdx.x] = sum;
-  }
-}
-
-KERNEL add_paulis(amplitude* total, const amplitude* state, const word* masks, const double2* weights,
-                  word count, word flip, word terms) {
-  FOR_EACH_THREAD(i, count) {
-    double re = 0, im = 0;
-    for (word t = 0; t < terms; t++) {
-      re += signed_by(weights[t].x, i & masks[t]);
-      im += signed_by(weights[t].y, i & masks[t]);
-    }
-    const amplitude a = state[i], old = total[i ^ flip];
-    total[i ^ flip] = make_amplitude(old.x + (re * a.x - im * a.y), old.y + (re * a.y + im * a.x));
   }
 }

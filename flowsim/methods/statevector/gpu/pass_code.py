@@ -17,11 +17,23 @@ from flowsim.methods.statevector.gpu.layout import (
     ThreadMapping,
     layout_of,
 )
-from flowsim.methods.statevector.tuning import PASS_NODES, PASS_TERMS, Tuning
+from flowsim.methods.statevector.tuning import NODE_REALS, PASS_NODES, PASS_TERMS, Tuning
 from flowsim.records.settings import Precision
 
 Numbers = Sequence[int | str]
 """Literals in a specialised kernel, and table entries in the generic one."""
+
+
+_ONE_STATE = """run_pass(amplitude* __restrict__ state, word first_tile, word live) {
+const word tile = first_tile + blockIdx.x;"""
+_MEMBERS = """run_pass(amplitude* __restrict__ states, word stride, word live, word tile_bits,
+  const double* __restrict__ tapes, word tape_stride, const int* __restrict__ sources, word count,
+  const word* __restrict__ jobs) {
+const word job = blockIdx.x >> tile_bits, tile = blockIdx.x - (job << tile_bits);
+const word member = jobs ? jobs[3 * job] : job;
+const unsigned since = jobs ? jobs[3 * job + 1] : 0, span = jobs ? jobs[3 * job + 2] - since : ~0u;
+amplitude* __restrict__ state = states + member * stride;"""
+"""A job names a member, and the range of the table's records that it takes. With none, all take all."""
 
 
 def prelude(precision: Precision) -> str:
@@ -149,19 +161,26 @@ def _store_tile(lines: list[str], registers: Numbers) -> None:
 
 
 def _kernel(
-    precision: Precision, tuning: Tuning, dense: bool, constants: str, slots: Numbers, body: list[str]
+    precision: Precision,
+    tuning: Tuning,
+    dense: bool,
+    constants: str,
+    slots: Numbers,
+    body: list[str],
+    entry: str = _ONE_STATE,
 ) -> str:
     threads = 1 << tuning.tile - tuning.registers
     # A multiprocessor has 65,536 registers. A thread gets twice what its amplitudes take, or more.
     amplitude_registers = (4 if precision == "double" else 2) << tuning.registers
-    blocks = min(max(int(65536 / ((2.6 if dense else 2) * amplitude_registers * threads)), 1), 8)
+    blocks = min(
+        max(int(65536 / ((2.6 if dense else 2) * amplitude_registers * threads)), 1), max(1024 // threads, 8)
+    )
     return "\n".join(
         [
             prelude(precision) + constants,
             f'extern "C" __global__ void __launch_bounds__({threads}, {blocks})',
-            "run_pass(amplitude* __restrict__ state, word first_tile, word live) {",
+            entry,
             "extern __shared__ amplitude shared_tile[];",
-            "const word tile = first_tile + blockIdx.x;",
             "const unsigned thread = threadIdx.x;",
             "word base = tile, index; unsigned place; amplitude held;",
             "real " + ", ".join(f"x{k}, y{k}" for k in range(1 << tuning.registers)) + ";",
@@ -216,8 +235,11 @@ def _generic_record(lines: list[str], tuning: Tuning, dense: bool) -> None:
         lines.append("first += 2; }")
 
 
-def generic_text(precision: Precision, tuning: Tuning, dense: bool) -> str:
-    """Reads `layout.generic_table`. Without `dense` it is smaller and faster, for passes that are not."""
+def generic_text(precision: Precision, tuning: Tuning, dense: bool, batched: bool = False) -> str:
+    """Reads `layout.generic_table`. Without `dense` it is smaller and faster, for passes that are not.
+
+    If `batched`, a block copies its member's coefficients from its tape to behind its tile.
+    """
     tile, thread_bits = tuning.tile, tuning.tile - tuning.registers
 
     def mapping(start: str) -> tuple[list[str], list[str]]:
@@ -226,6 +248,13 @@ def generic_text(precision: Precision, tuning: Tuning, dense: bool) -> str:
 
     lines: list[str] = []
     _load_state(lines, *mapping(f"{1 + tile}"), grows=True)
+    if batched:
+        lines += [
+            f"real* coefficients = (real*)(shared_tile + {1 << tile});",
+            f"for (unsigned k = thread; k < count; k += {1 << thread_bits})",
+            "  coefficients[k] = tapes[member * tape_stride + sources[k]];",
+            "__syncthreads();",
+        ]
     lines += [
         f"unsigned at = {1 + 3 * tile};",
         "for (unsigned stage = 0;; ) {",
@@ -240,6 +269,7 @@ def generic_text(precision: Precision, tuning: Tuning, dense: bool) -> str:
         "real running_x = 1, running_y = 0;",
         f"const unsigned end = at + {tile + 1} + {RECORD_WORDS} * table[at + {tile}];",
         f"for (at += {tile + 1}; at < end; at += {RECORD_WORDS}) {{",
+        "if (at - since >= span) continue;" * batched,
     ]
     _generic_record(lines, tuning, dense)
     lines += ["}", "if (++stage == table[0]) break;"]
@@ -247,6 +277,9 @@ def generic_text(precision: Precision, tuning: Tuning, dense: bool) -> str:
     lines.append("}")
     _store_state(lines, *mapping(f"{1 + 2 * tile}"))
     words = 1 + 3 * tile + (PASS_NODES + 2) * (tile + 1) + (PASS_NODES + PASS_TERMS) * RECORD_WORDS
-    reals = 48 * PASS_NODES + 2 * PASS_TERMS
-    constants = f"__constant__ real coefficients[{reals}];\n__constant__ unsigned table[{words}];"
-    return _kernel(precision, tuning, dense, constants, [f"table[{1 + k}]" for k in range(tile)], lines)
+    constants = f"__constant__ real coefficients[{NODE_REALS * PASS_NODES + 2 * PASS_TERMS}];\n" * (
+        not batched
+    )
+    constants += f"__constant__ unsigned table[{words}];"
+    slots = [f"table[{1 + k}]" for k in range(tile)]
+    return _kernel(precision, tuning, dense, constants, slots, lines, _MEMBERS if batched else _ONE_STATE)
