@@ -1,9 +1,10 @@
-"""The five deep circuits that the state-vector benchmarks share.
+"""The deep circuits that the state-vector benchmarks share.
 
 Each takes two random streams: `shape` decides which gates stand where, and `numbers` their angles and
 matrices. Rotation angles are parameters, as in a sweep.
 """
 
+from itertools import pairwise
 import math
 from typing import NamedTuple
 
@@ -93,7 +94,36 @@ def qv(qubits: int, shape: Rng, numbers: Rng) -> Instance:
     )
 
 
-DEEP = {circuit.__name__: circuit for circuit in (qft, ansatz, qaoa, grid, qv)}
+def pairings(qubits: int, shape: Rng, numbers: Rng) -> Instance:
+    """Sixteen layers of a rotation about a random axis on each qubit, and CX on random pairs."""
+    angles, gates = _Angles(), []
+    for _ in range(16):
+        names = shape.choice(["rx", "ry", "rz"], qubits).tolist()
+        gates += [Gate(name, (qubit,), angles.draw(numbers, 6)) for qubit, name in enumerate(names)]
+        gates += [Gate("cx", pair) for pair in _pairs(qubits, shape)]
+    return Instance(qubits, gates, angles)
+
+
+def ladder(qubits: int, shape: Rng, numbers: Rng) -> Instance:
+    """Ten layers of RY and RZ, each followed by a ladder of CX along one random order of the qubits."""
+    angles, gates, order = _Angles(), [], shape.permutation(qubits).tolist()
+    for _ in range(10):
+        gates += [Gate(name, (qubit,), angles.draw(numbers, 6)) for qubit in range(qubits) for name in ("ry", "rz")]
+        gates += [Gate("cx", pair) for pair in pairwise(order)]
+    return Instance(qubits, gates, angles)
+
+
+def toffoli(qubits: int, shape: Rng, numbers: Rng) -> Instance:
+    """Ten layers of RY, each followed by a ladder of Toffoli gates, up and down in turn."""
+    angles, gates = _Angles(), []
+    for layer in range(10):
+        order = list(range(qubits))[:: (-1) ** layer]
+        gates += [Gate("ry", (qubit,), angles.draw(numbers, 6)) for qubit in range(qubits)]
+        gates += [Gate("ccx", tuple(order[first : first + 3])) for first in range(qubits - 2)]
+    return Instance(qubits, gates, angles)
+
+
+DEEP = {circuit.__name__: circuit for circuit in (qft, ansatz, qaoa, grid, qv, pairings, ladder, toffoli)}
 
 
 def instance(name: str, qubits: int, draw: int = 0) -> Instance:

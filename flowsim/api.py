@@ -83,8 +83,6 @@ def run(
     from flowsim.workflow.run import RunOptions, run_experiment
     from flowsim.workflow.source import Observer
 
-    pass
-
     findings: list[Diagnostic] = []
 
     class Collector(Observer):
@@ -113,15 +111,22 @@ def evaluate(
     overrides: Overrides = (),
     *,
     check: bool = True,
+    gradient: str | Sequence[str] = (),
 ) -> Columns:
     """Each output as an array with a row for each binding, or for each point of the sweep. Keeps no archive.
 
     A miss of `min_fidelity` or of convergence raises CheckError or, with `check=False`, warns.
+    Each expectation of one number also gets its derivatives by the parameters that `gradient` names.
     """
     from flowsim.runtime import evaluate
 
     options = _as_options(overrides)
-    found = evaluate.evaluate(_checked(source, options), bindings or {}, options)
+    found = evaluate.evaluate(
+        _checked(source, options),
+        bindings or {},
+        options,
+        [gradient] if isinstance(gradient, str) else gradient,
+    )
     misses = found.judgement.misses
     if check and misses:
         raise CheckError(*misses)

@@ -8,8 +8,9 @@ import re
 import time
 import zlib
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from flowsim.archive.durable import sync_folder
 from flowsim.records.documents import from_json
@@ -34,17 +35,23 @@ class Journal:
         self._file.truncate(keep_bytes)
         sync_folder(path.parent)
 
-    def append(self, record: bytes) -> int:
-        """Add one JSON object, and return its offset. It stands there whole but for its closing brace."""
-        offset = self._size
-        for part in (memoryview(record)[:-1], b',"crc32":"%08x"}\n' % zlib.crc32(record)):
-            self._size += len(part)
+    def append(self, *records: bytes) -> list[int]:
+        """Add JSON objects, and return their offsets. Each stands there whole but for its closing brace."""
+        offsets = list(accumulate((len(one) - 1 + _CHECKSUM_BYTES for one in records), initial=self._size))
+        parts: list[Any] = [
+            part
+            for one in records
+            for part in (memoryview(one)[:-1], b',"crc32":"%08x"}\n' % zlib.crc32(one))
+        ]
+        # A lone record may be too large to copy.
+        for part in [b"".join(parts)] if records[1:] else parts:
             rest = memoryview(part)
             while rest:
                 rest = rest[os.write(self._file.fileno(), rest) :]
+        self._size = offsets.pop()
         if time.monotonic() - self._synced >= _SYNC_SECONDS:
             self.sync()
-        return offset
+        return offsets
 
     def sync(self) -> None:
         os.fsync(self._file.fileno())

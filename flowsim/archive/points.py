@@ -1,6 +1,7 @@
 """The points of `results.json` and of the journal, read as they are needed."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import IO, Any, NamedTuple
@@ -9,10 +10,11 @@ from flowsim.archive.files import Files
 from flowsim.archive.journal import record_size
 from flowsim.archive.layout import JOURNAL, RESULTS
 from flowsim.records.documents import from_json
-from flowsim.records.results import PointResult, Results
+from flowsim.records.results import PointResult, ResultColumns, Results
 
 _POINT_LINE = re.compile(rb'\{"index":(\d+),"status":"(ok|failed)"')
 _MOST_HEAD_BYTES = 1 << 20
+_MOST_HELD_NUMBERS = 16
 
 
 def results_head(files: Files) -> Results | None:
@@ -56,6 +58,8 @@ class StoredPoints(Sequence[PointResult]):
         self._files, self._adjust = files, adjust
         self._spans: dict[int, _Span] = {}
         self._order: list[int] = []
+        self.columns: dict[int, ResultColumns] = {}
+        """Runs of consecutive points that are small enough to hold, by the index of the first."""
 
     def add_results(self) -> "StoredPoints":
         self._scan(RESULTS, lambda line: line.rfind(b"}") + 1)
@@ -80,7 +84,8 @@ class StoredPoints(Sequence[PointResult]):
 
     def add(self, index: int, is_ok: bool, name: str, offset: int, size: int) -> None:
         """Note where a point's JSON lies. It replaces an earlier try at that point."""
-        self.discard(index)
+        if index in self._spans or self._order or self.held:
+            self.discard(index)
         self._spans[index] = _Span(name, offset, size - 1)
         if is_ok:
             self.finished.add(index)
@@ -102,6 +107,20 @@ class StoredPoints(Sequence[PointResult]):
                     streams[name] = stack.enter_context(self._files.open(name))
                 streams[name].seek(offset)
                 yield index, streams[name].read(size) + b"}"
+
+    def hold(self, columns: ResultColumns) -> None:
+        """Spare these points, which have been added, from being read back."""
+        first, size = columns.indices[0], sum(own.size for own in columns.values.values())
+        if columns.indices[-1] - first == len(columns) - 1 and size <= _MOST_HELD_NUMBERS * len(columns):
+            self.columns[first] = columns
+
+    def runs(self) -> Iterator[PointResult | ResultColumns]:
+        indices, done = self._indices(), 0
+        for first, columns in sorted(self.columns.items()):
+            yield from self._points(indices[done : (start := bisect_left(indices, first))])
+            yield columns
+            done = start + len(columns)
+        yield from self._points(indices[done:])
 
     def _indices(self) -> list[int]:
         self._order = self._order or sorted(self._spans)
@@ -125,7 +144,7 @@ class StoredPoints(Sequence[PointResult]):
         if self.held and indices == [self.held.index]:
             yield self.held
             return
-        self.held = None
+        self.held = None if indices else self.held
         for index, text in self.texts(indices):
             try:
                 point = self._adjust(from_json(PointResult, text))

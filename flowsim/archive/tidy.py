@@ -5,13 +5,13 @@ import io
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice, repeat
 from typing import Any
 
 from flowsim.outputs.registry import KINDS
 from flowsim.outputs.request import Request
-from flowsim.records.results import Output, PointResult, Verdict
+from flowsim.records.results import Output, PointResult, ResultColumns, Verdict, in_runs
 
 _COLUMNS = ("output", "step", "key", "value", "imaginary", "stderr", "accuracy")
 _OF_TRUNCATION = ("max_bond", "discarded_weight", "fidelity_estimate", "fidelity_bound", "fidelity_checked")
@@ -50,11 +50,13 @@ def _rows(points: Sequence[PointResult], verdicts: Iterable[Verdict]) -> Iterato
     for verdict in verdicts:
         if verdict.miss:
             misses[verdict.point].append(verdict)
-    swept: dict[str, None] = {}
+    swept: dict[str, Any] = {}
     further: dict[str, None] = {}
     has_errors = False
-    for point in points:
-        swept |= dict.fromkeys(point.settings)
+    for run in in_runs(points):
+        point = run.model if isinstance(run, ResultColumns) else run
+        for own in map(run.settings, run.indices) if isinstance(run, ResultColumns) else [point.settings]:
+            swept |= own
         further |= dict.fromkeys(_further(point))
         has_errors = has_errors or any(output.error is not None for output in point.outputs.values())
     last = ["error"] * has_errors + ["missed"] * bool(misses)
@@ -65,7 +67,11 @@ def _rows(points: Sequence[PointResult], verdicts: Iterable[Verdict]) -> Iterato
         *_COLUMNS,
         *(_cell(f"result.{name}" if name in swept else name) for name in (*further, *last)),
     )
-    for point in points:
+    for run in points if further or last else in_runs(points):
+        if isinstance(run, ResultColumns):
+            yield _column_lines(run, swept)
+            continue
+        point = run
         settings, own = [_cell(point.settings.get(name)) for name in swept], _further(point)
         facts = [_cell(own.get(name)) for name in further]
         for name, output in point.outputs.items():
@@ -91,6 +97,20 @@ def _rows(points: Sequence[PointResult], verdicts: Iterable[Verdict]) -> Iterato
                     *facts,
                     *ending,
                 )
+
+
+def _column_lines(points: ResultColumns, swept: Collection[str]) -> str:
+    """For a table that has no columns after `accuracy`."""
+    settings, tables = list(map(points.settings, points.indices)), []
+    starts = points.indices, *([_cell(own.get(name)) for own in settings] for name in swept)
+    for name, output in points.model.outputs.items():
+        columns = points.values[name].reshape(len(points), -1).T.tolist()
+        for entry, column in zip(output.entries(), columns, strict=True):
+            before, after = (_cell(name), entry.step, entry.key), (None, None, output.accuracy)
+            tables.append(zip(*starts, *map(repeat, before), column, *map(repeat, after), strict=False))
+    buffer = io.StringIO()
+    csv.writer(buffer).writerows(chain.from_iterable(zip(*tables, strict=True)))
+    return buffer.getvalue()
 
 
 def _is_plain(output: Output) -> bool:

@@ -2,7 +2,7 @@
 
 import json
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -25,8 +25,17 @@ from flowsim.config.experiment import Experiment
 from flowsim.errors import ConfigError
 from flowsim.outputs.state import SavedState
 from flowsim.records.documents import document_lines, to_json
-from flowsim.records.plan import PointPlan, plan_document, point_document
-from flowsim.records.results import Evaluation, PointResult, Results, Status, Trace, Verdict, Verdicts
+from flowsim.records.plan import Plans, plan_document
+from flowsim.records.results import (
+    Evaluation,
+    PointResult,
+    ResultColumns,
+    Results,
+    Status,
+    Trace,
+    Verdict,
+    Verdicts,
+)
 
 _KEYS_OUTSIDE_THE_DIGEST = ("name", "description", "authors", "license", "expect")
 """But for `budget`: the archive keeps the one that the points ran under."""
@@ -79,7 +88,7 @@ class ArchiveWriter(ExitStack):
         """Where a point writes its arrays. `record` moves them into the archive."""
         return self.root / layout.SCRATCH
 
-    def begin(self, plans: Sequence[PointPlan], environment: Environment, git: Commit | None) -> bool:
+    def begin(self, plans: Plans, environment: Environment, git: Commit | None) -> bool:
         """Says whether records of earlier runs were found damaged. Their points are finished no more."""
         damaged = self._open_journal()
         attempts = [*self.provenance.attempts, Attempt(environment, started=now())]
@@ -125,18 +134,23 @@ class ArchiveWriter(ExitStack):
             yield Trace((evaluation for _, evaluation in earlier()), record)
             journal.sync()
 
-    def record(self, point: PointResult) -> None:
-        """Keep a point for good."""
+    def record(self, point: PointResult | ResultColumns) -> None:
+        """Keep a point, or many, for good."""
+        if isinstance(point, ResultColumns):
+            self._append(point.indices, True, *point.texts())
+            self.points.hold(point)
+            return
         for name in dict.fromkeys(point.files()):
             durable.move(self.scratch / name, self.root / name)
         if names := self._files_of(point):
             point = replace(point, sha256={name: self.files.sha256(name) for name in names})
-        self._append(point.index, point.status == "ok", to_json(point))
+        self._append([point.index], point.status == "ok", to_json(point))
         if len(self._experiment.points) == 1:
             self.points.held = point
 
-    def _append(self, index: int, is_ok: bool, text: bytes) -> None:
-        self.points.add(index, is_ok, layout.JOURNAL, self._journal.append(text), len(text))
+    def _append(self, indices: Sequence[int], is_ok: bool, *texts: bytes) -> None:
+        for index, offset, text in zip(indices, self._journal.append(*texts), texts, strict=True):
+            self.points.add(index, is_ok, layout.JOURNAL, offset, len(text))
 
     def _files_of(self, point: PointResult) -> list[str]:
         trace = [layout.trace_name(point.index)] if point.optimisation else []
@@ -170,8 +184,10 @@ class ArchiveWriter(ExitStack):
         self._read_published()
 
     def _read_published(self) -> None:
-        held, self.points = self.points.held, self.published()
-        self.points.held = held
+        held, columns = self.points.held, self.points.columns
+        del self.points
+        self.points = self.published()
+        self.points.held, self.points.columns = held, columns
 
     def discard(self) -> None:
         """Take back an archive that this run began, and in which no point finished."""
@@ -196,7 +212,7 @@ class ArchiveWriter(ExitStack):
         lost = published.finished - points.finished
         if lost and self._has_sound_results():
             for index, text in published.texts(sorted(lost)):
-                self._append(index, True, text)
+                self._append([index], True, text)
         self._journal.sync()
         sealed = self._sealed_hashes()
         if self._has_files or self.provenance.release == RELEASE:
@@ -219,9 +235,10 @@ class ArchiveWriter(ExitStack):
 
     @property
     def _has_files(self) -> bool:
-        kinds = {id(point.outputs): point for point in self._experiment.points}.values()
+        distinct = self._experiment.points.distinct
+        kinds = {id(point.outputs): point for point in distinct}.values()
         saves = (isinstance(request, SavedState) for point in kinds for request in point.outputs.values())
-        return any(saves) or any(point.objective for point in self._experiment.points)
+        return any(saves) or any(point.objective for point in distinct)
 
     def _stage_sources(self, stage: Path) -> list[str]:
         """Returns the earlier copies that no longer belong."""
@@ -265,15 +282,14 @@ class ArchiveWriter(ExitStack):
     def _names(self) -> list[str]:
         """The files that the crate lists."""
         fixed = [layout.CONFIG, layout.PLAN, layout.RESULTS, layout.TABLE, layout.CHECKS, layout.PROVENANCE]
-        optimised = [point.index for point in self._experiment.points if point.objective]
+        optimised = [point.index for point in self._experiment.points.distinct if point.objective]
         traces = [name for name in map(layout.trace_name, optimised) if name in self.files]
         arrays = [name for point in self.points for name in point.files()] if self._has_files else []
         return [*fixed, *self.provenance.sources, *traces, *arrays]
 
 
-def _plan_lines(name: str, plans: Iterable[PointPlan]) -> Iterator[bytes]:
-    points = (json.dumps(point_document(plan)).encode() for plan in plans)
-    return document_lines(json.dumps(plan_document(name, [])).encode(), points)
+def _plan_lines(name: str, plans: Plans) -> Iterator[bytes]:
+    return document_lines(json.dumps(plan_document(name, [])).encode(), plans.texts())
 
 
 def _opens(path: Path) -> bool:

@@ -20,7 +20,7 @@ from flowsim.config.build.unused import report_unused, warn_of_ignored_options
 from flowsim.config.bundle import Bundle, Inputs, digest_of
 from flowsim.config.findings import Findings, TooManyFindings
 from flowsim.config.guard import LoadingGuard
-from flowsim.config.point import Point
+from flowsim.config.points import Points
 from flowsim.config.schema.keys import apply_override
 from flowsim.config.schema.root import DEFAULT_OUTPUTS, METHOD_SECTIONS, Config, as_data
 from flowsim.config.schema.validation import validate
@@ -46,7 +46,7 @@ class Experiment:
     license: str
     path: Path | None
     """The config file, or None for a mapping."""
-    points: Sequence[Point]
+    points: Points
     identity: Mapping[str, Any]
     """The part of the config that decides the results, with hashes in the place of its files."""
     resolved: Mapping[str, Any]
@@ -115,7 +115,7 @@ def load_experiment(
         authors=tuple(config.authors or ()),
         license=config.license or "",
         path=path,
-        points=tuple(points),
+        points=points,
         identity=shared.inputs.identity(data),
         resolved=shared.inputs.resolve(data),
         inputs=shared.inputs.files,
@@ -159,7 +159,7 @@ def _from_python(config: Mapping[str, Any], sources: Sources) -> dict[str, Any]:
 
 def _check(
     shared: Shared, overrides: Sequence[str], name: str
-) -> tuple[Config, list[Point], Mapping[str, Parameter]]:
+) -> tuple[Config, Points, Mapping[str, Parameter]]:
     layers, findings = shared.layers, shared.findings
     for finding in layers.findings:
         findings.add(finding)
@@ -171,12 +171,9 @@ def _check(
     shared.damaged |= damaged
     builder = PointBuilder(shared, config)
     sweep = expand(builder.base_scope(), config.sweep)
-    points = []
+    points = Points()
     try:
-        for index, settings in enumerate(sweep.points):
-            findings.point, findings.settings = index, {setting.key: setting.value for setting in settings}
-            if point := builder.point(index, sweep, settings):
-                points.append(point)
+        points = builder.points(sweep)
     except ConfigError as error:
         findings.record(error)
     findings.point = 0

@@ -41,6 +41,8 @@ class Objective:
     maximize: bool = False
     optimizer: Optimizer | None = None
     max_iterations: int | None = None
+    is_search: bool = True
+    """False if only the gradient is wanted."""
 
     @property
     def symbols(self) -> list[str]:
@@ -105,13 +107,18 @@ class Point:
     options: Mapping[str, Any] = field(default_factory=default_options)
     """Those of each method that has some, by its name."""
     seed: int = 0
-    stream: str = ""
-    """A digest of the circuit, its noise and the values that they use: with `seed`, it fixes the shots."""
     digest: SeedDigest | None = None
-    """Gives `stream` for other values."""
     trajectories: int = 1000
     bit_order: BitOrder = "zero_left"
     objective: Objective | None = None
     checks: tuple[Check, ...] = ()
     place: Place | None = None
     """Where a finding about the whole point should point: its `circuit` key."""
+
+    @property
+    def stream(self) -> str:
+        """A digest of the circuit, its noise and the values in them. With `seed`, it fixes the shots."""
+        return self.stream_at(self.values)
+
+    def stream_at(self, values: Values) -> str:
+        return self.digest.digest(lambda angle: evaluate(angle, values)) if self.digest else ""

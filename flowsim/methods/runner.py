@@ -111,6 +111,8 @@ class Settings:
     ranks: int = 1
     repeats: int = 1
     """How often each task is expected to run. It may change the time taken, never a result."""
+    rows: int = 1
+    """How many of those runs may be asked for at once."""
     trajectories: int = 1000
     differentiated: str | None = None
     """The output whose gradient a search will ask for."""

@@ -60,6 +60,9 @@ class Terms:
             coefficients[:, term] = evaluate(formula)
         return coefficients
 
+    def spans(self, coefficients: NDArray[np.float64]) -> NDArray[np.float64]:
+        return 2 * self.totals(np.minimum(np.abs(coefficients), _LARGEST) * (self.places > 0))
+
     def means(self, state: Readable) -> NDArray[np.float64]:
         """The expectation of each term's string."""
         means = np.ones(len(self.strings) + 1)
@@ -119,8 +122,7 @@ class Expectation(Average):
         return lambda state: terms.totals(coefficients * terms.means(state))
 
     def spans(self, values: Values) -> NDArray[np.float64]:
-        sizes = np.minimum(np.abs(self.terms.coefficients(values)), _LARGEST) * (self.terms.places > 0)
-        return 2 * self.terms.totals(sizes)
+        return self.terms.spans(self.terms.coefficients(values))
 
     def probes(self, circuit: Circuit) -> list[Reading]:
         strings = (string for observable in self.observables for string in observable.strings)

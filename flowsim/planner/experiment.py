@@ -1,13 +1,16 @@
 """Plans every point of an experiment, once for each kind of point."""
 
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from flowsim.circuit.expression import Values
 from flowsim.codes import Code
 from flowsim.config.point import Point
+from flowsim.config.points import Points
 from flowsim.devices.machine import this_machine
 from flowsim.devices.presets import ANY_MACHINE
 from flowsim.errors import BudgetError, ConfigError, Diagnostic, FlowsimError
@@ -19,7 +22,7 @@ from flowsim.planner.placing import LookForGpus, needs_gpu
 from flowsim.planner.simplify.decomposition import Decomposition
 from flowsim.planner.sizing import Sizer, Sizing, fixed_values
 from flowsim.records.machine import Machine
-from flowsim.records.plan import Assignment, Choices, PointPlan
+from flowsim.records.plan import Assignment, Choices, Plans, PointPlan
 
 _MAX_FINDINGS = 10
 
@@ -36,6 +39,34 @@ class PlannedPoint:
     """Whether values of another `signature` might have been planned otherwise."""
 
 
+class PlannedPoints(Sequence[PlannedPoint]):
+    """A PlannedPoint is made when it is asked for."""
+
+    def __init__(self, points: Points, models: Sequence[PlannedPoint], owners: Sequence[int]) -> None:
+        self.points, self.models, self.owners = points, models, owners
+        self.plans = Plans([model.plan for model in models], owners, points.settings)
+
+    def by_plan(self, indices: Iterable[int]) -> list[tuple[PlannedPoint, list[int]]]:
+        """Each model, with those of the points that have its plan."""
+        owned: dict[int, list[int]] = defaultdict(list)
+        for index in indices:
+            owned[self.owners[index]].append(index)
+        return [(self.models[owner], own) for owner, own in owned.items()]
+
+    def __len__(self) -> int:
+        return len(self.owners)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[own] for own in range(len(self))[index]]
+        model, point = self.models[self.owners[index]], self.points[index]
+        if point is model.point:
+            return model
+        return replace(
+            model, point=point, plan=replace(model.plan, index=point.index, settings=dict(point.settings))
+        )
+
+
 def plan_experiment(
     points: Sequence[Point],
     machine: Machine | None = None,
@@ -45,7 +76,7 @@ def plan_experiment(
     survey: Callable[[bool], Machine] | None = None,
     explain: bool = False,
     repeats: int = 1,
-) -> list[PlannedPoint]:
+) -> PlannedPoints:
     """Plan for `machine`, or for this one. `keep` holds an earlier run's choices, by point index.
 
     `survey` stands in for `this_machine`, for a process that has only a share of its host. With `explain`,
@@ -53,6 +84,7 @@ def plan_experiment(
     Raises ConfigError for outputs that cannot be given, and BudgetError for what does not fit.
     """
     check_rank_count(ranks)
+    points = Points.of(points)
     survey = survey or partial(this_machine, wanted=gpu_indices(points, keep or {}))
     planner = _Planner(points, ranks, keep or {}, {} if simplify else None, explain, repeats)
     try:
@@ -66,7 +98,7 @@ def plan_experiment(
 
 
 def gpu_indices(points: Sequence[Point], keep: Mapping[int, Choices]) -> set[int]:
-    devices = {point.device for point in points}
+    devices = {point.device for point in Points.of(points).distinct}
     devices |= {one.device or "cpu" for kept in set(keep.values()) for one in kept.methods}
     return {int(device.partition(":")[2] or 0) for device in devices - {"cpu"}}
 
@@ -81,15 +113,16 @@ def check_rank_count(ranks: int) -> None:
 
 def plan_findings(points: Sequence[Point], machine: Machine | None = None) -> list[Diagnostic]:
     """The errors and warnings of planning for a described machine or, with none, by the budget alone."""
+    points = copy(Points.of(points))
     if machine is None:
-        points = [_on_budgeted_device(point) for point in points]
+        points.models = [model._replace(point=_on_budgeted_device(model.point)) for model in points.models]
     planned, errors = _Planner(points, 1, {}, {}).plan(machine or ANY_MACHINE, ExperimentSize.of(points))
     findings: list[Diagnostic] = []
     for point, error in errors:
         # A run that no budget limits cannot fail its budget, but one past all address space deserves a word.
         is_soft = machine is None and isinstance(error, DoesNotFit) and not error.is_budgeted
         findings += [replace(one, severity="warning") if is_soft else one for one in _findings(point, error)]
-    warned = dict.fromkeys(warning for one in planned for warning in one.plan.warnings)
+    warned = dict.fromkeys(warning for one in planned.models for warning in one.plan.warnings)
     return [*dict.fromkeys(findings), *list(warned)[:_MAX_FINDINGS]]
 
 
@@ -102,7 +135,7 @@ def _on_budgeted_device(point: Point) -> Point:
 
 @dataclass(frozen=True)
 class _Planner:
-    points: Sequence[Point]
+    points: Points
     ranks: int
     keep: Mapping[int, Choices]
     decompositions: dict[Hashable, Decomposition] | None
@@ -111,44 +144,47 @@ class _Planner:
 
     def plan(
         self, machine: Machine, size: ExperimentSize
-    ) -> tuple[list[PlannedPoint], list[tuple[Point, FlowsimError]]]:
-        alike = Counter((point.circuit, point.precision) for point in self.points)
-        models: dict[Hashable, PlannedPoint | None] = {}
-        planned: list[PlannedPoint] = []
+    ) -> tuple[PlannedPoints, list[tuple[Point, FlowsimError]]]:
+        points, alike = self.points, Counter[Hashable]()
+        for owner, count in Counter(points.owners).items():
+            point = points.models[owner].point
+            alike[point.circuit, point.precision] += count * self.repeats
+        numbers: dict[Hashable, int] = {}
+        settled: dict[tuple[int, int], int] = {}
+        models: list[PlannedPoint] = []
+        owners: list[int] = []
         errors: list[tuple[Point, FlowsimError]] = []
-        for point in self.points:
+        for index, owner in enumerate(points.owners):
+            kept = self.keep.get(index)
+            if (known := settled.get((owner, id(kept)))) is not None:
+                owners.append(known)
+                continue
+            point = points[index]
             kept = self.keep.get(point.index)
             kind = key = _kind(point, kept)
-            if kind not in models:
+            if kind not in numbers:
                 key = kind, (own := signature(point, point.values))
-            if key not in models:
-                count = alike[point.circuit, point.precision] * self.repeats
-                sizer = Sizer(
-                    point,
-                    machine,
-                    size,
-                    self.ranks,
-                    count,
-                    kept.optimizer if kept else None,
-                    self.decompositions,
-                )
+            if key not in numbers:
+                count, optimizer = alike[point.circuit, point.precision], kept.optimizer if kept else None
+                sizer = Sizer(point, machine, size, self.ranks, count, optimizer, self.decompositions)
                 try:
                     choice = choose(sizer, kept, self.explain)
                     key = key if choice.depends_on_values and any(one is not None for one in own) else kind
-                    models[key] = PlannedPoint(point, _point_plan(choice), choice.sizing, key is not kind)
+                    numbers[key] = len(models)
+                    models.append(PlannedPoint(point, _point_plan(choice), choice.sizing, key is not kind))
                 except (BudgetError, ConfigError) as error:
-                    models[key] = None
+                    numbers[key] = -1
                     errors.append((point, error))
                     if len(errors) == _MAX_FINDINGS:
                         break
-            if model := models[key]:
-                plan = replace(model.plan, index=point.index, settings=dict(point.settings))
-                planned.append(PlannedPoint(point, plan, model.sizing, model.depends_on_values))
-        loads = [frozenset(each.footprint for each in one.sizing.workloads) for one in models.values() if one]
+            owners.append(numbers[key])
+            if key is kind:
+                settled[owner, id(kept)] = numbers[key]
+        loads = [frozenset(each.footprint for each in one.sizing.workloads) for one in models]
         footprints = size.footprints.union(*loads)
         if len(set(loads)) > 1 and footprints != size.footprints and not errors:
             return self.plan(machine, replace(size, footprints=footprints))
-        return planned, errors
+        return PlannedPoints(points, models, owners), errors
 
 
 def signature(point: Point, values: Values) -> tuple[Hashable, ...]:
@@ -182,6 +218,7 @@ def _point_plan(choice: Choice) -> PointPlan:
     point, limits = sizing.point, sizing.limits.items()
     return PointPlan(
         index=point.index,
+        settings=dict(point.settings),
         method=costliest.method.name,
         engine=point.engine,
         device=costliest.device,

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from flowsim.circuit.flow import flow_of
 from flowsim.circuit.operations import Channel, Circuit, Gate, walk
 from flowsim.config.point import Objective, Point
+from flowsim.config.points import Points
 from flowsim.devices.gpu import CONTEXT_BYTES
 from flowsim.methods.runner import Task
 from flowsim.outputs.tables import row_bytes, sorting_bytes, text_bytes
@@ -42,7 +43,7 @@ _LOADED_OPERATION_BYTES = 400
 _LOADING_OPERATION_BYTES = 2 * KIB
 _RUNNING_OPERATION_BYTES = 700
 _CACHED_OPERATION_BYTES, _MOST_CACHED_OPERATIONS = 3 * KIB, 1 << 15
-_POINT_BYTES = 4 * KIB
+_POINT_BYTES, _ROW_BYTES, _SETTING_BYTES, _CHECK_BYTES = 4 * KIB, 640, 40, 256
 _MATRIX_TEMPORARIES = 6
 _ROUNDING_BYTES = 8 * MIB
 _SQUARES: dict[Optimizer, int] = {"l-bfgs-b": 0, "nelder-mead": 5, "cobyla": 16}
@@ -62,7 +63,7 @@ class Footprint(NamedTuple):
 class ExperimentSize:
     """The size of a whole experiment, which stays in memory while any of its points runs."""
 
-    points: int
+    point_bytes: int
     operations: int
     optimises: bool
     matrix_bytes: int = 0
@@ -71,10 +72,16 @@ class ExperimentSize:
     """Those of all its points, once they are known. A library is never unloaded."""
 
     @classmethod
-    def of(cls, points: Sequence[Point]) -> "ExperimentSize":
-        circuits = {point.circuit for point in points}
+    def of(cls, points: Points) -> "ExperimentSize":
+        distinct = points.distinct
+        circuits = {point.circuit for point in distinct}
         operations = sum(len(circuit.operations) for circuit in circuits)
-        return cls(len(points), operations, any(point.objective for point in points), _matrix_bytes(circuits))
+        row = _ROW_BYTES + max(
+            _SETTING_BYTES * len(one.settings) + _CHECK_BYTES * len(one.checks) for one in distinct
+        )
+        size = len(distinct) * _POINT_BYTES + len(points) * row
+        searches = any(point.objective and point.objective.is_search for point in distinct)
+        return cls(size, operations, searches, _matrix_bytes(circuits))
 
 
 def _matrix_bytes(circuits: Iterable[Circuit]) -> int:
@@ -102,12 +109,7 @@ def runtime_rows(
     held = _PYTHON_BYTES + size.operations * _LOADED_OPERATION_BYTES
     held += sum(amount for name, amount in (_LIBRARY_BYTES | needed).items() if name in loaded)
     held = max(held, machine.process_bytes)
-    total = (
-        held
-        + _RUNNING_BYTES
-        + size.points * _POINT_BYTES
-        + _THREAD_BYTES * (point.budget.threads or machine.cores)
-    )
+    total = held + _RUNNING_BYTES + size.point_bytes + _THREAD_BYTES * (point.budget.threads or machine.cores)
     total += sum(amount for name, amount in needed.items() if name not in loaded)
     total += _LINGERING_BYTES["host"] * bool(others) + _schedule_bytes(point, tasks, size) + size.matrix_bytes
     # Reading a large file may have taken more than the run will.

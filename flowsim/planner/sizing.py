@@ -122,7 +122,7 @@ class Sizing:
         tasks = [task for one in self.workloads for task in one.decomposition.tasks]
         footprints = frozenset(one.footprint for one in self.workloads)
         rows = runtime_rows(self.point, tasks, footprints, self.machine, self.size)
-        if self.point.objective and self.optimizer:
+        if self.point.objective and self.point.objective.is_search and self.optimizer:
             rows.append(search_row(self.point.objective, self.optimizer))
         return rows
 
@@ -239,7 +239,8 @@ def fixed_values(point: Point, values: Values) -> Values:
 
 def evaluations(point: Point) -> int:
     """How often a point's objective is expected to be evaluated."""
-    return (point.objective.max_iterations or _USUAL_ITERATIONS) + 1 if point.objective else 1
+    objective = point.objective
+    return (objective.max_iterations or _USUAL_ITERATIONS) + 1 if objective and objective.is_search else 1
 
 
 @dataclass(frozen=True)
@@ -268,6 +269,7 @@ class Sizer:
             is_stated=point.method != "auto",
             ranks=self.ranks,
             repeats=self.alike * (evaluations(point) if is_searched else 1),
+            rows=1 if point.objective and point.objective.is_search else self.alike,
             trajectories=point.trajectories,
         )
 

@@ -1,7 +1,10 @@
 """What a run will do and allocate."""
 
-from collections.abc import Iterable
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from itertools import islice
 from typing import Any, Literal, get_args
 
 from flowsim.errors import Diagnostic
@@ -129,6 +132,44 @@ class PointPlan:
     def options(self) -> dict[str, Any]:
         """What its methods chose for themselves."""
         return {key: value for one in self.methods for key, value in one.options}
+
+
+@dataclass(frozen=True)
+class Plans(Sequence[PointPlan]):
+    """The plans of a sweep's points. Most differ only in `index` and `settings`, and are made on demand."""
+
+    models: Sequence[PointPlan]
+    owners: Sequence[int]
+    """The number of each point's model."""
+    settings: Callable[[int], dict[str, Any]]
+
+    @classmethod
+    def of(cls, plans: Sequence[PointPlan]) -> "Plans":
+        return cls(plans, range(len(plans)), lambda index: plans[index].settings)
+
+    def __len__(self) -> int:
+        return len(self.owners)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[own] for own in range(len(self))[index]]
+        return replace(
+            self.models[self.owners[index]], index=index % len(self), settings=self.settings(index)
+        )
+
+    def texts(self) -> Iterator[bytes]:
+        """The JSON of each one's `point_document`."""
+
+        @lru_cache(64)
+        def rest(model: int) -> bytes:
+            return json.dumps(dict(islice(point_document(self.models[model]).items(), 2, None))).encode()[1:]
+
+        for index, owner in enumerate(self.owners):
+            yield b'{"index": %d, "settings": %b, %b' % (
+                index,
+                json.dumps(self.settings(index)).encode(),
+                rest(owner),
+            )
 
 
 def plan_document(name: str, plans: Iterable[PointPlan]) -> dict[str, Any]:

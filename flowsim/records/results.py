@@ -1,8 +1,11 @@
 """What a run found: the layout of its results, traces and checks. A field that is None is left out."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, get_args
+
+import pydantic_core
 
 from flowsim.records.documents import FORMAT, document_lines, to_json
 from flowsim.records.plan import Space
@@ -188,6 +191,57 @@ class PointResult:
     def files(self) -> list[str]:
         """The arrays that the outputs name."""
         return [name for output in self.outputs.values() for name in output.files()]
+
+
+@dataclass(frozen=True)
+class ResultColumns:
+    """Finished points that differ only in their settings and in exact numbers."""
+
+    model: PointResult
+    """The first."""
+    indices: Sequence[int]
+    settings: Callable[[int], dict[str, Any]]
+    """By a point's index."""
+    values: Mapping[str, Any]
+    """For each output, an array with a row for each point."""
+    roundings: Mapping[str, Sequence[float]]
+    """For the outputs in which they differ."""
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, row: int) -> PointResult:
+        outputs = {
+            name: replace(
+                output,
+                value=self.values[name][row].tolist(),
+                rounding=self.roundings[name][row] if name in self.roundings else output.rounding,
+            )
+            for name, output in self.model.outputs.items()
+        }
+        index = self.indices[row]
+        return replace(self.model, index=index, settings=self.settings(index), outputs=outputs)
+
+    def __iter__(self) -> Iterator[PointResult]:
+        return map(self.__getitem__, range(len(self)))
+
+    def texts(self) -> Iterator[bytes]:
+        """What `to_json` gives for each."""
+        document = json.loads(to_json(self.model))
+        outputs = document["outputs"]
+        fields = [(outputs[name], "value", own.tolist()) for name, own in self.values.items()]
+        fields += [(outputs[name], "rounding", own) for name, own in self.roundings.items()]
+        for row, index in enumerate(self.indices):
+            document["index"], document["settings"] = index, self.settings(index)
+            for output, key, column in fields:
+                output[key] = column[row]
+            yield pydantic_core.to_json(document)
+
+
+def in_runs(points: Iterable[PointResult]) -> Iterable[PointResult | ResultColumns]:
+    """The same points in their order, as columns where they are held so."""
+    runs: Iterable[PointResult | ResultColumns] = points.runs() if hasattr(points, "runs") else points
+    return runs
 
 
 @dataclass(frozen=True, kw_only=True)

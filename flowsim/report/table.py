@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
+from typing import Any
 
-from flowsim.records.results import Output, PointResult, Results, Verdict
+from flowsim.records.results import Output, PointResult, ResultColumns, Results, Verdict, in_runs
 from flowsim.records.text import columns, format_bytes, format_duration, plural, shorten
 from flowsim.report.cells import (
     error_note,
@@ -130,14 +131,19 @@ def _sweep_lines(points: Sequence[PointResult]) -> Iterator[str]:
     seconds, rows = 0.0, []
     extremes: dict[str, list[tuple[float, str]]] = {}
     is_long = len(points) > _MOST_POINTS
-    for position, point in enumerate(points):
-        ways[how_it_ran(point)] = None
-        seconds += point.seconds.total
-        if not is_long or position < _END_POINTS or position >= len(points) - _END_POINTS:
-            rows.append(point_cells(point))
-        for name, output in point.outputs.items():
+    end = 0
+    for run in in_runs(points):
+        own: Any = run if isinstance(run, ResultColumns) else [run]
+        start, end, first = end, end + len(own), own[0]
+        ways[how_it_ran(first)] = None
+        seconds += first.seconds.total * len(own)
+        shown = chain(range(start, min(end, _END_POINTS)), range(max(start, len(points) - _END_POINTS), end))
+        rows += [point_cells(own[position - start]) for position in (shown if is_long else range(start, end))]
+        for name, output in first.outputs.items():
             if is_long and isinstance(output.value, float):
-                _widen(extremes, name, output, point)
+                column = run.values[name] if isinstance(run, ResultColumns) else None
+                for point in own if column is None else (own[column.argmin()], own[column.argmax()]):
+                    _widen(extremes, name, point.outputs[name], point)
     yield from (f"{'; '.join(ways)}, {format_duration(seconds)}", "")
     lines = columns(grid(rows))
     yield from lines[: _END_POINTS + 1]

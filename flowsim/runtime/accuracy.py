@@ -14,6 +14,8 @@ from flowsim.circuit.operations import Circuit, If, While, walk
 from flowsim.codes import Code
 from flowsim.config.point import Point
 from flowsim.errors import RunError
+from flowsim.methods.runner import Bindings
+from flowsim.outputs.expectation import Expectation
 from flowsim.outputs.request import Answer, Value
 from flowsim.outputs.tables import Outcomes
 from flowsim.records.results import Output
@@ -34,7 +36,7 @@ def finished(name: str, answer: Answer, point: Point, values: Values, method: st
     stderrs = stderrs and tuple(np.maximum(own, spans / point.trajectories) for own in stderrs)
     if 2 * max(answer.distances, default=0) > EXACT_WITHIN[point.precision]:
         accuracy = "truncated"
-    rounding = _UNIT_ROUNDING[point.precision] * _rounding_steps(point.circuit) * float(spans.max())
+    rounding = _rounding(point) * float(spans.max())
     errors = None
     if accuracy == "truncated" and request.number != "count":
         pairs = zip(answer.values, answer.distances, strict=True)
@@ -64,6 +66,19 @@ def finished(name: str, answer: Answer, point: Point, values: Values, method: st
         request.key,
         method,
     )
+
+
+def roundings(name: str, point: Point, bindings: Bindings) -> list[float] | None:
+    """For each row, the `rounding` that `finished` gives an expectation. None if all are the same."""
+    request = point.outputs[name]
+    if not isinstance(request, Expectation) or not request.formulas:
+        return None
+    spans = request.terms.spans(request.terms.coefficient_rows(bindings.evaluate, bindings.rows)).max(axis=1)
+    return [float(f"{rounding:.1g}") for rounding in (_rounding(point) * spans).tolist()]
+
+
+def _rounding(point: Point) -> float:
+    return _UNIT_ROUNDING[point.precision] * _rounding_steps(point.circuit)
 
 
 def _numbers(value: Value) -> NDArray[Any]:

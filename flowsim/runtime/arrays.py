@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,11 +14,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from flowsim.circuit.io.state_files import is_chain
 from flowsim.codes import Code
-from flowsim.config.point import Point
+from flowsim.config.points import Points
 from flowsim.errors import BudgetError, ConfigError
 from flowsim.outputs.registry import KINDS
 from flowsim.outputs.tables import text_bytes
 from flowsim.planner.experiment import PlannedPoint
+from flowsim.planner.sizing import Sizing
 from flowsim.records.results import ACCURACIES, Accuracy, PointResult
 from flowsim.records.text import format_bytes
 from flowsim.runtime.checks import Judgement, judge
@@ -80,7 +82,9 @@ class Rows:
             symbols, shape = ((own,), ()) if isinstance(own, str) else (own, (len(own),))
             if array.dtype.kind not in "iuf" or array.shape[1:] != shape or not bindable.issuperset(symbols):
                 return None
-            columns.update(zip(symbols, array.reshape(self.count, -1).astype(np.float64).T, strict=True))
+            columns.update(
+                zip(symbols, array.reshape(self.count, -1).astype(np.float64, copy=False).T, strict=True)
+            )
         return columns
 
 
@@ -97,6 +101,8 @@ class Column:
     method: str
     """If rows took different methods, their names with commas between."""
     kind: str
+    gradient: dict[str, NDArray[np.float64]] | None = None
+    """For each parameter that was asked for, the derivatives of an expectation of one number."""
 
 
 class Columns(dict[str, Column]):
@@ -108,7 +114,7 @@ class Columns(dict[str, Column]):
 class ResultRows(ExitStack):
     """Gathers rows, within the room that their plans leave for results. Saved states are read back."""
 
-    def __init__(self, points: Sequence[Point], planned: Sequence[PlannedPoint]) -> None:
+    def __init__(self, points: Points, planned: Sequence[PlannedPoint]) -> None:
         super().__init__()
         sizings = {one.sizing for one in planned}
         self.judgement = Judgement(
@@ -121,7 +127,19 @@ class ResultRows(ExitStack):
         self._fields: dict[str, tuple[dict[int, Any], ...]] = defaultdict(lambda: ({}, {}, {}))
         self._labels: dict[str, dict[tuple[Any, ...], None]] = defaultdict(dict)
         self._optima: dict[int, Any] = {}
+        self._blocks: list[tuple[Sequence[int], Mapping[str, NDArray[np.float64]]]] = []
         self._count = 0
+        self.gradients: dict[str, dict[str, NDArray[np.float64]]] = {}
+
+    def add_columns(
+        self, rows: Sequence[int], values: Mapping[str, NDArray[np.float64]], sizing: Sizing
+    ) -> None:
+        """Exact numbers."""
+        for own in sizing.workloads:
+            for name in own.outputs:
+                self._labels[name]["exact", own.method.name, sizing.point.outputs[name].key] = None
+        self._blocks.append((rows, values))
+        self.hold(2 * sum(own.nbytes for own in values.values()), len(rows))
 
     def add(self, result: PointResult) -> None:
         if result.truncation or result.optimisation:
@@ -135,8 +153,12 @@ class ResultRows(ExitStack):
             ):
                 if item is not None:
                     rows[result.index] = self._kept(item, output.kind)
-        self._count += 1
-        if (need := self._size * len(self._points) // self._count) > self._room:
+        self.hold(0, 1)
+
+    def hold(self, size: int, rows: int = 0) -> None:
+        """Count the bytes of so many more rows. Raises BudgetError if all rows together will not fit."""
+        self._size, self._count = self._size + size, self._count + rows
+        if (need := self._size * len(self._points) // (self._count or len(self._points))) > self._room:
             message = (
                 f"the results of {len(self._points):,} rows need {format_bytes(need)} of host memory, "
                 f"but only {format_bytes(self._room)} is left"
@@ -175,15 +197,20 @@ class ResultRows(ExitStack):
 
     def columns(self) -> Columns:
         columns = Columns()
-        for name, (values, stderrs, errors) in self._fields.items():
+        for name in dict.fromkeys([*self._points.like(0).outputs, *self._labels]):
+            values, stderrs, errors = self._fields[name]
             accuracies, methods, kinds = zip(*self._labels[name], strict=True)
+            blocks = [(rows, own[name]) for rows, own in self._blocks if name in own]
+            if not (is_whole := not values and _are_whole(blocks, len(self._points))):
+                values.update(pair for rows, own in blocks for pair in zip(rows, own.tolist(), strict=True))
             columns[name] = Column(
-                self._stacked(values),
+                np.concatenate([own for _, own in blocks]) if is_whole else self._stacked(values),
                 max(accuracies, key=ACCURACIES.index),
                 self._stacked(stderrs, values) if stderrs else None,
                 self._stacked(errors, values) if errors else None,
                 ", ".join(dict.fromkeys(methods)),
                 kinds[0],
+                self.gradients.get(name),
             )
         names = dict.fromkeys(name for optimum in self._optima.values() for name in optimum)
         columns.optimum = {
@@ -200,6 +227,15 @@ class ResultRows(ExitStack):
             return np.array(items)
         except ValueError:
             return np.fromiter(items, object)
+
+
+def _are_whole(blocks: Sequence[tuple[Sequence[int], NDArray[np.float64]]], count: int) -> bool:
+    """Whether they have one shape, and hold all rows in order."""
+    ends = list(accumulate((len(rows) for rows, _ in blocks), initial=0))
+    is_ordered = all(
+        (rows[0], rows[-1] + 1) == pair for (rows, _), pair in zip(blocks, pairwise(ends), strict=True)
+    )
+    return is_ordered and ends[-1] == count and len({own.shape[1:] for _, own in blocks}) == 1
 
 
 def _zeros(value: Any) -> Any:

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 
 from flowsim.codes import Code
 from flowsim.config.point import Check, Point
+from flowsim.config.points import Points
 from flowsim.errors import Diagnostic, Place
 from flowsim.methods.registry import METHODS
-from flowsim.records.results import Entry, Optimisation, Output, PointResult, Verdict
+from flowsim.records.results import Entry, Optimisation, Output, PointResult, ResultColumns, Verdict, in_runs
 from flowsim.records.settings import DEFAULT_TOLERANCE, Precision
 
 DEFAULT_SIGMAS = 5.0
@@ -35,11 +36,12 @@ def judge(
     into: Judgement | None = None,
     expect: bool = True,
 ) -> Judgement:
-    judgement = into or Judgement()
-    for result in results:
-        if result.status != "ok":
+    judgement, points = into or Judgement(), Points.of(points)
+    for result in (one for run in in_runs(results) for one in _to_judge(run, points)):
+        point = points.like(result.index)
+        has_findings = (point.checks and expect) or result.truncation or result.optimisation
+        if result.status != "ok" or not has_findings:
             continue
-        point = points[result.index]
         where = f"{result.label()}: " if len(points) > 1 else ""
         for check in point.checks if expect else ():
             judgement.add(_verdict(check, point, result), Code.EXPECT, where, check.place)
@@ -61,6 +63,12 @@ def judge(
         judgement.warnings += [one for one in warnings if one.code != Code.NOT_CONVERGED or not must_converge]
         del judgement.warnings[_MOST_FINDINGS:]
     return judgement
+
+
+def _to_judge(run: PointResult | ResultColumns, points: Points) -> Iterable[PointResult]:
+    if isinstance(run, PointResult):
+        return [run]
+    return (run[row] for row, index in enumerate(run.indices) if points.like(index).checks)
 
 
 def _verdict(check: Check, point: Point, result: PointResult) -> Verdict:

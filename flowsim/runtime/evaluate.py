@@ -13,23 +13,23 @@ from typing import Any, cast
 
 from numpy.typing import ArrayLike, NDArray
 
-from flowsim.circuit.expression import evaluate as evaluate_expression
-from flowsim.circuit.formula import finite
 from flowsim.circuit.io.sources import InputFile
 from flowsim.codes import Code
 from flowsim.config.experiment import SAVED_CIRCUIT, Experiment, load_experiment
 from flowsim.config.findings import quoted
-from flowsim.config.point import Point
-from flowsim.config.seed_digest import SeedDigest
-from flowsim.errors import BudgetError, ConfigError, RunError
-from flowsim.methods.runner import Bindings, Context
-from flowsim.outputs.tables import ResultBudget
-from flowsim.planner.experiment import PlannedPoint, plan_experiment, signature
+from flowsim.config.point import Objective, Point
+from flowsim.config.points import Points
+from flowsim.errors import BudgetError, ConfigError, did_you_mean
+from flowsim.methods.runner import BATCH, Bindings
+from flowsim.outputs.expectation import Expectation
+from flowsim.outputs.request import Request
+from flowsim.planner.experiment import PlannedPoint, PlannedPoints, plan_experiment, signature
 from flowsim.planner.overheads import RUNTIME
+from flowsim.records.results import ResultColumns
 from flowsim.records.text import MIB
 from flowsim.runtime.arrays import ResultRows, Rows, as_array
-from flowsim.runtime.evaluator import Evaluator
-from flowsim.runtime.point_runner import PointRunner, make_room_for_text, result_of
+from flowsim.runtime.bound_rows import BoundRows
+from flowsim.runtime.point_runner import PointRunner, most_together
 from flowsim.runtime.resources import Resources
 
 _KEPT_CONFIGS = 8
@@ -42,16 +42,22 @@ class Loaded:
 
     def __init__(self, experiment: Experiment) -> None:
         self.experiment, self.resources = experiment, Resources()
-        self.is_large = False
-        self._plans: dict[Hashable, list[PlannedPoint]] = {}
+        self.is_large = self.has_large_batch = False
+        self._plans: dict[Hashable, PlannedPoints] = {}
         self._hashes = {file: file.sha256 for file in (*experiment.written, *experiment.inputs.values())}
 
-    def planned(self, key: Hashable, plan: Callable[[], list[PlannedPoint]]) -> list[PlannedPoint]:
+    def planned(self, key: Hashable, plan: Callable[[], PlannedPoints]) -> PlannedPoints:
         if key not in self._plans:
             self._plans[key] = plan()
-            rows = (row for sizing in {one.sizing for one in self._plans[key]} for row in sizing.allocations)
-            own = (row.bytes for row in rows if not row.estimate and row.name != RUNTIME)
+            rows = (row for model in self._plans[key].models for row in model.sizing.allocations)
+            own = (row.bytes for row in rows if not row.estimate and row.name not in (RUNTIME, BATCH))
             self.is_large = self.is_large or max(own) > _KEPT_BYTES
+            pools = (
+                one.estimate.settings.batch.pool
+                for model in self._plans[key].models
+                for one in model.sizing.workloads
+            )
+            self.has_large_batch = self.has_large_batch or max(pools) > _KEPT_BYTES
         return self._plans[key]
 
     def release(self) -> None:
@@ -87,15 +93,21 @@ def _loaded(source: Any, identity: object, load: Callable[[], Experiment]) -> It
     try:
         yield loaded
     finally:
-        if key is None or _kept.setdefault(key, loaded) is not loaded or loaded.is_large:
+        if loaded.has_large_batch:
+            loaded.resources.trim()
+        if loaded.is_large:
+            loaded.release()
+        if key is None or _kept.setdefault(key, loaded) is not loaded:
             loaded.release()
         for oldest in list(_kept)[:-_KEPT_CONFIGS]:
             if dropped := _kept.pop(oldest, None):
                 dropped.release()
 
 
-def evaluate(source: Any, bindings: Mapping[str, ArrayLike], overrides: Sequence[str]) -> ResultRows:
-    """`source` is a path, a mapping or an experiment."""
+def evaluate(
+    source: Any, bindings: Mapping[str, ArrayLike], overrides: Sequence[str], gradient: Sequence[str] = ()
+) -> ResultRows:
+    """`source` is a path, a mapping or an experiment. `gradient` names parameters."""
     arrays = {name: as_array(name, values) for name, values in bindings.items()}
     is_loaded, overrides = isinstance(source, Experiment), [*overrides, "expect=null"]
     load = (lambda: source) if is_loaded else partial(_load_for_rows, source, overrides, arrays)
@@ -103,6 +115,7 @@ def evaluate(source: Any, bindings: Mapping[str, ArrayLike], overrides: Sequence
         source, (overrides, [(name, one.shape[1:]) for name, one in arrays.items()]), load
     ) as loaded:
         experiment, point = loaded.experiment, loaded.experiment.points[0]
+        over = _symbols_for(gradient, experiment)
         if not arrays and (point.objective or len(experiment.points) > 1):
             return _at_points(loaded)
         if len(experiment.points) > 1:
@@ -114,7 +127,12 @@ def evaluate(source: Any, bindings: Mapping[str, ArrayLike], overrides: Sequence
             )
         rows = Rows(arrays, experiment.symbols)
         if not point.objective and (columns := rows.columns(experiment.bindable)) is not None:
-            return _at_bindings(loaded, Bindings(point.values, columns, rows.count))
+            return _at_bindings(loaded, Bindings(point.values, columns, rows.count), over)
+        if over:
+            message = "a gradient needs bindings that change only angles and coefficients"
+            raise ConfigError.of(
+                Code.USAGE, message, help="pass the other keys as overrides, in a call for each value"
+            )
         if is_loaded:
             message = (
                 "a loaded experiment can be bound only in its angles and coefficients, and has no search"
@@ -123,6 +141,31 @@ def evaluate(source: Any, bindings: Mapping[str, ArrayLike], overrides: Sequence
         overrides = [*experiment.overrides, f"sweep={json.dumps(rows.settings())}"]
     with _loaded(source, overrides, partial(load_experiment, source, overrides)) as loaded:
         return _at_points(loaded)
+
+
+def _symbols_for(gradient: Sequence[str], experiment: Experiment) -> dict[str, str | tuple[str, ...]]:
+    """Those of each parameter, if there can be derivatives by them."""
+    if not gradient:
+        return {}
+    point = experiment.points[0]
+    if point.objective or len(experiment.points) > 1:
+        message = "a gradient is taken at bindings, but the config has a sweep or a search"
+        raise ConfigError.of(Code.USAGE, message, help="set that key to None in the overrides")
+    if not any(map(_is_one_expectation, point.outputs.values())):
+        message = "a gradient needs an `expectation` of one number, with no `at`"
+        raise ConfigError.of(Code.USAGE, message, point.place, "add such an output")
+    for name in gradient:
+        if (own := experiment.symbols.get(name)) is None:
+            help = did_you_mean(name, experiment.symbols) or "name keys of `parameters`"
+            raise ConfigError.of(Code.UNKNOWN_NAME, f"there is no parameter `{name}`", help=help)
+        if not experiment.bindable.issuperset([own] if isinstance(own, str) else own):
+            message = f"`{name}` is defined from others, or stands elsewhere than in angles and coefficients"
+            raise ConfigError.of(Code.USAGE, message, help="leave it out of `gradient`")
+    return {name: experiment.symbols[name] for name in gradient}
+
+
+def _is_one_expectation(request: Request) -> bool:
+    return isinstance(request, Expectation) and request.at is None and request.length is None
 
 
 def _load_for_rows(source: Any, overrides: list[str], arrays: Mapping[str, NDArray[Any]]) -> Experiment:
@@ -144,82 +187,60 @@ def _at_points(loaded: Loaded) -> ResultRows:
     points = loaded.experiment.points
     planned = loaded.planned(None, lambda: plan_experiment(points))
     runner, clock = PointRunner(loaded.resources), _clock(points[0])
-    with ResultRows(points, planned) as collection:
-        for one in planned:
-            collection.add(runner.run(one, collection.folder, clock))
+    with ResultRows(points, planned.models) as collection:
+        for model, indices in planned.by_plan(range(len(points))):
+            count = most_together(model.point)
+            for some in (indices[start : start + count] for start in range(0, len(indices), count)):
+                if not some[1:]:
+                    collection.add(runner.run(planned[some[0]], collection.folder, clock))
+                    continue
+                for found in runner.run_together(planned, some, collection.folder, clock):
+                    if isinstance(found, ResultColumns):
+                        collection.add_columns(some, found.values, model.sizing)
+                    else:
+                        collection.add(found)
     return collection
 
 
-def _at_bindings(loaded: Loaded, bindings: Bindings) -> ResultRows:
+def _at_bindings(loaded: Loaded, bindings: Bindings, over: Mapping[str, str | tuple[str, ...]]) -> ResultRows:
     """Rows that the methods tell apart, as Clifford angles from others, have plans of their own."""
-    point = loaded.experiment.points[0]
-    repeats = 1 << bindings.rows.bit_length() - 1
+    point, every = loaded.experiment.points[0], range(bindings.rows)
+    repeats, clock = 1 << bindings.rows.bit_length() - 1, _clock(point)
 
-    def planned(row: int, key: Hashable) -> PlannedPoint:
-        own = replace(point, values=bindings.row(row))
-        return loaded.planned((repeats, key), lambda: plan_experiment([own], repeats=repeats))[0]
+    def planned(row: int, key: Hashable, **changes: Any) -> PlannedPoint:
+        def plan() -> PlannedPoints:
+            return plan_experiment([replace(point, values=bindings.row(row), **changes)], repeats=repeats)
 
-    groups: dict[Hashable, Sequence[int]] = {None: range(bindings.rows)}
+        return loaded.planned((repeats, key), plan).models[0]
+
+    sloped = {
+        name: planned(
+            0,
+            (name, *over),
+            outputs={name: request},
+            objective=Objective(name, over, optimizer="l-bfgs-b", is_search=False),
+        )
+        for name, request in point.outputs.items()
+        if over and _is_one_expectation(request)
+    }
+    groups: dict[Hashable, Sequence[int]] = {None: every}
     if (first := planned(0, None)).depends_on_values:
         groups = defaultdict(list)
-        for row in range(bindings.rows):
+        for row in every:
             cast(list[int], groups[signature(point, bindings.row(row))]).append(row)
     plans = [planned(rows[0], key) if key else first for key, rows in groups.items()]
-    with ResultRows([point] * bindings.rows, plans) as collection:
+    with ResultRows(Points.repeating(point, bindings.rows), [*plans, *sloped.values()]) as collection:
+        known = [
+            BoundRows(loaded.resources, own, bindings, every, collection, clock).differentiate(name)
+            for name, own in sloped.items()
+        ]
+        if len(known) == len(point.outputs) and all(known):
+            for own, values in zip(sloped.values(), known, strict=True):
+                collection.add_columns(every, values, own.sizing)
+            return collection
         for own, rows in zip(plans, groups.values(), strict=True):
-            _run_rows(
-                loaded.resources, own, bindings.taken(rows) if plans[1:] else bindings, rows, collection
-            )
+            BoundRows(loaded.resources, own, bindings.taken(rows), rows, collection, clock).run()
     return collection
-
-
-def _run_rows(
-    resources: Resources,
-    planned: PlannedPoint,
-    bindings: Bindings,
-    rows: Sequence[int],
-    collection: ResultRows,
-) -> None:
-    point, sizing, done = planned.point, planned.sizing, 0
-
-    def stream(row: int) -> tuple[int, str]:
-        """Also refuses a row at which an angle has no value."""
-        values = bindings.row(row)
-        try:
-            return point.seed, cast(SeedDigest, point.digest).digest(
-                lambda angle: finite(evaluate_expression(angle, values))
-            )
-        except (ArithmeticError, ValueError, ConfigError) as error:
-            cause = error.diagnostics[0].message if isinstance(error, ConfigError) else error
-            message = f"in row {rows[row]} of the bindings, an angle has no value: {cause}"
-            raise ConfigError.of(Code.EXPRESSION, message, point.place, "leave that row out") from None
-
-    budget = ResultBudget(sizing.results_room)
-    context = Context(stream, collection.folder, lambda row: str(rows[row]), _clock(point), budget)
-    with resources.opened(sizing) as runners:
-        evaluator = Evaluator(point, sizing, runners, context, bindings.rows)
-        try:
-            for answers in evaluator.answers(bindings):
-                make_room_for_text(
-                    answers, sizing, budget, resources.close if done + 1 == len(rows) else lambda: None
-                )
-                outputs = evaluator.outputs(answers, bindings.row(done))
-                collection.add(
-                    result_of(
-                        planned.plan, index=rows[done], outputs=outputs, truncation=evaluator.truncation
-                    )
-                )
-                done += 1
-        except (ArithmeticError, ValueError, RunError) as fault:
-            stream(done)
-            if isinstance(fault, RunError):
-                raise RunError(
-                    *(replace(one, message=f"row {rows[done]}: {one.message}") for one in fault.diagnostics)
-                ) from None
-            message = f"in row {rows[done]} of the bindings, a coefficient has no value: {fault}"
-            if any(request.formulas for request in point.outputs.values()):
-                raise ConfigError.of(Code.EXPRESSION, message, point.place, "leave that row out") from fault
-            raise
 
 
 def _clock(point: Point) -> Callable[[float], None]:

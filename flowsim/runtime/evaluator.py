@@ -17,7 +17,7 @@ from flowsim.methods.gradients.calculus import depends_on
 from flowsim.methods.runner import Bindings, Context, Gradient, Runner, Task
 from flowsim.outputs.combining import Direct, Product, Slot, Sums
 from flowsim.outputs.expectation import Expectation
-from flowsim.outputs.request import Answer, Assembly
+from flowsim.outputs.request import Answer, Assembly, Request
 from flowsim.planner.sizing import Sizing, Workload, evaluations
 from flowsim.records.results import Output, Trace, Truncation
 from flowsim.runtime.accuracy import finished
@@ -83,7 +83,7 @@ class Evaluator:
         ) and all(isinstance(request, Expectation) for request in self._point.outputs.values())
 
     def columns(self, bindings: Bindings) -> dict[str, NDArray[np.float64]]:
-        """The numbers of `answers`, by row, pass of the snapshot and position. They are exact."""
+        """Each output's exact value, with a row for each binding. Raises OverflowError if not finite."""
         parts: dict[str, dict[int, NDArray[np.float64]]] = {name: {} for name in self._point.outputs}
         for own, runner in self._runners.items():
             for number, task in own.tasks.items():
@@ -106,7 +106,9 @@ class Evaluator:
             )
             with np.errstate(over="ignore", invalid="ignore"):
                 columns[name] = cast(Sums, sums).totals(by_position, *shape).T
-        return columns
+        if not all(np.isfinite(column).all() for column in columns.values()):
+            raise OverflowError("it is not finite")
+        return {name: _shaped(column, self._point.outputs[name]) for name, column in columns.items()}
 
     def _passes(self, name: str) -> int:
         at = self._point.outputs[name].at
@@ -118,10 +120,12 @@ class Evaluator:
         assembly = Assembly(self._passes(name), point.precision, context.budget, rng, self._advance)
         return self._workload_of[name].decomposition.combiners[name].combine(parts, assembly)
 
-    def outputs(self, answers: Mapping[str, Answer], values: Values) -> dict[str, Output]:
-        """As users see them. Raises RunError if a number is not finite."""
+    def outputs(
+        self, answers: Mapping[str, Answer], values: Values, point: Point | None = None
+    ) -> dict[str, Output]:
+        """As users see them, also at another point of the sizing. Raises RunError if one is not finite."""
         return {
-            name: finished(name, answer, self._point, values, self._workload_of[name].method.name)
+            name: finished(name, answer, point or self._point, values, self._workload_of[name].method.name)
             for name, answer in answers.items()
         }
 
@@ -188,3 +192,8 @@ def _tasks(workload: Workload, only: str | None) -> Mapping[int, Task]:
     if only is None:
         return workload.tasks
     return {number: task.only(only) for number, task in workload.tasks.items() if only in task.requests}
+
+
+def _shaped(column: NDArray[np.float64], request: Request) -> NDArray[np.float64]:
+    """From one with axes for the row, the pass of the snapshot and the position."""
+    return column[:, 0 if request.at is None else slice(None), 0 if request.length is None else slice(None)]

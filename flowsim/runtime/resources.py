@@ -40,6 +40,8 @@ class Resources:
             self._sizing = sizing
             with self._blas.limit(limits=sizing.threads) if self._blas else nullcontext():
                 yield self._runners
+        except GeneratorExit:
+            raise
         except BaseException as fault:
             # A state that was left half way may still hold an engine's buffers.
             self.close()
@@ -59,6 +61,10 @@ class Resources:
                 # SciPy brings a BLAS of its own, and only one that is loaded can be limited.
                 import_module("scipy.linalg")
             self._blas = ThreadpoolController()
+
+    def trim(self) -> None:
+        for runner in filter(None, self._runners):
+            runner.trim()
 
     def close(self) -> None:
         """Give everything back. The next point opens it anew."""

@@ -14,8 +14,8 @@ from flowsim.errors import BudgetError, ConfigError, FlowsimError
 from flowsim.methods.statevector.mpi.launch import ALONE, Launch
 from flowsim.methods.statevector.mpi.machines import survey
 from flowsim.methods.statevector.mpi.orders import rank_group
-from flowsim.planner.experiment import PlannedPoint, check_rank_count, plan_experiment
-from flowsim.records.plan import Choices, PointPlan
+from flowsim.planner.experiment import PlannedPoints, check_rank_count, plan_experiment
+from flowsim.records.plan import Choices, Plans
 from flowsim.workflow.source import PointOutcome, RunContext, ThisProcess
 
 _high_water = 0
@@ -74,7 +74,7 @@ def _start(launch: Launch) -> None:
         raise BudgetError.of(Code.RANKS, message, help=f"start them with that library's `mpiexec`; {ALONE}")
 
 
-def plan_over_ranks(experiment: Experiment, keep: Mapping[int, Choices] | None = None) -> list[PlannedPoint]:
+def plan_over_ranks(experiment: Experiment, keep: Mapping[int, Choices] | None = None) -> PlannedPoints:
     """For the ranks that are running, and what each has to itself."""
     ranks = rank_group().world.size
     return plan_experiment(experiment.points, None, ranks, keep, survey=partial(rank_group().order, survey))
@@ -83,14 +83,16 @@ def plan_over_ranks(experiment: Experiment, keep: Mapping[int, Choices] | None =
 class Ranks(ThisProcess):
     """Runs the points one after another, each with its state spread over all ranks."""
 
-    def plan(self, experiment: Experiment, keep: Mapping[int, Choices] | None) -> list[PointPlan]:
+    most_together = 1
+
+    def plan(self, experiment: Experiment, keep: Mapping[int, Choices] | None) -> Plans:
         self.planned = plan_over_ranks(experiment, keep)
-        return [planned.plan for planned in self.planned]
+        return self.planned.plans
 
     def run(self, pending: Sequence[int], context: RunContext) -> Generator[PointOutcome, None, None]:
         """A point's host peak is that of the rank that held most."""
         for ended in super().run(pending, context):
-            memory, most = ended.result.memory, rank_group().tidy(_others_peak)
+            memory, most = ended.points[0].memory, rank_group().tidy(_others_peak)
             if "host" in memory:
                 memory["host"] = replace(memory["host"], peak=max(memory["host"].peak, most))
             yield ended

@@ -1,6 +1,6 @@
 """Run an experiment into its archive: plan, resume, compute, judge, seal."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -20,8 +20,8 @@ from flowsim.archive.writer import ArchiveWriter
 from flowsim.codes import Code
 from flowsim.config.experiment import Experiment
 from flowsim.errors import BudgetError, CheckError, ConfigError, Diagnostic, FlowsimError, RunError
-from flowsim.records.plan import Choices, PointPlan
-from flowsim.records.results import Results, Status, Verdict
+from flowsim.records.plan import Choices, Plans
+from flowsim.records.results import ResultColumns, Results, Status, Verdict
 from flowsim.runtime.checks import Judgement, judge
 from flowsim.workflow.source import Observer, PointOutcome, PointSource, RunContext, ThisProcess
 from flowsim.workflow.stopping import Deadline, OutOfTime, Stop
@@ -76,7 +76,9 @@ class _Run:
     def __init__(self, experiment: Experiment, folder: Path, options: RunOptions) -> None:
         self.experiment, self.folder, self.options = experiment, folder, options
         self.observer = options.observer
-        budgets = [point.budget.seconds for point in experiment.points if point.budget.seconds is not None]
+        budgets = [
+            point.budget.seconds for point in experiment.points.distinct if point.budget.seconds is not None
+        ]
         self.deadline = Deadline(min(budgets, default=None))
         self.failures: list[PointOutcome] = []
 
@@ -136,14 +138,14 @@ class _Run:
         results = replace(outcome.results, points=StoredPoints(FolderFiles(self.folder)).add_results())
         return replace(outcome, folder=self.folder, results=results)
 
-    def _compute(self, root: Path, planned: list[PointPlan] | None = None) -> Outcome:
+    def _compute(self, root: Path, planned: Plans | None = None) -> Outcome:
         source, experiment = self.options.source, self.experiment
         with ArchiveWriter(root, experiment) as writer:
             is_new = writer.is_new
             planned = planned or (
                 source.plan(experiment, self.options.keep) if is_new else self._plan_again(root)
             )
-            self._warn(warning for plan in planned for warning in plan.warnings)
+            self._warn(warning for plan in planned.models for warning in plan.warnings)
             git = commit_of(experiment.path) if experiment.path else None
             if writer.begin(planned, source.environment(), git):
                 self.observer.say(
@@ -158,7 +160,7 @@ class _Run:
                 raise refusal
             return self._finish(writer, planned, stop)
 
-    def _plan_again(self, root: Path) -> list[PointPlan]:
+    def _plan_again(self, root: Path) -> Plans:
         keep = self.options.keep
         # A plan that cannot be read is made anew.
         with suppress(ConfigError):
@@ -173,9 +175,9 @@ class _Run:
             )
             raise BudgetError(*error.diagnostics, note) from None
 
-    def _run_points(self, writer: ArchiveWriter, planned: Sequence[PointPlan]) -> BaseException | None:
+    def _run_points(self, writer: ArchiveWriter, planned: Plans) -> BaseException | None:
         """Returns what stopped the run early, if anything did."""
-        pending = [plan.index for plan in planned if plan.index not in writer.points.finished]
+        pending = [index for index in range(len(planned)) if index not in writer.points.finished]
         done = len(planned) - len(pending)
 
         def tick(fraction: float) -> None:
@@ -190,7 +192,7 @@ class _Run:
                     with self.deadline.deferred():
                         writer.record(ended.result)
                         self.failures += [ended] if ended.error else []
-                    done += 1
+                    done += len(ended.result) if isinstance(ended.result, ResultColumns) else 1
                     self.observer.advance(done)
                     # The next point may need the memory that this one's outputs take.
                     del ended
@@ -204,9 +206,7 @@ class _Run:
         """Bad input that showed only as the circuit ran."""
         return next((ended.error for ended in self.failures if isinstance(ended.error, ConfigError)), None)
 
-    def _finish(
-        self, writer: ArchiveWriter, planned: Sequence[PointPlan], stop: BaseException | None
-    ) -> Outcome:
+    def _finish(self, writer: ArchiveWriter, planned: Plans, stop: BaseException | None) -> Outcome:
         finished = len(writer.points.finished)
         status: Status = "failed" if self.failures else "complete"
         if finished + len(self.failures) < len(planned):
@@ -237,8 +237,8 @@ class _Run:
         """Points that failed only for want of memory did not fit; any other failure is the run's."""
         is_sweep = len(self.experiment.points) > 1
         findings = [
-            replace(finding, message=f"{ended.result.label()}: {finding.message}") if is_sweep else finding
-            for ended in sorted(self.failures, key=lambda ended: ended.result.index)
+            replace(finding, message=f"{ended.points[0].label()}: {finding.message}") if is_sweep else finding
+            for ended in sorted(self.failures, key=lambda ended: ended.points[0].index)
             for finding in (ended.error.diagnostics if ended.error else ())
         ]
         did_not_fit = all(isinstance(ended.error, BudgetError) for ended in self.failures)

@@ -1,7 +1,8 @@
 """What the run loop sees of others: the source that plans and computes points, and whoever watches."""
 
 import os
-from collections.abc import Callable, Generator, Mapping, Sequence
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,19 +12,26 @@ from flowsim.archive.provenance import Environment, describe_environment
 from flowsim.archive.sources import without_folders
 from flowsim.config.experiment import Experiment
 from flowsim.errors import Diagnostic, FlowsimError
-from flowsim.planner.experiment import PlannedPoint, plan_experiment
-from flowsim.records.plan import Choices, PointPlan
-from flowsim.records.results import PointResult, Trace
-from flowsim.runtime.point_runner import PointRunner, result_of
+from flowsim.planner.experiment import PlannedPoint, PlannedPoints, plan_experiment
+from flowsim.records.plan import Choices, Plans, PointPlan
+from flowsim.records.results import PointResult, ResultColumns, Trace
+from flowsim.runtime.point_runner import MOST_TOGETHER, PointRunner, most_together, result_of
 from flowsim.workflow.faults import DEBUG_VARIABLE, as_flowsim_error
+
+_TOGETHER_SECONDS, _GROWTH = 0.4, 8
+"""A run that is killed loses the points that were running together."""
 
 
 @dataclass(frozen=True)
 class PointOutcome:
-    """A point that finished or failed."""
+    """A point that finished or failed, or many that finished."""
 
-    result: PointResult
+    result: PointResult | ResultColumns
     error: FlowsimError | None = None
+
+    @property
+    def points(self) -> Sequence[PointResult]:
+        return list(self.result) if isinstance(self.result, ResultColumns) else [self.result]
 
 
 @dataclass(frozen=True)
@@ -41,7 +49,7 @@ class RunContext:
 
 
 class PointSource(Protocol):
-    def plan(self, experiment: Experiment, keep: Mapping[int, Choices] | None) -> list[PointPlan]:
+    def plan(self, experiment: Experiment, keep: Mapping[int, Choices] | None) -> Plans:
         """Plan every point for the hardware that will run it. The other methods serve the last plan."""
 
     def environment(self) -> Environment:
@@ -52,27 +60,53 @@ class PointSource(Protocol):
 
 
 class ThisProcess:
-    """Runs the points here, one after another."""
+    """Runs the points here."""
 
-    planned: list[PlannedPoint]
+    planned: PlannedPoints
+    most_together = MOST_TOGETHER
 
-    def plan(self, experiment: Experiment, keep: Mapping[int, Choices] | None) -> list[PointPlan]:
+    def plan(self, experiment: Experiment, keep: Mapping[int, Choices] | None) -> Plans:
         self.planned = plan_experiment(experiment.points, keep=keep)
-        return [planned.plan for planned in self.planned]
+        return self.planned.plans
 
     def environment(self) -> Environment:
-        return describe_environment(self.planned)
+        return describe_environment(self.planned.models)
 
     def run(self, pending: Sequence[int], context: RunContext) -> Generator[PointOutcome, None, None]:
         with PointRunner() as runner:
-            for index in pending:
-                context.tick(0.0)
-                planned = self.planned[index]
-                point = planned.point
-                with context.trace(point.index) if point.objective else nullcontext(Trace()) as trace:
-                    ended = attempt(runner, planned, context.folder, context.tick, trace)
-                yield ended
-                del ended
+            yield from attempts(runner, self.planned, pending, context, self.most_together)
+
+
+def attempts(
+    runner: PointRunner,
+    planned: PlannedPoints,
+    indices: Sequence[int],
+    context: RunContext,
+    most: int = MOST_TOGETHER,
+) -> Iterator[PointOutcome]:
+    """Points of one plan run together, ever more while that is quick. After a fault, one runs alone."""
+    for model, own in planned.by_plan(indices):
+        done, count = 0, 1
+        most_here = min(most, most_together(model.point))
+        while done < len(own):
+            context.tick(0.0)
+            began, some = time.perf_counter(), own[done : done + count]
+            if len(some) == 1:
+                with context.trace(some[0]) if model.point.objective else nullcontext(Trace()) as trace:
+                    ended = [attempt(runner, planned[some[0]], context.folder, context.tick, trace)]
+                done += 1
+                yield ended.pop()
+            else:
+                try:
+                    for result in runner.run_together(planned, some, context.folder, context.tick):
+                        done += len(result) if isinstance(result, ResultColumns) else 1
+                        yield PointOutcome(result)
+                except Exception:
+                    count = 1
+                    continue
+            quickly = len(some) * _TOGETHER_SECONDS / (time.perf_counter() - began)
+            count = max(min(int(quickly), _GROWTH * len(some), most_here), 1)
+            count -= count % model.sizing.threads * (count > model.sizing.threads)
 
 
 def attempt(

@@ -45,6 +45,7 @@ def before_each_point(monkeypatch):
             return run(runner, planned, *rest)
 
         monkeypatch.setattr(PointRunner, "run", intercepted)
+        monkeypatch.setattr(ThisProcess, "most_together", 1)
 
     return install
 

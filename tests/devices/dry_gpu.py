@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import as_strided
 from flowsim.devices.gpu import GpuDevice
 from flowsim.devices.kernels import Launch
 from flowsim.devices.ledger import Ledger
+from flowsim.methods.runner import BATCH
 
 
 class Launched(NamedTuple):
@@ -62,7 +63,8 @@ class DryGpu(GpuDevice):
         return array
 
     def allocate(self, name, shape, dtype, scratch=False):
-        return phantom(shape, dtype)
+        # A batch's pool is cut up and viewed as other types. No page of it is ever touched.
+        return np.empty(shape, dtype) if name == BATCH else phantom(shape, dtype)
 
     def copy(self, source, target):
         pass

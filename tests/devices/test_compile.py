@@ -19,6 +19,8 @@ from flowsim.errors import RunError
 from flowsim.methods.mps.algebra.gpu import kernel_source
 from flowsim.methods.runner import Settings
 from flowsim.methods.statevector.engine import open_engine
+from flowsim.methods.statevector.gpu.pass_code import generic_text
+from flowsim.methods.statevector.tuning import batch_tuning, gpu_tuning
 from tests import oracle
 from tests.devices.dry_gpu import DryGpu, declared_limits
 
@@ -50,13 +52,18 @@ def texts_of(gpu, settings, qubits, gates):
     state = open_engine(settings, device).start(qubits)
     state.apply(Block(gates), {})
     state.expectations([PauliString(0, 1)])
+    state.squared_norm()
     return device.texts
 
 
 def generic_texts(gpu):
     settings = [Settings(precision=precision) for precision in ("double", "single")]
     blocks = [Gate("h", (0,))], [Gate("rxx", (0, 1), (1.0,))]
-    return {text for one in settings for gates in blocks for text in texts_of(gpu, one, 2, gates)}
+    texts = {text for one in settings for gates in blocks for text in texts_of(gpu, one, 2, gates)}
+    for precision, dense, qubits in (("double", False, 9), ("double", True, 22), ("single", True, 12)):
+        tuning = batch_tuning(gpu_tuning(precision, gpu), qubits, precision, gpu)
+        texts.add(generic_text(precision, tuning, dense, batched=True))
+    return texts
 
 
 def specialised_texts(gpu, rng):

@@ -6,15 +6,18 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from flowsim.circuit.operations import Block, Gate
-from flowsim.circuit.pauli import PauliString
+from flowsim.circuit.expression import Symbol
+from flowsim.circuit.operations import Block, Circuit, Gate
+from flowsim.circuit.pauli import PauliString, PauliSum
 from flowsim.devices.gpu import AMD_BLOCK_THREADS
 from flowsim.devices.presets import GPU_PRESETS
 from flowsim.methods.mps.algebra.gpu import GpuAlgebra, kernel_source
-from flowsim.methods.runner import Settings
+from flowsim.methods.runner import BatchBytes, Bindings, Context, Settings, Task
 from flowsim.methods.statevector.engine import open_engine
+from flowsim.outputs.expectation import Expectation
 from flowsim.records.text import KIB
 from tests.devices.dry_gpu import DryGpu, DryModule, declared_limits
+from tests.methods.support import runner_of
 
 WIDTHS = range(1, 41)
 GPUS = {
@@ -48,6 +51,17 @@ def use_every_kernel(engine, qubits):
     state.close()
 
 
+def run_largest_batches(device, precision):
+    """With as many dense gates as a pass can hold, whose coefficients lie in shared memory."""
+    request = {"e": Expectation((PauliSum((PauliString(1, 0),), (1.0,)),))}
+    for method, qubits in (("statevector", 2), ("statevector", 12), ("density_matrix", 11)):
+        pairs = [(qubit % qubits, (qubit + 1) % qubits) for qubit in range(3)] * 40
+        task = Task(Circuit(qubits, tuple(Gate("rxx", pair, (Symbol("t"),)) for pair in pairs)), request)
+        runner = runner_of(method, device, precision=precision, batch=BatchBytes(2 << 30, 12 << 20))
+        rows = 50_000 >> qubits
+        runner.columns(task, Bindings({}, {"t": np.ones(rows)}, rows), Context())
+
+
 @pytest.mark.parametrize("precision", ["double", "single"])
 @pytest.mark.parametrize("name", GPUS)
 def test_state_vector_launches_fit(name, precision):
@@ -56,6 +70,7 @@ def test_state_vector_launches_fit(name, precision):
     engine = open_engine(Settings(precision=precision), device)
     for qubits in WIDTHS:
         use_every_kernel(engine, qubits)
+    run_largest_batches(device, precision)
     check(device.launches, device.gpu)
     assert device.largest_array < 1 << 31, "CuPy's own kernels take a thread for each element"
     every = {kernel for text in device.texts for kernel in declared_limits(text)}

@@ -30,8 +30,8 @@ def run_all(config, overrides=(), **options):
 
 
 def test_an_engine_lasts_until_the_settings_change(monkeypatch, device_name):
-    opened, engine = [], StateVector.engine
-    monkeypatch.setattr(StateVector, "engine", lambda self, *both: opened.append(both) or engine(self, *both))
+    opened, runner = [], StateVector.open
+    monkeypatch.setattr(StateVector, "open", lambda self, *both: opened.append(both) or runner(self, *both))
     sweep = {"precision": ["double", "single"], "theta": [0.1, 0.2, 0.3]}
     results = run_all({"circuit": ROTATIONS, "sweep": sweep, "device": device_name})
     assert [settings.precision for settings, _ in opened] == ["double", "single"]

@@ -117,7 +117,7 @@ def mean_the_same(then: Experiment, now: Experiment) -> bool:
 
 def gains_noise(experiment: Experiment) -> bool:
     """Whether noise follows a gate with `controls`, which that release passed over."""
-    for circuit in {point.circuit for point in experiment.points}:
+    for circuit in {point.circuit for point in experiment.points.distinct}:
         before = None
         for operation in walk(circuit.operations):
             if (

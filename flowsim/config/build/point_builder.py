@@ -1,13 +1,17 @@
 """Points, put together from parts that are built once and shared wherever they come out the same."""
 
-import contextlib
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, cast
 
-from flowsim.circuit.expression import Expression, symbols_of
+import numpy as np
+
+from flowsim.circuit.expression import Expression, Symbol, symbols_of
 from flowsim.circuit.formula import brief
 from flowsim.circuit.limits import MAX_OPERATIONS
 from flowsim.circuit.noise import ReadoutRule
@@ -19,12 +23,13 @@ from flowsim.config.build.circuits import CIRCUIT, ParsedCircuit, parse_circuit
 from flowsim.config.build.imported import QasmFiles
 from flowsim.config.build.noise import check_readout, with_noise
 from flowsim.config.build.outputs import Requests, build_requests
-from flowsim.config.build.parameters import Parameters
+from flowsim.config.build.parameters import Parameters, names_in
 from flowsim.config.build.scope import SEED, Memo, Parameter, Scope, Setting, Shared
 from flowsim.config.build.sweep import Sweep
 from flowsim.config.bundle import INPUTS
 from flowsim.config.findings import Findings, TooManyFindings
 from flowsim.config.point import Objective, Point
+from flowsim.config.points import Model, Points
 from flowsim.config.schema.keys import path_of
 from flowsim.config.schema.models import NoiseItem
 from flowsim.config.schema.root import DEFAULT_OUTPUTS, METHOD_SECTIONS, Config
@@ -37,6 +42,7 @@ from flowsim.records.settings import BitOrder, EngineName, Precision
 
 MAX_SWEEP_OPERATIONS = 4 * MAX_OPERATIONS
 """In all the different circuits of one sweep together."""
+_NUMBERS = int, float
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +59,7 @@ class _Lowered:
 
 def _is_number_for_parameter(setting: Setting) -> bool:
     """Such a setting needs no validation, which keeps large sweeps over angles cheap."""
-    return setting.at[0] == "parameters" and len(setting.at) == 2 and type(setting.value) in (int, float)
+    return setting.at[0] == "parameters" and len(setting.at) == 2 and type(setting.value) in _NUMBERS
 
 
 class PointBuilder:
@@ -64,7 +70,7 @@ class PointBuilder:
         self._parameters, self._qasm = Parameters(), QasmFiles()
         self.parameters: Mapping[str, Parameter] = {}
         """Those of the last point."""
-        self._operations = 0
+        self._operations, self._has_checks_by_point = 0, False
         self._written = Memo(parse_circuit)
         self._lowered = Memo(self._lower)
         self._requests = Memo(build_requests)
@@ -84,7 +90,7 @@ class PointBuilder:
         """The parameters before the sweep. Their errors are not kept, as the sweep may mend them."""
         scope = Scope(replace(self._shared, findings=Findings()))
         if self._base.sweep:
-            with contextlib.suppress(TooManyFindings):
+            with suppress(TooManyFindings):
                 Parameters().resolve(scope, {**self._base.parameters, SEED: self._base.seed}, ())
         scope.shared, scope.findings = self._shared, self._shared.findings
         return scope
@@ -103,8 +109,72 @@ class PointBuilder:
         self._parameters.resolve(scope, definitions, options.free_parameters(config))
         return scope, config
 
+    def points(self, sweep: Sweep) -> Points:
+        """Incomplete if there are errors. Points that only change angles are checked, but not built."""
+        points, findings = Points(), self._shared.findings
+        symbols: dict[str, str] = {}
+        models: dict[tuple[Any, ...], int] = {}
+        for index, settings in enumerate(sweep.points):
+            numbers = tuple(
+                [one.value for one in settings if one.key in symbols and type(one.value) in _NUMBERS]
+            )
+            shape = tuple(
+                [one.key if one.key in symbols and type(one.value) in _NUMBERS else one for one in settings]
+            )
+            if numbers and shape in models:
+                points.add_row(models[shape], numbers)
+            elif point := self.point(index, sweep, settings):
+                found = self._bindable(point, settings)
+                if any(
+                    symbols.get(one.key) != found.get(one.key)
+                    for one in settings
+                    if type(one.value) in _NUMBERS
+                ):
+                    kept = {key: symbol for key, symbol in symbols.items() if key not in point.settings}
+                    symbols, models = kept | found, {}
+                shape = tuple(one.key if one.key in found else one for one in settings)
+                models[shape] = points.add_model(Model(point, found, self._derived(found) if found else {}))
+        if not findings.errors and (faulty := _rows_without_values(points)):
+            for index, settings in enumerate(sweep.points):
+                if index in faulty:
+                    self.point(index, sweep, settings)
+        return points
+
+    def _bindable(self, point: Point, settings: Sequence[Setting]) -> dict[str, str]:
+        """The symbol of each key that gives a number to nothing but angles and coefficients."""
+        if point.objective or self._has_checks_by_point:
+            return {}
+        formulas = names_in([one.value for one in settings if one.at[0] == "parameters"])
+        found = {}
+        for key, at, value in ((one.key, one.at, one.value) for one in settings):
+            if at[0] == "parameters" and len(at) in (2, 3) and type(value) in _NUMBERS:
+                symbol = "".join([str(at[1]), *(f"[{item}]" for item in at[2:])])
+                is_alone = sum(one.at[:2] == at[:2] and len(one.at) != 3 for one in settings) == 3 - len(at)
+                if (
+                    is_alone
+                    and symbol in point.values
+                    and symbol not in self._shared.by_value
+                    and at[1] not in formulas
+                ):
+                    found[key] = symbol
+        return found
+
+    def _derived(self, symbols: Mapping[str, str]) -> dict[str, Expression]:
+        return {
+            name: form
+            for one in self.parameters.values()
+            for name, form in zip(
+                one.values, one.form if isinstance(one.form, tuple) else [one.form], strict=False
+            )
+            if form is not None
+            and form != Symbol(name)
+            and not set(symbols.values()).isdisjoint(symbols_of(form))
+        }
+
     def point(self, index: int, sweep: Sweep, settings: Sequence[Setting]) -> Point | None:
         """None if it is in error. The findings say why."""
+        findings = self._shared.findings
+        findings.point, findings.settings = index, {setting.key: setting.value for setting in settings}
         scope, config = self._scope(settings)
         self.parameters = scope.parameters
         written = self._written(scope, config.circuit, self._qasm)
@@ -112,7 +182,8 @@ class PointBuilder:
         requests = self._requests(scope, config.outputs, written)
         if lowered and lowered.readout and not scope.findings.errors:
             self._readout(scope, lowered.circuit, lowered.readout, requests)
-        own_index = index if any(entry.values is not None for entry in config.expect.values()) else 0
+        self._has_checks_by_point = any(entry.values is not None for entry in config.expect.values())
+        own_index = index * self._has_checks_by_point
         checks = self._checks(
             scope, config.expect, config.outputs, requests, written, config.precision, own_index, sweep.count
         )
@@ -124,7 +195,8 @@ class PointBuilder:
         )
         for coefficient in requests.watched:
             _value(scope, coefficient, requests.watched)
-        stream = lowered.stream.digest(lambda angle: _value(scope, angle, written.watched)) if lowered else ""
+        for angle in lowered.stream.weights if lowered else ():
+            _value(scope, angle, written.watched)
         if self._operations * (1 if index else self._copies(sweep)) > MAX_SWEEP_OPERATIONS:
             message = f"the sweep's different circuits pass the limit of {MAX_SWEEP_OPERATIONS:,} operations"
             raise scope.error(Code.LIMIT, message, ("sweep",), "split it into several runs", key=True)
@@ -143,7 +215,6 @@ class PointBuilder:
             budget=budget,
             options=own_options,
             seed=scope.seed(),
-            stream=stream,
             digest=lowered.stream,
             trajectories=trajectories,
             bit_order=cast(BitOrder, config.bit_order),
@@ -201,6 +272,34 @@ class PointBuilder:
         fixed = self._written.by_value | self._lowered.by_value | self._requests.by_value
         symbolic = in_outputs | (lowered.symbols if lowered else set())
         return options.build_objective(scope, config, requests, symbolic, fixed)
+
+
+def _rows_without_values(points: Points) -> set[int]:
+    """The first point of each model at which a parameter, an angle or a coefficient has no finite value."""
+    owned: dict[int, list[int]] = defaultdict(list)
+    for index, owner in enumerate(points.owners):
+        owned[owner].append(index)
+
+    def first_fault(model: Model, indices: list[int]) -> set[int]:
+        point = model.point
+        formulas = chain(
+            map(Symbol, model.symbols.values()),
+            model.derived.values(),
+            point.digest.weights if point.digest else (),
+            *(request.formulas for request in point.outputs.values()),
+        )
+        with suppress(ArithmeticError, ValueError):
+            bindings = points.bindings(indices)
+            if all(np.isfinite(bindings.evaluate(formula)).all() for formula in formulas):
+                return set()
+        half = len(indices) // 2
+        return (
+            first_fault(model, indices[:half]) or first_fault(model, indices[half:]) if half else {*indices}
+        )
+
+    return set().union(
+        *(first_fault(points.models[owner], own[1:]) for owner, own in owned.items() if own[1:])
+    )
 
 
 def _value(scope: Scope, expression: Expression, places: Mapping[Expression, At]) -> float:

@@ -38,7 +38,7 @@ class Parameter:
     """Equal for parameters of one name whose forms are equal."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Setting:
     """A value that a sweep gives to a key."""
 

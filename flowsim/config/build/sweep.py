@@ -28,11 +28,16 @@ class Sweep:
     """With no `sweep`, one point that has no settings."""
 
     count: int = 1
-    points: Iterable[tuple[Setting, ...]] = ((),)
+    rows: Sequence[tuple[Setting, ...]] | None = None
+    """Of a list."""
     undeclared: dict[str, Place] = field(default_factory=dict)
     """The parameters that only the sweep brings in."""
     axes: Sequence[Sequence[Setting]] = ()
     """Of a grid."""
+
+    @property
+    def points(self) -> Iterable[tuple[Setting, ...]]:
+        return itertools.product(*self.axes) if self.rows is None else self.rows
 
 
 def expand(scope: Scope, section: Mapping[str, Any] | list[dict[str, Any]] | None) -> Sweep:
@@ -79,7 +84,7 @@ class _Expander:
         self._check_distinct(lengths, SWEEP)
         self._check_count(math.prod(lengths.values()), SWEEP)
         settings = [self._axis(key, axes[key], length) for key, length in lengths.items()]
-        return Sweep(math.prod(lengths.values()), itertools.product(*settings), self._undeclared, settings)
+        return Sweep(math.prod(lengths.values()), None, self._undeclared, settings)
 
     def _learn(self, key: str, value: Any, origin: At) -> None:
         if key in self._paths:

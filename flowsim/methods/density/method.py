@@ -18,7 +18,7 @@ from flowsim.methods.stateful.method import PassCost, StatefulMethod
 from flowsim.methods.stateful.protocol import Engine, Traits
 from flowsim.methods.stateful.runner import StatefulRunner
 from flowsim.methods.stateful.walk import MAX_BRANCHES
-from flowsim.methods.statevector.batch.cost import takes_batches, with_batch
+from flowsim.methods.statevector.batch.cost import with_batch
 from flowsim.methods.statevector.method import StateVector
 from flowsim.methods.statevector.sizes import initial_state
 from flowsim.outputs.request import WholeState
@@ -81,7 +81,7 @@ class DensityMatrix(StatefulMethod):
         return DensityEngine(_VECTOR.engine(settings, device), settings.precision, device)
 
     def open(self, settings: Settings, device: Device) -> StatefulRunner:
-        if not takes_batches(settings):
+        if settings.engine != "native":
             return super().open(settings, device)
         from flowsim.methods.statevector.batch.runner import BatchRunner
 

@@ -21,6 +21,7 @@ _ROUNDING = 1e-15
 _CERTAIN = 50.0
 """The hazard that stands for a rate of 1: in double precision, 1 - exp(-50) is 1."""
 _LEAST_QUIET_SHARE = 0.1
+_MOST_COUNTED = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -235,6 +236,10 @@ def error_rates(circuit: Circuit, may_shrink: bool) -> tuple[float, int]:
 
 
 def struck_histories(errors: float, sites: float, draws: float) -> float:
-    """About how many different histories with an error are drawn. Those with a single one often meet."""
-    clean, single, kinds = math.exp(-errors), errors * math.exp(-errors), 3 * sites
-    return draws * (1 - clean - single) + (kinds and kinds * -math.expm1(-draws * single / kinds))
+    """About how many different histories with an error are drawn. Those with few errors often meet."""
+    chance, kinds = math.exp(-errors), 1.0
+    found, rest = 0.0, 1 - chance
+    for count in range(1, min(int(sites), _MOST_COUNTED) + 1):
+        chance, kinds = chance * errors / count, kinds * 3 * (sites - count + 1) / count
+        found, rest = found + kinds * -math.expm1(-draws * chance / kinds), rest - chance
+    return found + draws * max(rest, 0) * (sites > _MOST_COUNTED)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING, cast
 
 from flowsim.circuit.expression import Values
 from flowsim.circuit.flow import flow_of
@@ -14,11 +13,8 @@ from flowsim.methods.runner import Settings, Task
 from flowsim.methods.stateful.method import PassCost, StatefulMethod
 from flowsim.methods.stateful.protocol import Engine, Traits
 from flowsim.methods.stateful.runner import StatefulRunner
-from flowsim.methods.statevector.batch.cost import takes_batches, with_batch
+from flowsim.methods.statevector.batch.cost import with_batch
 from flowsim.records.text import MIB
-
-if TYPE_CHECKING:
-    from flowsim.methods.statevector.engine import VectorEngine
 
 _LLVM_BYTES = 100 * MIB
 """Twice the usual: where Linux caches the file in large pages, each one that is touched counts in full."""
@@ -74,9 +70,12 @@ class StateVector(StatefulMethod):
         return engine
 
     def open(self, settings: Settings, device: Device) -> StatefulRunner:
-        if not takes_batches(settings):
+        if settings.engine != "native":
             return super().open(settings, device)
         from flowsim.methods.statevector.batch.runner import BatchRunner
+        from flowsim.methods.statevector.engine import open_engine
 
-        engine = cast("VectorEngine", self.engine(settings, device))
-        return BatchRunner(settings, device, engine, self.traits, engine)
+        own = open_engine(settings, device)
+        return BatchRunner(
+            settings, device, self.engine(settings, device) if settings.ranks > 1 else own, self.traits, own
+        )

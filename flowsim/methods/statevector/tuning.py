@@ -80,7 +80,7 @@ CACHE_WORTHY_BITS = 16
 
 # For each gate: seconds to compile, and the share of a trip through memory that its own code saves.
 _GPU_COMPILE_SECONDS, _GPU_TRIPS_SAVED = 0.05, 0.008
-_CPU_COMPILE_SECONDS, _CPU_TRIPS_SAVED = 0.004, 0.01
+_CPU_COMPILE_SECONDS, _CPU_TRIPS_SAVED = 0.003, 0.04
 _MAX_COMPILE_THREADS = 8
 CORE_BYTES_PER_SECOND = 12e9
 

@@ -11,7 +11,7 @@ from flowsim.archive.provenance import Environment
 from flowsim.codes import Code
 from flowsim.config.experiment import Experiment
 from flowsim.errors import Diagnostic, FlowsimError, RunError
-from flowsim.records.plan import Choices, PointPlan
+from flowsim.records.plan import Choices, Plans, PointPlan
 from flowsim.workflow.cluster.link import Link
 from flowsim.workflow.cluster.memory import Amounts, fits
 from flowsim.workflow.cluster.pool import Arrived, Gone, WorkerPool
@@ -33,7 +33,7 @@ class Dispatcher(ExitStack):
         self._room: Amounts = {}
         self._manned_at = time.monotonic()
 
-    def plan(self, experiment: Experiment, keep: Mapping[int, Choices] | None) -> list[PointPlan]:
+    def plan(self, experiment: Experiment, keep: Mapping[int, Choices] | None) -> Plans:
         self.close()
         foreseen = self._site.foresee(experiment, keep)
         self._keep = keep or {plan.index: plan.choices.without(options=()) for plan in foreseen}
@@ -48,7 +48,7 @@ class Dispatcher(ExitStack):
         if foreseen:
             plans = [replace(plan, reason=model.reason) for plan, model in zip(plans, foreseen, strict=True)]
         self._plans = plans
-        return plans
+        return Plans.of(plans)
 
     def environment(self) -> Environment:
         return self._environment

@@ -69,7 +69,7 @@ class Link:
     def run(self, queue: deque[int], context: RunContext) -> RemoteCall:
         """Run the queue's next points. Returns their ends, once the client has their arrays and traces."""
         self.held, self.points = self.offer.needs[queue[0]], [queue.popleft()]
-        is_search = self._experiment.points[self.points[0]].objective
+        is_search = self._experiment.points.like(self.points[0]).objective
         while queue and len(self.points) < self._pace and not is_search and self._is_alike(queue[0]):
             self.points.append(queue.popleft())
         with context.trace(self.points[0]) if is_search else nullcontext(Trace()) as self._trace:
@@ -77,10 +77,10 @@ class Link:
             self._traced = len(earlier)
             batch, evaluations = yield self._ask("run", self.points, earlier)
             self._extend_trace(0, evaluations)
-        for name in dict.fromkeys(name for ended in batch for name in ended.result.files()):
+        for name in dict.fromkeys(name for ended in batch for name in ended.points[0].files()):
             yield from self._fetch(name, context.folder / name)
         queue.extendleft(reversed(self.points[len(batch) :]))
-        is_quick = sum(ended.result.seconds.total for ended in batch) < BATCH_SECONDS / 2
+        is_quick = sum(ended.points[0].seconds.total for ended in batch) < BATCH_SECONDS / 2
         self.points, self.fraction, self._pace = [], 0.0, len(batch) * (1 + is_quick)
         return [PointOutcome(ended.result, ended.error and self.at_home(ended.error)) for ended in batch]
 
@@ -109,7 +109,7 @@ class Link:
         return replace(finding, place=place)
 
     def _is_alike(self, index: int) -> bool:
-        return self.offer.needs[index] == self.held and not self._experiment.points[index].objective
+        return self.offer.needs[index] == self.held and not self._experiment.points.like(index).objective
 
     def _ask(self, method: str, *arguments: object) -> Future:
         """Call a method of the worker's WorkerSession."""

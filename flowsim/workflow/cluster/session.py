@@ -5,9 +5,10 @@ import time
 import weakref
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -20,7 +21,7 @@ from flowsim.codes import Code
 from flowsim.config.experiment import load_experiment
 from flowsim.devices.machine import this_machine
 from flowsim.errors import RunError
-from flowsim.planner.experiment import PlannedPoint, gpu_indices, plan_experiment
+from flowsim.planner.experiment import gpu_indices, plan_experiment
 from flowsim.records.documents import to_json
 from flowsim.records.machine import Machine
 from flowsim.records.plan import Choices, PointPlan
@@ -28,7 +29,7 @@ from flowsim.records.results import Evaluation, Trace
 from flowsim.runtime.point_runner import PointRunner
 from flowsim.version import VERSION
 from flowsim.workflow.cluster.memory import Amounts, needs_and_room
-from flowsim.workflow.source import PointOutcome, attempt
+from flowsim.workflow.source import PointOutcome, RunContext, attempts
 from flowsim.workflow.stopping import Interrupted
 
 CHUNK_BYTES = 4 << 20
@@ -61,7 +62,6 @@ class WorkerSession:
             raise RunError.of(Code.CLUSTER, message, help="install the same version on every worker")
         self._worker = get_worker()
         self._folder = Path(mkdtemp(prefix="flowsim-", dir=self._worker.local_directory))
-        self._planned: list[PlannedPoint] = []
         self._runner = PointRunner()
         # Dask hands tasks to any of its threads, but the current GPU belongs to one.
         self._thread = ThreadPoolExecutor(1)
@@ -87,23 +87,30 @@ class WorkerSession:
         survey = partial(self._own_share, gpu_indices(experiment.points, keep or {}))
         self._planned = plan_experiment(experiment.points, keep=keep, survey=survey)
         choices = [planned.plan.choices for planned in self._planned]
-        return Offer(choices, *needs_and_room(self._planned), describe_environment(self._planned))
+        return Offer(choices, *needs_and_room(self._planned), describe_environment(self._planned.models))
 
     def plans(self) -> list[PointPlan]:
-        return [planned.plan for planned in self._planned]
+        return list(self._planned.plans)
 
     def run(self, batch: list[int], earlier: list[Evaluation]) -> tuple[list[PointOutcome], list[Evaluation]]:
         """Run the first point, and further ones while they are quick and small. A search comes alone."""
         reporter, due = _Reporter(earlier), time.monotonic() + BATCH_SECONDS
-        trace = Trace(earlier, reporter.record)
-        ended, results_bytes = [], 0
-        for planned in (self._planned[index] for index in batch):
-            work = (self._runner, planned, self._folder, reporter.tick, trace)
-            ended.append(self._thread.submit(attempt, *work).result())
-            results_bytes += sum(sizeof(output.value) for output in ended[-1].result.outputs.values())
-            if time.monotonic() > due or results_bytes > _BATCH_BYTES:
-                break
-        return ended, reporter.evaluations
+        trace = nullcontext(Trace(earlier, reporter.record))
+        context = RunContext(self._folder, lambda _: trace, reporter.tick, lambda _: None)
+
+        def work() -> list[PointOutcome]:
+            ended: list[PointOutcome] = []
+            results_bytes = 0
+            for _, alike in groupby(batch, self._planned.owners.__getitem__):
+                for found in attempts(self._runner, self._planned, list(alike), context):
+                    for point in found.points:
+                        ended.append(PointOutcome(point, found.error))
+                        results_bytes += sum(sizeof(output.value) for output in point.outputs.values())
+                    if time.monotonic() > due or results_bytes > _BATCH_BYTES:
+                        return ended
+            return ended
+
+        return self._thread.submit(work).result(), reporter.evaluations
 
     def hand_over(self, name: str, offset: int) -> bytes:
         """A piece of an array that a point saved. The file goes with its last, short piece."""

@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from multiprocessing import resource_tracker
 from tempfile import TemporaryDirectory
@@ -184,13 +184,13 @@ def one_gpu(rank: int) -> dict[str, str]:
     return {name: os.environ[name].split(",")[rank] if name in os.environ else str(rank)}
 
 
-def _takes_any_gpu(planned: list[PlannedPoint]) -> bool:
+def _takes_any_gpu(planned: Sequence[PlannedPoint]) -> bool:
     return any(point.sizing.gpu for point in planned) and not any(
         ":" in point.point.device for point in planned
     )
 
 
-def _worker_limits(planned: list[PlannedPoint]) -> Iterator[tuple[int, str]]:
+def _worker_limits(planned: Sequence[PlannedPoint]) -> Iterator[tuple[int, str]]:
     machine = planned[0].sizing.machine
     yield len(planned), "there are no more points"
     if _takes_any_gpu(planned):

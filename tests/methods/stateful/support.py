@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from contextlib import closing
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -12,11 +13,13 @@ from flowsim.circuit.operations import Assign, Channel, Gate, If, Measure, Reset
 from flowsim.circuit.pauli import PauliString, PauliSum
 from flowsim.config.point import Point
 from flowsim.devices.cpu import CpuDevice
+from flowsim.methods import registry
 from flowsim.methods.runner import Context, Task
+from flowsim.methods.stateful.method import StatefulMethod
 from flowsim.outputs.expectation import Expectation
 from flowsim.runtime.accuracy import finished
 from tests import oracle
-from tests.methods.support import runner_of
+from tests.methods.support import settings_for
 
 METHODS = ["statevector", "mps", "density_matrix"]
 
@@ -26,7 +29,14 @@ def run_raw(
 ):
     """`more` holds fields of the context, and settings."""
     own = {name: more.pop(name) for name in ("folder", "tick", "budget") if name in more}
-    runner = runner_of(method, device or CpuDevice(), held_states=held, **more)
+    settings = settings_for(method, held_states=held, **more)
+    # These tests are of walks, which a state vector would leave to batches where it can.
+    opened = (
+        registry.METHODS[method].open
+        if method == "mps"
+        else partial(StatefulMethod.open, registry.METHODS[method])
+    )
+    runner = opened(settings, device or CpuDevice())
     with closing(runner), mock.patch("flowsim.methods.stateful.runner.wanted_states", lambda *_: held):
         if wrap:
             runner.engine = wrap(runner.engine)

@@ -171,15 +171,15 @@ def test_a_stopped_search_frees_its_worker_and_resumes_from_its_trace(cluster, t
 def test_a_point_that_takes_every_worker_with_it_fails_alone(cluster, tmp_path):
     """Dask's own verdict on a dead worker stands in for the death, which `test_local` deals for real."""
 
-    def deadly(attempt):
-        def or_die(runner, planned, *rest):
-            if planned.plan.index == 2:
+    def deadly(attempts):
+        def or_die(runner, planned, indices, *rest):
+            if 2 in indices:
                 raise KilledWorker("point", SimpleNamespace(address=""), 3)
-            return attempt(runner, planned, *rest)
+            return attempts(runner, planned, indices, *rest)
 
         return or_die
 
-    with on_workers(cluster, "attempt", deadly):
+    with on_workers(cluster, "attempts", deadly):
         ran = spread(cluster, tmp_path, SWEEP, "--json", expect=1)
     assert [point["status"] for point in ran.json["points"]] == ["ok", "ok", "failed", "ok", "ok", "ok"]
     assert f"{MOST_LOSSES} workers were lost" in ran.json["points"][2]["error"]

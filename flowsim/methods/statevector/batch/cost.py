@@ -10,6 +10,7 @@ from flowsim.circuit.operations import Channel, Circuit, Gate, Reset, Snapshot
 from flowsim.methods.method import Estimate, Target
 from flowsim.methods.runner import BATCH, BatchBytes, Settings, Task
 from flowsim.methods.stateful.noise import error_rates, struck_histories
+from flowsim.methods.stateful.runner import ADJOINT_STATES
 from flowsim.methods.statevector import sizes
 from flowsim.methods.statevector.cost import tuning_for
 from flowsim.methods.statevector.program import KEPT_GATES
@@ -26,10 +27,6 @@ _MOST_ROWS_BYTES = 12 * MIB
 _CPU_POOL_BYTES, _GPU_POOL_BYTES = 4 * MIB, 256 * MIB
 _TRAJECTORY_FACTOR = 8
 """Trajectories part ways, and so need more members to keep a device busy."""
-
-
-def takes_batches(settings: Settings) -> bool:
-    return settings.engine == "native" and settings.ranks == 1
 
 
 def is_straight(task: Task, copies: int) -> bool:
@@ -51,7 +48,9 @@ def batches_trajectories(task: Task, count: int) -> bool:
         return False
     errors, sites = error_rates(task.circuit, True)
     struck = count * -math.expm1(-errors)
-    return _LEAST_STRUCK <= struck <= _MOST_REPEATED * struck_histories(errors, sites, count)
+    # On a small state, a walk spends its time in Python.
+    repeats = _MOST_REPEATED << min(max(13 - task.circuit.qubits, 0), 3)
+    return _LEAST_STRUCK <= struck <= repeats * struck_histories(errors, sites, count)
 
 
 def trajectory_count(task: Task, settings: Settings) -> int:
@@ -70,7 +69,7 @@ def _wanted(task: Task, settings: Settings, target: Target, copies: int) -> tupl
     member += (1 + has_bra) * operations * _TAPE_BYTES_A_GATE + sizes.partial_sums(
         terms, min(width, MOST_BITS), tuning, False
     ).bytes
-    rows, held, pool = settings.repeats, target.threads, _GPU_POOL_BYTES if target.gpu else _CPU_POOL_BYTES
+    rows, held, pool = settings.rows, target.threads, _GPU_POOL_BYTES if target.gpu else _CPU_POOL_BYTES
     columns = 3 * operations + 3 * terms
     if copies == 1 and flow_of(task.circuit).channels:
         rows, held, pool = (
@@ -79,8 +78,8 @@ def _wanted(task: Task, settings: Settings, target: Target, copies: int) -> tupl
             pool * _TRAJECTORY_FACTOR,
         )
         columns += 64 + (4 << width // 2)
-    elif settings.differentiated:
-        rows = _SHIFTED_ROWS if copies > 1 else 1
+    elif has_bra and (copies > 1 or settings.held_states < ADJOINT_STATES):
+        rows = _SHIFTED_ROWS
     members = max(min(rows, max(pool // member, 0 if target.gpu else held)), 1)
     return member, BatchBytes(
         members * member, min(max(rows, 1) * sizes.row_bytes(columns), _MOST_ROWS_BYTES)
@@ -90,11 +89,14 @@ def _wanted(task: Task, settings: Settings, target: Target, copies: int) -> tupl
 def with_batch(estimate: Estimate, tasks: Sequence[Task], target: Target, copies: int) -> Estimate:
     """With as large a batch as helps and fits. It shares the memory of the states that are listed already."""
     settings = estimate.settings
-    straight = [task for task in tasks if takes_batches(settings) and is_straight(task, copies)]
+    straight = [task for task in tasks if settings.engine == "native" and is_straight(task, copies)]
+    if settings.ranks > 1:
+        straight = [task for task in straight if trajectory_count(task, settings)]
     if not straight:
         return estimate
     members, wanted = zip(*(_wanted(task, settings, target, copies) for task in straight), strict=True)
     listed = sum(row.bytes for row in estimate.allocations if row.name in ("state", "held states"))
+    listed *= settings.ranks == 1
     pool, rows = (max(own) for own in zip(*wanted, strict=True))
     while True:
         added = Allocation(BATCH, target.space, max(pool - listed, 0)), sizes.batch_rows(rows)

@@ -1,6 +1,7 @@
 """Runs a task in batches where its state is small and its circuit is straight, and else walks it.
 
 Which way is taken depends on the task alone: never on the rows, the threads or the memory.
+Over ranks, rank 0 takes batches of trajectories by itself, so that they draw as in one process.
 """
 
 from collections.abc import Iterator, Sequence
@@ -67,7 +68,7 @@ class BatchRunner(StatefulRunner):
     def _sweep(self, task: Task) -> Sweep | None:
         def make() -> Sweep | None:
             qubits, doubling = task.circuit.qubits, self._doubling
-            if not task.requests or not is_straight(task, 1 + bool(doubling)):
+            if self.settings.ranks > 1 or not task.requests or not is_straight(task, 1 + bool(doubling)):
                 return None
             steps = self._steps(task)
             if any(isinstance(step, NoisySegment) for step in steps):
@@ -112,7 +113,12 @@ class BatchRunner(StatefulRunner):
     ) -> Gradient:
         def make() -> Adjoint | None:
             block = adjoint_block(task, self._traits)
-            if block is None or self.settings.held_states < ADJOINT_STATES or not is_straight(task, 1):
+            if (
+                self.settings.ranks > 1
+                or block is None
+                or self.settings.held_states < ADJOINT_STATES
+                or not is_straight(task, 1)
+            ):
                 return None
             return (
                 Adjoint(self._batches, task, block, symbols) if 2 * len(block.gates) <= KEPT_GATES else None
@@ -148,3 +154,8 @@ class BatchRunner(StatefulRunner):
 
     def trim(self) -> None:
         self._batches.engine.trim()
+
+    def close(self) -> None:
+        super().close()
+        if self.settings.ranks > 1:
+            self._batches.engine.close()
