@@ -4,8 +4,8 @@ Each takes two random streams: `shape` decides which gates stand where, and `num
 matrices. Rotation angles are parameters, as in a sweep.
 """
 
-from itertools import pairwise
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -108,7 +108,9 @@ def ladder(qubits: int, shape: Rng, numbers: Rng) -> Instance:
     """Ten layers of RY and RZ, each followed by a ladder of CX along one random order of the qubits."""
     angles, gates, order = _Angles(), [], shape.permutation(qubits).tolist()
     for _ in range(10):
-        gates += [Gate(name, (qubit,), angles.draw(numbers, 6)) for qubit in range(qubits) for name in ("ry", "rz")]
+        gates += [
+            Gate(name, (qubit,), angles.draw(numbers, 6)) for qubit in range(qubits) for name in ("ry", "rz")
+        ]
         gates += [Gate("cx", pair) for pair in pairwise(order)]
     return Instance(qubits, gates, angles)
 

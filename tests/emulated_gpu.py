@@ -31,6 +31,7 @@ PRELUDE = r"""
 #define __shared__ static
 #define __popc __builtin_popcount
 struct double2 { double x, y; };
+struct uint2 { unsigned x, y; };
 struct float2 { float x, y; };
 static double2 make_double2(double x, double y) { return {x, y}; }
 static float2 make_float2(float x, float y) { return {x, y}; }

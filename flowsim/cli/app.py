@@ -1,5 +1,7 @@
 """The table of commands, and the one place where an error becomes a message and an exit code."""
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -37,6 +39,10 @@ COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit code."""
     arguments = list(sys.argv[1:] if argv is None else argv)
+    if argv is None:
+        # The process is ours. Searching the modules' objects for cycles takes a fifth of a short run.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     try:
         with signals_interrupt():
             return run_once(_dispatch, arguments)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from flowsim.cli.head_start import start_stated_gpu
 from flowsim.cli.options import (
     ConfigArgument,
     JsonOption,
@@ -16,6 +17,7 @@ from flowsim.cli.options import (
     WorkersOption,
 )
 from flowsim.cli.terminal import show, show_bytes, tell, tell_findings
+from flowsim.methods.statevector.mpi.launch import launch
 from flowsim.workflow.stopping import Interrupted
 
 if TYPE_CHECKING:
@@ -38,6 +40,8 @@ def run(
     as_json: JsonOption = False,
 ) -> int:
     """Plan, run and archive an experiment, or resume it."""
+    if not (workers or scheduler or slurm or launch()):
+        start_stated_gpu(config, overrides or ())
     from flowsim.cli.progress import TerminalObserver
     from flowsim.config.experiment import load_experiment
     from flowsim.workflow.cluster import point_source

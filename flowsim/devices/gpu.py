@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import sys
 from collections.abc import Collection
 from dataclasses import replace
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from flowsim.codes import Code
 from flowsim.devices import faults
 from flowsim.devices.compiler import Compiler
 from flowsim.devices.device import Array, Device
+from flowsim.devices.driver import start_context
 from flowsim.devices.kernels import GpuCompiler, Module
 from flowsim.devices.ledger import Ledger
 from flowsim.errors import BudgetError
@@ -35,6 +38,8 @@ def find_gpus(wanted: Collection[int] | None = None) -> tuple[Gpu, ...]:
     Asking for a GPU's free memory makes a context on it, which lasts as long as the process. So a GPU whose
     index is not `wanted` is left alone, and counts as empty.
     """
+    if wanted and "cupy" not in sys.modules and find_spec("cupy"):
+        start_context(min(wanted))
     try:
         import cupy
     except ImportError as error:

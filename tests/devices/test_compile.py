@@ -19,7 +19,7 @@ from flowsim.errors import RunError
 from flowsim.methods.mps.algebra.gpu import kernel_source
 from flowsim.methods.runner import Settings
 from flowsim.methods.statevector.engine import open_engine
-from flowsim.methods.statevector.gpu.pass_code import generic_text
+from flowsim.methods.statevector.gpu.generic_code import generic_text
 from flowsim.methods.statevector.tuning import batch_tuning, gpu_tuning
 from tests import oracle
 from tests.devices.dry_gpu import DryGpu, declared_limits
@@ -79,7 +79,7 @@ def specialised_texts(gpu, rng):
             if len(gate.targets) < 2 or len(gate.support) < 3
         ]
         texts = texts_of(gpu, Settings(precision=precision, repeats=1 << 60), 34, gates)
-        passes = [text for text in texts if "run_pass" in text and "table[" not in text]
+        passes = [text for text in texts if "run_pass" in text and "WORDS[" not in text]
         assert len(passes) > 1
         yield from (passes[0], passes[-1])
 

@@ -10,6 +10,8 @@ PASS_NODES, PASS_TERMS = 96, 448
 """The most that a pass holds, so that its tables fit a GPU's 64 KiB of constant memory."""
 NODE_REALS = 48
 """The most coefficients that a node has."""
+ROW_BYTES = 128
+"""Of a GPU's cache line, and of a row of the banks of its shared memory."""
 _LEAST_GPU_TILE = 9
 
 
@@ -62,7 +64,7 @@ def gpu_tuning(precision: Precision, gpu: Gpu) -> Tuning:
     size, registers = AMPLITUDE_BYTES[precision], 4
     # A larger tile saves a few trips, but leaves fewer blocks at work while others wait at a barrier.
     tile = min(_bits(min(gpu.shared_bytes, 32 * KIB) // size), _bits(gpu.block_threads) + registers)
-    low = _bits(128 // size)
+    low = _bits(ROW_BYTES // size)
     return Tuning(tile=tile, registers=registers, low=low, coalesced=low, least=tile, window=21, parts=1024)
 
 

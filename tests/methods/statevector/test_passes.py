@@ -7,8 +7,13 @@ import pytest
 
 from flowsim.circuit.expression import Apply, Symbol
 from flowsim.circuit.operations import UNITARY, Block, Gate
+from flowsim.devices.presets import GPU_PRESETS
+from flowsim.methods.statevector.batch.writer import ScriptWriter
 from flowsim.methods.statevector.compile.passes import Pass
+from flowsim.methods.statevector.compile.structure import Structure
 from flowsim.methods.statevector.engine import VectorEngine, open_backend
+from flowsim.methods.statevector.gpu.generic_table import generic_table
+from flowsim.methods.statevector.tuning import gpu_tuning
 from tests import oracle
 
 # A few hundred gates, each wrong by a few roundings.
@@ -175,3 +180,14 @@ def test_single_precision_stays_normalised_over_ten_thousand_gates(device):
     ]
     state.apply(Block(cycle * 2000), {})
     assert abs(np.linalg.norm(vector_of(state, 3)) ** 2 - 1) < 1e-4
+
+
+def test_a_launch_settles_the_tests_on_slots_past_32():
+    tuning = gpu_tuning("double", GPU_PRESETS["h100"])
+    writer = ScriptWriter(34, tuning, tuple(range(34)))
+    writer.apply(Structure([Gate("x", (5,), controls=(33, 20), anticontrols=(32,))]))
+    ((step, _),) = writer.steps
+    tests = [tuple(generic_table(step, tuning, launch << 21).words[-2:]) for launch in range(4)]
+    mask, want = tests.pop(2)
+    assert mask == want and mask.bit_count() == 1
+    assert all(want & ~mask for mask, want in tests)

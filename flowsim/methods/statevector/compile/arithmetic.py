@@ -73,14 +73,13 @@ class Registers(ABC):
             new = self.choose(condition, new[0], old[0]), self.choose(condition, new[1], old[1])
         self.amplitudes[register] = new
 
-    def _times(self, factor: tuple[str, str | None], value: Complex, plus: Complex | None = None) -> Complex:
-        real = self.multiply(factor[0], value[0], plus[0] if plus else None)
-        imaginary = self.multiply(factor[0], value[1], plus[1] if plus else None)
-        if factor[1] is None:
-            return real, imaginary
-        return self.multiply(self.negative(factor[1]), value[1], real), self.multiply(
-            factor[1], value[0], imaginary
-        )
+    def times(self, factor: tuple[str, str | None], value: Complex, plus: Complex | None = None) -> Complex:
+        """In an order that lets each part of the product take the place of the value's."""
+        (a, b), (x, y), (real, imaginary) = factor, value, plus or (None, None)
+        imaginary = imaginary if b is None else self.multiply(b, x, imaginary)
+        real = self.multiply(a, x, real)
+        real = real if b is None else self.multiply(self.negative(b), y, real)
+        return real, self.multiply(a, y, imaginary)
 
     def _shears(self, bit: int) -> None:
         """A real rotation in three multiply-adds an amplitude, in place and with nothing left to rescale."""
@@ -89,7 +88,7 @@ class Registers(ABC):
         for amount, side in ((shear, 0), (sine, bit), (shear, 0)):
             for register in range(len(amplitudes)):
                 if register & bit == side:
-                    amplitudes[register] = self._times(
+                    amplitudes[register] = self.times(
                         (amount, None), amplitudes[register ^ bit], amplitudes[register]
                     )
 
@@ -112,7 +111,7 @@ class Registers(ABC):
         total = None
         for number, value in row.items():
             real = self.coefficient(number if is_real else 2 * number)
-            total = self._times((real, None if is_real else self.coefficient(2 * number + 1)), value, total)
+            total = self.times((real, None if is_real else self.coefficient(2 * number + 1)), value, total)
         return total
 
     def _short_row(self, row: dict[int, Complex], sums: dict[Complex, str]) -> Complex | None:
@@ -141,9 +140,9 @@ class Registers(ABC):
         if self.running and shape.kind == "sign":
             factor = self.multiply(factor[0], self.running[0]), self.zero
         elif self.running:
-            factor = self._times(factor, self.running)
+            factor = self.times(factor, self.running)
         self.running = factor if shape.kind == "gather" else None
         if shape.kind != "gather":
             applied = factor[0], None if shape.kind == "sign" else factor[1]
             for register in self._guarded(shape):
-                self._assign(shape, register, self._times(applied, self.amplitudes[register]), tested=False)
+                self._assign(shape, register, self.times(applied, self.amplitudes[register]), tested=False)

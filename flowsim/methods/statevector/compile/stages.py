@@ -102,7 +102,7 @@ class PassDraft:
             guard, lanes, test = self._split(term.mask, term.want, registers)
             groups.setdefault(guard, []).append((term, lanes, test))
         ops = []
-        for guard, group in groups.items():
+        for guard, group in sorted(groups.items(), key=lambda pair: (pair[0][0].bit_count(), pair[0])):
             signs = all(term.factors[0].known == -1 for term, _, _ in group)
             for term, lanes, test in group:
                 shape = Shape("gather", tested=test[0] != 0)

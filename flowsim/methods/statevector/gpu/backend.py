@@ -14,7 +14,8 @@ from flowsim.methods.statevector.batch import formulas
 from flowsim.methods.statevector.batch.script import Script
 from flowsim.methods.statevector.compile.passes import Pass
 from flowsim.methods.statevector.gpu import pass_code
-from flowsim.methods.statevector.gpu.layout import generic_table
+from flowsim.methods.statevector.gpu.generic_code import generic_text
+from flowsim.methods.statevector.gpu.generic_table import TEST_BITS, generic_table
 from flowsim.methods.statevector.gpu.scripts import GpuScript
 from flowsim.methods.statevector.tuning import Tuning, compile_threads
 from flowsim.records.settings import AMPLITUDE_BYTES, Precision
@@ -32,7 +33,11 @@ class GpuKernel:
     def __init__(self, backend: "GpuBackend", step: Pass) -> None:
         self.step, self._backend = step, backend
         self.module: Module | None = None
+        self._tables: dict[int, np.ndarray] = {}
         tuning = backend.tuning
+        assert (
+            Launch.over(1 << 62, 1 << tuning.tile - tuning.registers).blocks << tuning.tile == 1 << TEST_BITS
+        )
         shared_bytes = AMPLITUDE_BYTES[backend.precision] << tuning.tile
         self._launch = Launch.over(step.tiles, 1 << tuning.tile - tuning.registers, shared_bytes)
 
@@ -40,17 +45,17 @@ class GpuKernel:
     def specialised(self) -> bool:
         return self.module is not None
 
-    @cached_property
-    def _generic(self) -> tuple[Module, np.ndarray]:
-        return self._backend.generic(self.step.is_dense), generic_table(self.step, self._backend.tuning).words
+    def _table(self, first_tile: int) -> np.ndarray:
+        if first_tile not in self._tables:
+            self._tables[first_tile] = generic_table(self.step, self._backend.tuning, first_tile).words
+        return self._tables[first_tile]
 
     def run(self, buffer: Array, coefficients: np.ndarray) -> None:
-        module = self.module
-        if module is None:
-            module, table = self._generic
-            module.write("table", table)
+        module = self.module or self._backend.generic(self.step.is_dense)
         module.write("coefficients", coefficients)
         for first_tile in range(0, self.step.tiles, self._launch.blocks):
+            if self.module is None:
+                module.write("table", self._table(first_tile))
             module.launch("run_pass", self._launch, (buffer, first_tile, 1 << self.step.live_before))
 
 
@@ -67,7 +72,7 @@ class GpuBackend:
         return Source(f"{renderer_digest()} {self.precision} {sizes} {name}", text)
 
     def _generic_source(self, dense: bool, batched: Tuning | None) -> Source:
-        text = partial(pass_code.generic_text, self.precision, batched or self.tuning, dense, bool(batched))
+        text = partial(generic_text, self.precision, batched or self.tuning, dense, bool(batched))
         return self._source(("generic", dense, batched and batched.tile), text)
 
     def _file_source(self, name: str) -> Source:

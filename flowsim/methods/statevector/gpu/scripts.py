@@ -24,7 +24,7 @@ from flowsim.methods.statevector.batch.script import (
     Traces,
 )
 from flowsim.methods.statevector.compile.reading import Integers
-from flowsim.methods.statevector.gpu.layout import generic_table
+from flowsim.methods.statevector.gpu.generic_table import generic_table
 from flowsim.records.settings import AMPLITUDE_BYTES
 
 if TYPE_CHECKING:
