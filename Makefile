@@ -8,7 +8,7 @@ demo: $(VENV)/.has-flowsim
 	$(BIN)/flowsim run configs/ghz.yaml
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n 2
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -1,8 +1,10 @@
-"""cuStateVec's fusing updater as a peer, called through ctypes so that no Python wrapper slows it."""
+"""cuStateVec's fusing updater and batched calls, through ctypes so that no Python wrapper slows them."""
 
 import ctypes
 import time
+from collections.abc import Sequence
 from itertools import starmap
+from typing import Any
 
 import numpy as np
 from cuda.pathfinder import load_nvidia_dynamic_lib
@@ -32,11 +34,57 @@ def _arguments(gate: Gate, values: Values) -> tuple[object, ...]:
     return entries, *form, _integers(targets), len(targets), _integers(controls), ones, len(controls)
 
 
+def _library() -> ctypes.CDLL:
+    for needed in ("cublasLt", "cublas"):
+        load_nvidia_dynamic_lib(needed)
+    return ctypes.CDLL(load_nvidia_dynamic_lib("custatevec").abs_path)
+
+
+class BatchedCalls:
+    """On a CuPy array with a state in each row, in double precision."""
+
+    def __init__(self, qubits: int) -> None:
+        import cupy
+
+        self._library, self._handle, self._qubits = _library(), ctypes.c_void_p(), qubits
+        self._call("Create", ctypes.byref(self._handle))
+        self._memory = cupy.empty(1 << 30, np.uint8)
+        self._workspace = ctypes.c_void_p(self._memory.data.ptr), ctypes.c_size_t(self._memory.size)
+        self._rows = cupy.arange(1 << 20, dtype=np.int32)
+
+    def _call(self, name: str, *arguments: object) -> None:
+        if status := getattr(self._library, f"custatevec{name}")(*arguments):
+            raise RuntimeError(f"custatevec{name} returned {status}")
+
+    def _states(self, states: Any) -> tuple[object, ...]:
+        sizes = self._qubits, len(states), ctypes.c_int64(1 << self._qubits)
+        return self._handle, ctypes.c_void_p(states.data.ptr), _DATA_TYPE["double"], *sizes
+
+    def apply(self, states: Any, matrices: Any, targets: Sequence[int], controls: Sequence[int] = ()) -> None:
+        """A matrix for each state, or one for all."""
+        mapping = (
+            int(len(matrices) > 1),
+            ctypes.c_void_p(self._rows.data.ptr),
+            ctypes.c_void_p(matrices.data.ptr),
+        )
+        form = _DATA_TYPE["double"], _ROW_MAJOR, 0, len(matrices)
+        wires = _integers(tuple(targets)), len(targets), _integers(tuple(controls)), None, len(controls)
+        self._call("ApplyMatrixBatched", *self._states(states), *mapping, *form, *wires, 0, *self._workspace)
+
+    def means(self, states: Any, matrix: np.ndarray, qubits: tuple[int, ...]) -> np.ndarray:
+        import cupy
+
+        values = np.empty(len(states), complex)
+        pointers = (ctypes.c_void_p(one.ctypes.data) for one in (values, matrix))
+        form = _DATA_TYPE["double"], _ROW_MAJOR, 1, _integers(qubits), len(qubits), 0
+        self._call("ComputeExpectationBatched", *self._states(states), *pointers, *form, *self._workspace)
+        cupy.cuda.Device().synchronize()
+        return values.real
+
+
 class Updater:
     def __init__(self, qubits: int, precision: str) -> None:
-        for needed in ("cublasLt", "cublas"):
-            load_nvidia_dynamic_lib(needed)
-        self._library = ctypes.CDLL(load_nvidia_dynamic_lib("custatevec").abs_path)
+        self._library = _library()
         self._qubits, self._type = qubits, _DATA_TYPE[precision]
         self._dtype = np.complex128 if precision == "double" else np.complex64
         settings, self._state = ctypes.c_void_p(), ctypes.c_void_p()

@@ -56,24 +56,25 @@ def run_process(command, exit_code):
     return ended.stdout + ended.stderr
 
 
-def run_command(line, exit_code):
+def run_command(line, exit_code, alone):
     words = shlex.split(line, comments=True)
-    if words[0] != "flowsim" or ">" in words:
+    if alone or words[0] != "flowsim" or ">" in words:
         return run_process(["sh", "-c", line], exit_code)
     ran = flowsim(*words[1:], expect=exit_code)
     return ran.out + ran.err
 
 
 def run_blocks(blocks):
-    printed = ""
+    """A budget counts the whole process, so a page that states one runs outside that of the tests."""
+    printed, alone = "", any("host_memory" in block.text for block in blocks)
     for number, block in enumerate(blocks):
         name = block.file_name or f"example-{number}.yaml"
         if block.file_name or block.is_config:
             Path(name).write_text(block.text, encoding="utf-8")
         if block.is_config:
-            flowsim("lint" if block.file_name else "run", name, expect=block.exit_code)
+            run_command(f"flowsim {'lint' if block.file_name else 'run'} {name}", block.exit_code, alone)
         elif block.language == "sh":
-            printed = "".join(run_command(line, block.exit_code) for line in block.text.splitlines())
+            printed = "".join(run_command(line, block.exit_code, alone) for line in block.text.splitlines())
         elif block.language == "python":
             printed = run_process([sys.executable, "-c", block.text], block.exit_code)
         elif "output" in block.marks:
