@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial, reduce
 
 import numpy as np
 
@@ -36,25 +37,30 @@ def jax(qubits: int, rows: int, differentiate: bool = False) -> Ways:
         sources = sources ^ (sources >> control & 1) << target
     couplings = sum(1 - 2 * ((indices >> first ^ indices >> second) & 1) for first, second in _ring(qubits))
 
-    def layer(state, angles):
+    def turned(low, high, angle):
+        cos, sin = jnp.cos(angle / 2), jnp.sin(angle / 2)
+        return cos * low - sin * high, sin * low + cos * high
+
+    def fused(state, angles):
         for qubit in range(qubits):
-            cos, sin, pairs = (
-                jnp.cos(angles[qubit] / 2),
-                jnp.sin(angles[qubit] / 2),
-                state.reshape(-1, 2, 1 << qubit),
-            )
-            state = (cos * pairs + jnp.stack([-sin, sin])[:, None] * pairs[:, ::-1]).ravel()
+            pairs = state.reshape(-1, 2, 1 << qubit)
+            state = jnp.stack(turned(pairs[:, 0], pairs[:, 1], angles[qubit]), axis=1).ravel()
         return state[sources], None
 
-    def stacked_layer(state, angles):
-        for qubit in range(qubits):
-            cos, sin, pairs = (
-                jnp.cos(angles[qubit] / 2),
-                jnp.sin(angles[qubit] / 2),
-                state.reshape(-1, 2, 1 << qubit),
-            )
-            low, high = pairs[:, 0], pairs[:, 1]
-            state = jnp.stack([cos * low - sin * high, sin * low + cos * high], axis=1).ravel()
+    def parted(state, angles):
+        """A loop keeps XLA from fusing all gates, which makes it recompute. Each turn moves the qubits on."""
+
+        def gate(state, angle):
+            return jnp.stack(turned(*state.reshape(2, -1), angle), axis=1).ravel(), None
+
+        return library.lax.scan(gate, state, angles[::-1])[0][sources], None
+
+    def products(state, angles):
+        """The rotations of up to four qubits as one matrix."""
+        turns = jnp.stack([jnp.stack(turned(*column, angles), axis=1) for column in np.eye(2)], axis=2)
+        for first in range(0, qubits, 4):
+            matrix = reduce(jnp.kron, turns[first : first + 4][::-1]).astype(complex)
+            state = (matrix @ state.reshape(-1, len(matrix)).T).ravel()
         return state[sources], None
 
     def energy(step, angles):
@@ -62,14 +68,15 @@ def jax(qubits: int, rows: int, differentiate: bool = False) -> Ways:
         flipped = sum(state.reshape(-1, 2, 1 << qubit)[:, ::-1].ravel() for qubit in range(qubits))
         return jnp.vdot(state, couplings * state + FIELD * flipped).real
 
-    for step in (layer, stacked_layer):
-        function = library.tree_util.Partial(energy, step)
+    on_cpu = library.default_backend() == "cpu"
+    for layer in (parted, products, *[fused] * (not on_cpu)):
+        function = partial(energy, layer)
         compiled = library.jit(library.vmap(library.grad(function) if differentiate else function))
 
         def run(angles: np.ndarray, compiled: Batch = compiled) -> np.ndarray:
             return np.asarray(compiled(angles))
 
-        if library.default_backend() == "cpu":
+        if on_cpu:
             yield run, rows // 4
             yield _over_cores(run, max(1 << 14 >> qubits, 1)), rows // 4
         else:

@@ -9,6 +9,7 @@ program has compiled. Needs the `bench` extra and, for the peer `custatevec`, th
 
 import argparse
 import os
+import sys
 from collections.abc import Callable
 from importlib import import_module
 
@@ -26,17 +27,22 @@ Batch = Callable[[np.ndarray], np.ndarray]
 
 
 def ansatz(qubits: int, **keys: object) -> dict:
+    """A sweep sets `shift`, which is added to every angle."""
+    shift = {"shift": 0} if "sweep" in keys else {}
     gates = [
         gate
         for layer in range(LAYERS)
         for gate in (
-            *({"ry": qubit, "params": f"w[{layer * qubits + qubit}] + shift"} for qubit in range(qubits)),
+            *(
+                {"ry": qubit, "params": " + ".join([f"w[{layer * qubits + qubit}]", *shift])}
+                for qubit in range(qubits)
+            ),
             {"cx": "ring"},
         )
     ]
     terms = [f"Z{qubit} Z{(qubit + 1) % qubits} + {FIELD} X{qubit}" for qubit in range(qubits)]
     return {
-        "parameters": {"w": {"size": LAYERS * qubits, "uniform": [0, 6]}, "shift": 0},
+        "parameters": {"w": {"size": LAYERS * qubits, "uniform": [0, 6]}, **shift},
         "circuit": {"qubits": qubits, "gates": gates},
         "outputs": {"energy": {"expectation": " + ".join(terms)}},
         **keys,
@@ -71,6 +77,7 @@ def best_peer(name: str, qubits: int, angles: np.ndarray, expected: np.ndarray, 
         micros, answers = each_row(run, angles[:rows])
         np.testing.assert_allclose(answers, expected[:rows], atol=1e-10, err_msg=name)
         times.append(micros)
+        print(f"{name}, {qubits} qubits, way {len(times)}: {micros:.3g}", file=sys.stderr)
     return min(times)
 
 

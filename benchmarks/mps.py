@@ -1,6 +1,6 @@
 """The MPS on the CPU, beside Qiskit Aer and quimb, on random brickwork.
 
-    python -m benchmarks.mps [evolution] [shots] [scaling]
+    python -m benchmarks.mps [first] [evolution] [shots] [scaling]
 
 Each peer runs with each of its ways to split, and its best time stands. Fidelities are overlaps with one
 reference at a larger cap.
@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+import flowsim
 from benchmarks.memory import generated, watch
 from benchmarks.mps_common import (
     best_of,
@@ -74,8 +75,8 @@ def quimb_tensors(circuit: Circuit, cap: int, method: str, threads: int) -> Tens
 
     run = CircuitMPS(circuit.qubits, max_bond=cap, cutoff=1e-16, gate_opts={"method": method})
     with threadpool_limits(threads):
-        for matrix, left in textbook_gates(circuit):
-            run.apply_gate_raw(matrix, (left, left + 1))
+        for matrix, pair in textbook_gates(circuit):
+            run.apply_gate_raw(matrix, pair)
     chain = run.psi
     chain.permute_arrays("lpr")
     first, *middle, last = chain.arrays
@@ -159,6 +160,40 @@ def _is_near(bits: np.ndarray, counts: np.ndarray, means: np.ndarray) -> bool:
     return bool(np.abs(counts @ bits / counts.sum() - means).max() < 5 * 0.5 / np.sqrt(counts.sum()))
 
 
+def _aer_first(circuit: Circuit, cap: int) -> tuple[float, float]:
+    """Its imports are left out."""
+    import qiskit_aer  # noqa: F401
+    from qiskit.quantum_info import Pauli
+
+    def finish(program: Any) -> None:
+        program.save_expectation_value(Pauli("ZZ"), [24, 25])
+
+    seconds, result = best_of(1, functools.partial(aer_run, circuit, cap, finish))
+    return seconds, result.data()["expectation_value"]
+
+
+def first() -> bool:
+    """The first point of a new process, as its results time it. Medians of five processes."""
+    keys = {"method": "mps", "device": "cpu", "mps": {"max_bond": 32}, "seed": 0}
+    config = generated("brickwork", 50, 10, outputs={"z": {"expectation": "Z24 Z25"}}, **keys)
+    circuit, ours, theirs = flowsim.load(config).points[0].circuit, [], []
+    for _ in range(5):
+        point = json.loads(watch(config, None).stdout)["points"][0]
+        ours.append((point["seconds"]["total"], point["outputs"]["z"]["value"]))
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            theirs.append(process.submit(_aer_first, Circuit(50, circuit.operations), 32).result())
+    (own_seconds, own), (seconds, value) = np.median([ours, theirs], axis=1)
+    print_header("50 qubits, cap 32, depth 10", "Aer, s", "flowsim, s", "Faster by", "Their difference")
+    print_row(
+        "First point",
+        f"{seconds:.3f}",
+        f"{own_seconds:.3f}",
+        f"{seconds / own_seconds:.1f}×",
+        f"{abs(own - value):.0e}",
+    )
+    return bool(abs(own - value) < 1e-3)
+
+
 def scaling() -> bool:
     """Through `flowsim run`. The last columns leave out the fixed part: what a 10-qubit run takes."""
     print_header("Qubits, cap 32, depth 8", "Seconds", "Peak, MiB", "Plan, MiB", "ms a qubit", "KiB a qubit")
@@ -186,7 +221,7 @@ def scaling() -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     # Scaling comes first: a child's resident size starts at its parent's.
-    parser.add_argument("tables", nargs="*", default=["scaling", "evolution", "shots"])
+    parser.add_argument("tables", nargs="*", default=["scaling", "first", "evolution", "shots"])
     parser.add_argument("--caps", type=int, nargs="+", default=[32, 128], choices=[32, 128])
     parser.add_argument("--peer-shots", type=int, default=SHOTS, help="fewer make for a quicker run")
     options = parser.parse_args()
@@ -194,6 +229,7 @@ def main() -> int:
         "evolution": lambda: evolution(options.caps),
         "shots": lambda: shots(options.peer_shots),
         "scaling": scaling,
+        "first": first,
     }
     agree = True
     for name in options.tables:

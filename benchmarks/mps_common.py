@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+from scipy.linalg import expm
 
 from flowsim.circuit.generators import GENERATORS
-from flowsim.circuit.operations import Block, Circuit
+from flowsim.circuit.operations import UNITARY, Block, Circuit, Gate
 from flowsim.devices.device import Device
 from flowsim.methods.mps.engine import MpsEngine
 from flowsim.methods.mps.method import Mps
@@ -22,10 +23,33 @@ def brickwork(qubits: int, depth: int) -> Circuit:
     return GENERATORS["brickwork"].circuit(qubits, depth, seed=0)
 
 
-def textbook_gates(circuit: Circuit) -> list[tuple[np.ndarray, int]]:
-    """Each gate with the indices (out, out, in, in), left qubit first, and that qubit."""
+def grid(width: int, height: int, depth: int) -> Circuit:
+    """Random gates of small angle, as in Trotter steps, on a grid's four sets of disjoint edges in turn."""
+    rng, gates = np.random.default_rng(0), []
+    for layer in range(depth):
+        is_down, parity = divmod(layer % 4, 2)
+        for row, column in np.ndindex(height - is_down, width - 1 + is_down):
+            if (row if is_down else column) % 2 == parity:
+                qubit, entries = row * width + column, rng.normal(size=(4, 4, 2)) @ [1, 1j]
+                pair = qubit, qubit + (width if is_down else 1)
+                gates.append(Gate(UNITARY, pair, matrix=expm(0.05j * (entries + entries.conj().T))))
+    return Circuit(width * height, tuple(gates))
+
+
+def in_order(state: MpsState) -> list[Any]:
+    """Its tensors, with each qubit taken to the site of its number."""
+    router = state._router
+    with state.chain.algebra.at_work():
+        for qubit in range(len(router.site_of)):
+            router._move(qubit, qubit)
+        router._queue.flush()
+    return state.chain.tensors
+
+
+def textbook_gates(circuit: Circuit) -> list[tuple[np.ndarray, tuple[int, ...]]]:
+    """Each gate with the indices (out, out, in, in), left qubit first, and its qubits."""
     return [
-        (np.ascontiguousarray(gate.matrix.reshape(2, 2, 2, 2).transpose(1, 0, 3, 2)), gate.qubits[0])
+        (np.ascontiguousarray(gate.matrix.reshape(2, 2, 2, 2).transpose(1, 0, 3, 2)), gate.qubits)
         for gate in circuit.operations
     ]
 

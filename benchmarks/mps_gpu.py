@@ -1,10 +1,11 @@
 """The MPS on an NVIDIA GPU, on random brickwork.
 
-    python -m benchmarks.mps_gpu [first] [large] [evolution] [workspace]
+    python -m benchmarks.mps_gpu [first] [large] [evolution] [lattice] [workspace]
 
 first      What a run costs more when no kernel has been compiled yet.
 large      128 qubits at bond 1024 under a budget, with the driver's own peak. Needs the card to itself.
 evolution  64 qubits beside cuTensorNet's NetworkState, whose best driver stands.
+lattice    The same on a grid of 6 × 8 qubits, where gates reach over five sites.
 workspace  cuTensorNet's requests during a run of `engine: cuquantum` in which the bonds grow.
 """
 
@@ -24,6 +25,8 @@ from benchmarks.mps_common import (
     best_of,
     brickwork,
     evolve,
+    grid,
+    in_order,
     mps_engine,
     overlap,
     print_header,
@@ -73,14 +76,16 @@ def large() -> bool:
     return bond == 1024 and is_under and point["memory"]["device"]["planned"] <= 8 * GIB
 
 
-def cutensornet_tensors(qubits: int, gates: list[tuple[Any, int]], cap: int, driver: str) -> list[Any]:
+def cutensornet_tensors(
+    qubits: int, gates: list[tuple[Any, tuple[int, ...]]], cap: int, driver: str
+) -> list[Any]:
     import cupy
     from cuquantum.tensornet.experimental import MPSConfig, NetworkState
 
     config = MPSConfig(max_extent=cap, algorithm=driver, gauge_option="simple", normalization="L2")
     with NetworkState((2,) * qubits, dtype="complex128", config=config) as state:
-        for matrix, left in gates:
-            state.apply_tensor_operator((left, left + 1), matrix, unitary=True)
+        for matrix, pair in gates:
+            state.apply_tensor_operator(pair, matrix, unitary=True)
         leftmost, *middle, rightmost = map(cupy.array, state.compute_output_state())
         cupy.cuda.Device().synchronize()
     return [leftmost[None], *middle, rightmost[..., None]]
@@ -89,8 +94,8 @@ def cutensornet_tensors(qubits: int, gates: list[tuple[Any, int]], cap: int, dri
 def peer(circuit: Circuit, cap: int, driver: str) -> tuple[float, list[Any]]:
     import cupy
 
-    def on_device(source: Circuit) -> list[tuple[Any, int]]:
-        return [(cupy.asarray(matrix), left) for matrix, left in textbook_gates(source)]
+    def on_device(source: Circuit) -> list[tuple[Any, tuple[int, ...]]]:
+        return [(cupy.asarray(matrix), pair) for matrix, pair in textbook_gates(source)]
 
     cutensornet_tensors(12, on_device(brickwork(12, 8)), 32, driver)
     run = functools.partial(cutensornet_tensors, circuit.qubits, on_device(circuit), cap, driver)
@@ -125,6 +130,28 @@ def evolution(caps: list[int], drivers: list[str]) -> bool:
     return agree
 
 
+def lattice(caps: list[int], drivers: list[str]) -> bool:
+    """The two route differently, so each is held to a reference at twice the cap."""
+    device, circuit, agree = GpuDevice(find_gpus()[0]), grid(6, 8, 8), True
+    columns = "Faster by", "Fidelity", "The peer's"
+    print_header("Cap", "flowsim, s", *(f"{driver}, s" for driver in drivers), *columns)
+    for cap in caps:
+        engine, larger = mps_engine(device, cap), mps_engine(device, 2 * cap)
+        seconds, state = best_of(2, functools.partial(evolve, engine, circuit))
+        runs = [peer(circuit, cap, driver) for driver in drivers]
+        best_seconds, tensors = min(runs, key=lambda run: run[0])
+        reference = in_order(evolve(larger, circuit))
+        ours, theirs = overlap(in_order(state), reference), overlap(tensors, reference)
+        agree &= ours > theirs * (1 - 1e-2) and theirs > 0.9 and state.truncation.max_bond == cap
+        times = (f"{run[0]:.2f}" for run in runs)
+        print_row(
+            cap, f"{seconds:.3f}", *times, f"{best_seconds / seconds:.1f}×", f"{ours:.7g}", f"{theirs:.7g}"
+        )
+        engine.close()
+        larger.close()
+    return agree
+
+
 def workspace() -> bool:
     limit, cap, circuit = 256 * MIB, 100, brickwork(24, 12)
     device = GpuDevice(find_gpus()[0], ledger=Ledger("device", workspace_limit=limit))
@@ -155,7 +182,7 @@ def workspace() -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("tables", nargs="*", default=["first", "large", "evolution", "workspace"])
+    parser.add_argument("tables", nargs="*", default=["first", "large", "evolution", "lattice", "workspace"])
     parser.add_argument("--caps", type=int, nargs="+", default=list(DEPTH), choices=list(DEPTH))
     parser.add_argument("--drivers", nargs="+", default=["gesvd", "gesvdj", "gesvdp"])
     options = parser.parse_args()
@@ -163,6 +190,7 @@ def main() -> int:
         "first": first,
         "large": large,
         "evolution": lambda: evolution(options.caps, options.drivers),
+        "lattice": lambda: lattice([64, 256], options.drivers),
         "workspace": workspace,
     }
     holds = True

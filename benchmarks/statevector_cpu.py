@@ -56,6 +56,7 @@ def qulacs(circuit: Instance) -> Runs:
     import qulacs as library
 
     named = {"h": library.gate.H, "cz": library.gate.CZ, "rx": library.gate.RotX, "ry": library.gate.RotY}
+    named |= {"rz": library.gate.RotZ, "cx": library.gate.CNOT, "ccx": library.gate.TOFFOLI}
     program, indices = (
         library.QuantumCircuit(circuit.qubits),
         harness.compared_indices(circuit.qubits).tolist(),
@@ -89,6 +90,9 @@ def lightning(circuit: Instance) -> Runs:
         "cz": qml.CZ,
         "rx": qml.RX,
         "ry": qml.RY,
+        "rz": qml.RZ,
+        "cx": qml.CNOT,
+        "ccx": qml.Toffoli,
         "rzz": qml.IsingZZ,
         "cp": qml.CPhase,
     }
@@ -111,11 +115,13 @@ def qsim(circuit: Instance) -> Runs:
     import qsimcirq
 
     named = {"h": lambda: cirq.H, "cz": lambda: cirq.CZ, "rx": cirq.rx, "ry": cirq.ry, "fsim": cirq.FSimGate}
-    named["cp"] = cirq.cphase
+    named |= {"cp": cirq.cphase, "rz": cirq.rz, "cx": lambda: cirq.CX}
+    named["ccx"] = lambda: cirq.X.controlled(2)
     line, program = cirq.LineQubit.range(circuit.qubits)[::-1], cirq.Circuit()
     for gate, angles, matrix in _gates(circuit):
         native = named[gate.name](*angles) if gate.name in named else cirq.MatrixGate(matrix)
-        program.append(native.on(*(line[qubit] for qubit in reversed(gate.qubits))))
+        order = gate.qubits if gate.name in named else reversed(gate.qubits)
+        program.append(native.on(*(line[qubit] for qubit in order)))
     indices = harness.compared_indices(circuit.qubits).tolist()
     for fusion in (2, 3, 4):
         options = qsimcirq.QSimOptions(max_fused_gate_size=fusion, cpu_threads=THREADS)

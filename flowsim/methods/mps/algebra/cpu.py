@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,7 @@ class CpuAlgebra(Algebra):
     def __init__(self, device: Device) -> None:
         super().__init__(device, Lanes(device, device.threads))
         # SciPy brings a BLAS of its own, and only one that is loaded can be limited.
-        import_module("scipy.linalg")
+        lapack.load("lapack")
         self._blas: list[Any] = ThreadpoolController().select(user_api="blas").lib_controllers
 
     def upload(self, array: NDArray[Any]) -> Array:

@@ -4,9 +4,11 @@ They read a matrix by columns. One in C order is its transpose to them, and a He
 """
 
 import ctypes
+import sys
 from collections.abc import Callable
 from functools import cache
-from importlib import import_module
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
 from typing import Any
 
 import numpy as np
@@ -76,8 +78,23 @@ _ADDRESS: dict[type, Callable[[Any], Any]] = {
 
 
 @cache
+def load(library: str) -> dict[str, Any]:
+    """The routines of `blas` or `lapack` alone: all of `scipy.linalg` takes ten times as long to import."""
+    name, package = f"scipy.linalg.cython_{library}", find_spec("scipy.linalg")
+    if name in sys.modules:
+        return dict(sys.modules[name].__pyx_capi__)
+    spec = package and PathFinder.find_spec(name, package.submodule_search_locations)
+    assert spec and spec.loader
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    # Cython lists its module there, so a later import would not bind it to the package.
+    sys.modules.pop(name, None)
+    return dict(module.__pyx_capi__)
+
+
+@cache
 def _routine(library: str, name: str) -> Any:
-    capsule = import_module(f"scipy.linalg.cython_{library}").__pyx_capi__[name]
+    capsule = load(library)[name]
     name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
     opening = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     return ctypes.CFUNCTYPE(None)(
