@@ -45,7 +45,7 @@ static void fibre() {
   for (;;) {
     __syncthreads();
     kernel(given[0], given[1], given[2], given[3], given[4], given[5], given[6], given[7],
-           given[8], given[9], given[10]);
+           given[8], given[9], given[10], given[11]);
     finished[threadIdx.x] = 1;
   }
 }
@@ -86,7 +86,7 @@ class EmulatedModule:
         )
 
     def launch(self, name, launch, arguments):
-        words = np.array([one if isinstance(one, int) else one.ctypes.data for one in arguments] + [0] * 11)
+        words = np.array([one if isinstance(one, int) else one.ctypes.data for one in arguments] + [0] * 12)
         # Each block of a pass has its own tile.
         blocks = launch.blocks if name == "run_pass" else min(launch.blocks, MOST_BLOCKS)
         self._library.launch(

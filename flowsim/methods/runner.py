@@ -122,6 +122,23 @@ class Settings:
     """It may change the time taken, never a result."""
 
 
+@dataclass(frozen=True, eq=False)
+class ColumnTable(Mapping[str, NDArray[np.float64]]):
+    """The columns of one finite array, which a runner may read row by row without a copy."""
+
+    places: Mapping[str, int]
+    array: NDArray[np.float64]
+
+    def __getitem__(self, name: str) -> NDArray[np.float64]:
+        return self.array[:, self.places[name]]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.places)
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+
 @dataclass(frozen=True)
 class Bindings:
     """Rows of values for a task's symbols: an array for each one that varies, and `shared` for the others."""
@@ -139,13 +156,15 @@ class Bindings:
         if len(rows) == self.rows and rows == range(self.rows):
             return self
         chosen = slice(rows.start, rows.stop) if isinstance(rows, range) else rows
+        if isinstance(own := self.columns, ColumnTable):
+            return Bindings(self.shared, ColumnTable(own.places, own.array[chosen]), len(rows))
         return Bindings(self.shared, {name: one[chosen] for name, one in self.columns.items()}, len(rows))
 
     def evaluate(self, expression: Expression) -> Any:
         """A number or, if it varies, an array. Each row has the bits and faults that it has alone."""
         if isinstance(expression, Symbol):
-            name = expression.name
-            return self.columns[name] if name in self.columns else self.shared[name]
+            column = self.columns.get(expression.name)
+            return self.shared[expression.name] if column is None else column
         if isinstance(expression, Apply):
             return each_row(FUNCTIONS[expression.function], *map(self.evaluate, expression.arguments))
         return expression

@@ -211,7 +211,9 @@ class Sizing:
             * (_OUTPUT_SECONDS + _ENTRY_SECONDS * request.size(circuit).entries)
             for request in self.point.outputs.values()
         )
-        return _POINT_SECONDS + sum(each) + sum(one.seconds for one in self.workloads)
+        rows = min((one.estimate.settings.rows for one in self.workloads), default=1)
+        share = 1 / min(rows, 20) if all(one.reads.strings for one in self.point.outputs.values()) else 1
+        return (_POINT_SECONDS + sum(each)) * share + sum(one.seconds for one in self.workloads)
 
     @cached_property
     def costliest(self) -> Workload:

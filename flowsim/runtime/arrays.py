@@ -16,6 +16,7 @@ from flowsim.circuit.io.state_files import is_chain
 from flowsim.codes import Code
 from flowsim.config.points import Points
 from flowsim.errors import BudgetError, ConfigError
+from flowsim.methods.runner import ColumnTable
 from flowsim.outputs.registry import KINDS
 from flowsim.outputs.tables import text_bytes
 from flowsim.planner.experiment import PlannedPoint
@@ -38,7 +39,9 @@ def as_array(name: str, values: ArrayLike) -> NDArray[Any]:
             f"the binding of `{name}` is not a real number, a row of them, or a table with a list in each row"
         )
         raise ConfigError.of(Code.USAGE, message, help="give an array with one or more rows")
-    if array.dtype.kind == "f" and not (is_finite := np.isfinite(array)).all():
+    with np.errstate(over="ignore", invalid="ignore"):
+        is_suspect = array.dtype.kind == "f" and not np.isfinite(np.einsum("k->", array.ravel()))
+    if is_suspect and not (is_finite := np.isfinite(array)).all():
         message = (
             f"the binding of `{name}` is not finite in row {np.argwhere(~np.atleast_1d(is_finite))[0, 0]}"
         )
@@ -74,18 +77,17 @@ class Rows:
         lists = {name: array[:count].tolist() for name, array in self._arrays.items()}
         return [{name: own[row] for name, own in lists.items()} for row in range(count or self.count)]
 
-    def columns(self, bindable: frozenset[str]) -> dict[str, NDArray[np.float64]] | None:
+    def columns(self, bindable: frozenset[str]) -> Mapping[str, NDArray[np.float64]] | None:
         """An array for each symbol. None if a binding does more than give values to such symbols."""
-        columns: dict[str, NDArray[np.float64]] = {}
+        tables = []
         for name, array in self._arrays.items():
             own = self._symbols.get(name, "")
             symbols, shape = ((own,), ()) if isinstance(own, str) else (own, (len(own),))
             if array.dtype.kind not in "iuf" or array.shape[1:] != shape or not bindable.issuperset(symbols):
                 return None
-            columns.update(
-                zip(symbols, array.reshape(self.count, -1).astype(np.float64, copy=False).T, strict=True)
-            )
-        return columns
+            table = array.reshape(self.count, -1).astype(np.float64, copy=False)
+            tables.append(ColumnTable({symbol: place for place, symbol in enumerate(symbols)}, table))
+        return tables[0] if len(tables) == 1 else dict(item for table in tables for item in table.items())
 
 
 @dataclass(frozen=True)

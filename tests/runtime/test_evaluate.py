@@ -194,3 +194,46 @@ def test_threads_do_not_share_a_runner():
         thread.join()
     for number in range(4):
         np.testing.assert_allclose(found[number], [np.cos(ANGLES + number)] * 10, atol=1e-14)
+
+
+SLOPED = {
+    "parameters": {"w": [0.1, 0.2], "h": 1, "half": "h / 2"},
+    "circuit": {"qubits": 2, "gates": [{"ry": "all", "params": "w"}, {"cx": [0, 1]}]},
+    "outputs": {"z": {"expectation": "h Z1"}},
+}
+
+
+@pytest.mark.parametrize("method", ["statevector", "density_matrix", "mps"])
+def test_gradients_by_angles_and_coefficients(method, device_name):
+    rng = np.random.default_rng(0)
+    w, h = rng.uniform(0, 3, (20, 2)), rng.normal(size=20)
+    config = SLOPED | {"method": method, "device": device_name, "parameters": {"w": [0.1, 0.2], "h": 1}}
+    found = flowsim.evaluate(config, {"w": w, "h": h}, gradient=["w", "h"])["z"]
+    product = np.cos(w).prod(axis=1)
+    assert found.value == pytest.approx(h * product) and found.gradient["h"] == pytest.approx(product)
+    assert found.gradient["w"] == pytest.approx(-h[:, None] * np.sin(w) * np.cos(w[:, ::-1]))
+
+
+@pytest.mark.parametrize(
+    ("keys", "name", "cause"),
+    [
+        ({}, "x", "no parameter `x`"),
+        ({}, "half", "defined from others"),
+        ({"sweep": {"h": [1, 2]}}, "w", "has a sweep"),
+        ({"outputs": {"z": {"counts": 5}}}, "w", "needs an `expectation`"),
+    ],
+)
+def test_a_gradient_that_cannot_be_taken_is_refused(keys, name, cause):
+    with pytest.raises(flowsim.ConfigError, match=cause):
+        flowsim.evaluate(SLOPED | keys, {"w": np.ones((3, 2))}, gradient=[name])
+
+
+def test_a_table_gives_the_same_bits_in_any_layout_and_for_any_rows(device_name):
+    config = SLOPED | {"device": device_name, "outputs": {"z": {"expectation": "0.3 Z1 - X0 X1 + 2"}}}
+    w = np.random.default_rng(1).uniform(0, 3, (999, 2))
+    values = flowsim.evaluate(config, {"w": w})["z"].value
+    assert values == pytest.approx(0.3 * np.cos(w).prod(axis=1) - np.sin(w[:, 0]) + 2)
+    for rows in (slice(5, 6), slice(None, None, -3)):
+        own = np.asfortranarray(w)[rows]
+        assert (flowsim.evaluate(config, {"w": own})["z"].value == values[rows]).all()
+        assert (flowsim.evaluate(config, {"w": own, "h": 1})["z"].value == values[rows]).all()

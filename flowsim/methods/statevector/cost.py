@@ -5,8 +5,9 @@ from functools import lru_cache
 from operator import mul
 from typing import NamedTuple
 
+from flowsim.circuit.flow import flow_of
 from flowsim.circuit.gates import GATES
-from flowsim.circuit.operations import UNITARY, Channel, Circuit, Gate, walk
+from flowsim.circuit.operations import UNITARY, Channel, Circuit, Gate, Reset, Snapshot, walk
 from flowsim.methods.method import Target
 from flowsim.methods.runner import Settings, Task
 from flowsim.methods.stateful.method import PassCost
@@ -28,6 +29,9 @@ _CPU_TRIPS, _GPU_TRIPS = (0.02, 0.12, 0.35, 3), (0.005, 0.015, 0.1, 2)
 """What a gate of each kind in the census takes, in trips through memory."""
 _SCHEDULE_SECONDS_A_GATE, _BINDING_SECONDS_A_GATE, _CALL_SECONDS = 4e-5, 3e-6, 6e-5
 _LOADING_SECONDS = 0.15
+_FLIP_TRIPS, _SHARING_ROWS = 0.2, 200
+MOST_BITS = 22
+"""A larger state keeps a whole device busy by itself."""
 _PROGRAM_BYTES_A_GATE = 5 * KIB
 _STRUCTURE_BYTES_A_GATE = 400
 _LLVM_BYTES, _RTC_BYTES, _RTC_BYTES_A_THREAD = 40 * MIB, 120 * MIB, 50 * MIB
@@ -61,6 +65,19 @@ def _census(circuit: Circuit) -> _Census:
         elif isinstance(operation, Channel):
             widest = max(widest, len(operation.qubits))
     return _Census(operations, tuple(kinds), widest)
+
+
+def is_straight(task: Task, copies: int) -> bool:
+    """Whether it is small, starts from 0, and has nothing but gates, channels and snapshots."""
+    circuit, flow = task.circuit, flow_of(task.circuit)
+    if circuit.qubits * copies > MOST_BITS or circuit.initial_state or len(flow.body) * copies > KEPT_GATES:
+        return False
+    return _kinds(circuit) <= {Gate, Channel, Snapshot, *[Reset] * (copies - 1)}
+
+
+@lru_cache(16)
+def _kinds(circuit: Circuit) -> frozenset[type]:
+    return frozenset(map(type, flow_of(circuit).body))
 
 
 def tuning_for(settings: Settings, target: Target) -> Tuning:
@@ -116,12 +133,15 @@ def vector_cost(task: Task, settings: Settings, target: Target, width: int) -> P
     if not specialised:
         note = "generic, as compiling would take longer than it saves; cached specialised ones are used"
     state = sizes.state_bytes(width, tuning_for(settings, target), settings.precision)
+    # The rows of a batch share each call.
+    rows = min(settings.rows, _SHARING_ROWS) if is_straight(task, width // max(task.circuit.qubits, 1)) else 1
+    calls = (operations * _BINDING_SECONDS_A_GATE + 4 * _CALL_SECONDS) / rows
     return PassCost(
         tuple(allocations(task, settings, target, width, specialised)),
-        evolve=(trips / (1 + specialised) + 1) * trip
-        + operations * _BINDING_SECONDS_A_GATE
-        + 4 * _CALL_SECONDS,
-        reading=sum(passes * _reading_seconds(own, width, trip, target) for passes, own in task.moments),
+        evolve=(trips / (1 + specialised) + 1) * trip + calls,
+        reading=sum(
+            passes * _reading_seconds(own, width, trip, target, rows) for passes, own in task.moments
+        ),
         branching=3 * trip + 8 * _CALL_SECONDS,
         start=_LOADING_SECONDS + operations * _SCHEDULE_SECONDS_A_GATE,
         notes=(f"kernels: {note}",),
@@ -129,10 +149,11 @@ def vector_cost(task: Task, settings: Settings, target: Target, width: int) -> P
     )
 
 
-def _reading_seconds(own: Sequence[Reads], width: int, trip: float, target: Target) -> float:
+def _reading_seconds(own: Sequence[Reads], width: int, trip: float, target: Target, rows: int) -> float:
     """Of the outputs of one moment."""
     flips = len({string.x for reads in own for string in reads.strings})
-    seconds = (flips + sum(not reads.strings for reads in own)) * (trip + _CALL_SECONDS)
+    seconds = (flips * _FLIP_TRIPS + bool(flips)) * trip + bool(flips) * _CALL_SECONDS / rows
+    seconds += sum(not reads.strings for reads in own) * (trip + _CALL_SECONDS)
     seconds += sum(reads.shots + reads.rows for reads in own) * 5e-8
     products = 4 / target.gpu.double_fma_per_second if target.gpu else 3.5e-10 / target.threads
     for side in (min(len(one), max(width - len(one), 0), 100) for reads in own for one in reads.subsystems):

@@ -3,22 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 
 from flowsim.circuit.flow import flow_of
-from flowsim.circuit.operations import Channel, Circuit, Gate, Reset, Snapshot
 from flowsim.methods.method import Estimate, Target
 from flowsim.methods.runner import BATCH, BatchBytes, Settings, Task
 from flowsim.methods.stateful.noise import error_rates, struck_histories
 from flowsim.methods.stateful.runner import ADJOINT_STATES
 from flowsim.methods.statevector import sizes
-from flowsim.methods.statevector.cost import tuning_for
-from flowsim.methods.statevector.program import KEPT_GATES
+from flowsim.methods.statevector.cost import MOST_BITS, is_straight, tuning_for
 from flowsim.records.plan import Allocation
 from flowsim.records.text import KIB, MIB
 
-MOST_BITS, MOST_TRAJECTORY_BITS = 22, 20
-"""A larger state keeps a whole device busy by itself."""
+MOST_TRAJECTORY_BITS = 20
 _LEAST_STRUCK, _MOST_REPEATED = 16, 3
 
 _TAPE_BYTES_A_GATE = 1536
@@ -27,19 +23,6 @@ _MOST_ROWS_BYTES = 12 * MIB
 _CPU_POOL_BYTES, _GPU_POOL_BYTES = 4 * MIB, 256 * MIB
 _TRAJECTORY_FACTOR = 8
 """Trajectories part ways, and so need more members to keep a device busy."""
-
-
-def is_straight(task: Task, copies: int) -> bool:
-    """Whether it is small, starts from 0, and has nothing but gates, channels and snapshots."""
-    circuit, flow = task.circuit, flow_of(task.circuit)
-    if circuit.qubits * copies > MOST_BITS or circuit.initial_state or len(flow.body) * copies > KEPT_GATES:
-        return False
-    return _kinds(circuit) <= {Gate, Channel, Snapshot, *[Reset] * (copies - 1)}
-
-
-@lru_cache(16)
-def _kinds(circuit: Circuit) -> frozenset[type]:
-    return frozenset(map(type, flow_of(circuit).body))
 
 
 def batches_trajectories(task: Task, count: int) -> bool:

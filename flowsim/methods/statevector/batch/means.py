@@ -55,6 +55,7 @@ class Observables:
             for name, terms in self._terms.items()
         }
         self.terms = sum(map(len, self._columns.values()))
+        self._is_one_sum = [(terms.count, terms.formulas) for terms in self._terms.values()] == [(1, {})]
 
     def values(self, means: NDArray[np.float64], bindings: Bindings) -> Mapping[str, NDArray[np.float64]]:
         """For each request, a row for each member. One row of bindings serves all members."""
@@ -66,3 +67,18 @@ class Observables:
                 )
                 for name, terms in self._terms.items()
             }
+
+    def read(
+        self, means: Means, outputs: NDArray[np.float64], bindings: Bindings
+    ) -> Mapping[str, NDArray[np.float64]]:
+        """As `values`, from a script's outputs. One sum of constant terms is a product for each row."""
+        if not self._is_one_sum or means.imaginary:
+            return self.values(means.of(outputs), bindings)
+        ((name, terms),), (places, factors) = self._terms.items(), means.real
+        with np.errstate(over="ignore", invalid="ignore"):
+            weights = np.bincount(self._columns[name], terms.coefficients({}), len(places))
+            first = places[factors != 0].min()
+            spread = np.bincount(places[1:].clip(first) - first, (weights * factors)[1:], 1)
+            # Unlike BLAS, this adds a row up in one order, whatever the number of rows.
+            sums = np.einsum("rk,k->r", outputs[:, first : first + len(spread)], spread)
+            return {name: (sums / means.norms(outputs) + weights[0])[:, None]}

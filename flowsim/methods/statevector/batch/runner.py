@@ -23,10 +23,11 @@ from flowsim.methods.stateful.protocol import Engine, State, Traits
 from flowsim.methods.stateful.readers import Reader
 from flowsim.methods.stateful.runner import ADJOINT_STATES, StatefulRunner
 from flowsim.methods.statevector.batch.adjoint import Adjoint
-from flowsim.methods.statevector.batch.cost import batches_trajectories, is_straight
+from flowsim.methods.statevector.batch.cost import batches_trajectories
 from flowsim.methods.statevector.batch.members import Batches
 from flowsim.methods.statevector.batch.sweep import Sweep
 from flowsim.methods.statevector.batch.trajectories import Trajectories, marked
+from flowsim.methods.statevector.cost import is_straight
 from flowsim.methods.statevector.engine import VectorEngine
 from flowsim.methods.statevector.program import KEPT_GATES
 from flowsim.outputs.expectation import Expectation

@@ -101,11 +101,14 @@ def takes_whole_members(script: Script, members: int, threads: int) -> bool:
 
 
 class Inputs(NamedTuple):
-    """What the tape starts from, as reals: `shared`, but for one column of `varying` at `places`."""
+    """What the tape starts from, as reals: `shared`, but for those that vary."""
 
     shared: NDArray[np.float64]
     places: Integers
+    """A row for each that varies: its place on the tape, and the first member's in `varying`."""
     varying: NDArray[np.float64]
+    stride: int = 1
+    """From one member's numbers in `varying` to the next one's."""
 
 
 class Buffers(NamedTuple):

@@ -97,9 +97,7 @@ class Sweep:
         assert self.prepared
         passes = defaultdict(list)
         for moment in self.prepared.handles:
-            for name, values in (
-                self._observables[moment.at].values(moment.means.of(outputs), bindings).items()
-            ):
+            for name, values in self._observables[moment.at].read(moment.means, outputs, bindings).items():
                 passes[name].append(values)
         return {name: np.stack(own, axis=1) if own[1:] else own[0][:, None] for name, own in passes.items()}
 

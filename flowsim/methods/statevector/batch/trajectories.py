@@ -237,13 +237,13 @@ class _Sites:
         if (windows[:, 0] < windows[:, 1]).any():
             self.looking.run(buffers, None, range(1, len(self.looking.script.steps)), windows)
             looks = self._device.to_host(buffers.outputs)
-        reals, owners = np.zeros((_MATRIX_REALS, len(sites))), self._choice_of[kinds]
+        reals, owners = np.zeros((len(sites), _MATRIX_REALS)), self._choice_of[kinds]
         for number, choices in enumerate(self._choices):
             if len(rows := np.flatnonzero(owners == number)):
                 own = kinds[rows], slice(len(choices.letters))
                 places, factors = self._picked.places[own], self._picked.factors[own]
                 matrices = choices.matrices(draws[rows], looks[rows[:, None], places] * factors)
-                reals[: 2 * matrices[0].size, rows] = matrices.reshape(len(rows), -1).view(np.float64).T
+                reals[rows, : 2 * matrices[0].size] = matrices.reshape(len(rows), -1).view(np.float64)
         self.striking.run(buffers, self._matrix._replace(varying=reals), range(1))
         self.striking.run(buffers, None, range(1, len(self.striking.script.steps)), self._strikes[kinds])
 
@@ -262,11 +262,11 @@ def _striking(
             ranges[slots] = first, writer.position
         own, layout = writer.finish()
         windows = own.times[np.array([*(ranges[slots] for slots in kinds), (0, 0)])]
-        places = 2 * offset + np.arange(_MATRIX_REALS)
+        places = np.add.outer(np.arange(_MATRIX_REALS), np.array([2 * offset, 0], np.int64))
         return (
             batches.backend.load(own, 1),
             windows,
-            Inputs(layout.constants.view(np.float64), places, np.zeros(0)),
+            Inputs(layout.constants.view(np.float64), places, np.zeros(0), _MATRIX_REALS),
         )
 
     return batches.kept((_striking, script.slots, kinds), make)

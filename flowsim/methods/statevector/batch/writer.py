@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowsim.circuit.bits import mask_of, subset_sums
-from flowsim.circuit.expression import Expression
+from flowsim.circuit.expression import Expression, Symbol
 from flowsim.circuit.gates import GATES
 from flowsim.circuit.pauli import PauliString
-from flowsim.methods.runner import Bindings
+from flowsim.methods.runner import Bindings, ColumnTable
 from flowsim.methods.statevector.batch.formulas import TURN, Call, Formulas, gate_matrices, unary
 from flowsim.methods.statevector.batch.script import (
     Bind,
@@ -110,11 +110,15 @@ class Arguments:
 
         Raises ArithmeticError or ValueError if an angle has no value.
         """
-        shared, places, columns = self._constants.copy(), [], []
-        angles = zip(self._formulas, map(bindings.evaluate, self._formulas.values()), strict=True)
-        for place, value in chain(angles, given):
+        shared, places, columns = self._constants.copy(), [], list[NDArray[np.float64]]()
+        table, formulas = bindings.columns, self._formulas
+        if isinstance(table, ColumnTable) and not given and (direct := self._direct(table)) is not None:
+            return Inputs(shared, direct, np.ascontiguousarray(table.array), len(table))
+        for place, value in chain(
+            zip(formulas, map(bindings.evaluate, formulas.values()), strict=True), given
+        ):
             if isinstance(value, np.ndarray):
-                places.append(place)
+                places.append((place, len(columns) * bindings.rows))
                 columns.append(value)
             else:
                 shared[place] = value
@@ -122,6 +126,17 @@ class Arguments:
         if not (np.isfinite(shared).all() and np.isfinite(varying).all()):
             raise OverflowError("it is not finite")
         return Inputs(shared, np.array(places, np.int64), varying)
+
+    def _direct(self, table: ColumnTable) -> Integers | None:
+        """Each angle's place and column, if all are plain columns and the table has few others."""
+        try:
+            places = [
+                (place, table.places[one.name if isinstance(one, Symbol) else ""])
+                for place, one in self._formulas.items()
+            ]
+        except KeyError:
+            return None
+        return np.array(places, np.int64) if 2 * len(places) >= len(table) else None
 
 
 class ScriptWriter:

@@ -112,7 +112,7 @@ class CpuScript:
         )
         job += _rows(backend.coefficients)
         job += 0 if windows is None else windows.ctypes.data, laps.ctypes.data
-        job += (*(one.ctypes.data for one in inputs), *inputs.varying.shape) if inputs else ()
+        job += (*(one.ctypes.data for one in inputs[:3]), len(inputs.places), inputs.stride) if inputs else ()
         words = np.array(job + [0] * 5, np.int64)
         if buffers.is_by_thread or takes_whole_members(script, members, team.threads):
             is_long = members * int(script.times[-1]) << script.slots >> _PARALLEL_BITS + 4

@@ -9,7 +9,7 @@ RECORD_WORDS, OWN_FIELDS = 16, 4
 JOB = (
     "taken *steps count split jobs is_by_thread *ket *bra state_bytes *numbers number_bytes *sums sum_bytes "
     "*outputs output_bytes *scratch scratch_bytes *coefficients coefficient_bytes "
-    "*windows *laps *shared *places *varying columns members"
+    "*windows *laps *shared *places *varying columns member_stride"
 )
 """What one call is given. With a `split` above 1 it takes a single step, and threads share its units."""
 FIELDS = {
@@ -48,8 +48,8 @@ def _bind(vector: Vector) -> str:
     (*tables, count, size), job = code.own, _job(code)
     code.do(f"call void @llvm.memcpy.p0.p0.i64(ptr %numbers, ptr {job['shared']}, i64 {size}, i1 false)")
     with code.loop(0, job["columns"]) as columns:
-        index = code.integer("add", code.integer("mul", columns.index, job["members"]), "%member")
-        place = code.load("i64", job["places"], columns.index)
+        place, first = code.fields(code.at("[2 x i64]", job["places"], columns.index), "place first")
+        index = code.integer("add", code.integer("mul", "%member", job["member_stride"]), first)
         code.store("double", code.load("double", job["varying"], index), "%numbers", place)
     code.call("@run_tape", (*tables, "%numbers"), [count])
     return code.text()

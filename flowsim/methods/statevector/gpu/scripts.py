@@ -111,8 +111,16 @@ class GpuScript:
                 assert inputs is not None
                 _memory, given = self._uploaded(inputs[:2])
                 varying = backend.device.xp.asarray(inputs.varying)
-                own = rows.numbers[0], self.script.numbers, members, *given, varying, len(varying)
-                launch("bind", members * _THREADS, *own, tables[0], len(formulas.calls), *tables[1:])
+                own = rows.numbers[0], self.script.numbers, members, *given, varying, inputs.stride
+                launch(
+                    "bind",
+                    members * _THREADS,
+                    *own,
+                    len(inputs.places),
+                    tables[0],
+                    len(formulas.calls),
+                    *tables[1:],
+                )
             case Grow(start, stop):
                 launch("grow", members * (stop - start), *jobs, kets, stride, start, stop - start)
             case Evolve(step, on_bra):

@@ -40,14 +40,15 @@ __device__ __forceinline__ void split(const double2* matrix, double2* parts) {
 
 // A block owns a member's tape, and its threads share the operations of each call.
 KERNEL bind(double* tapes, word size, word members, const double* shared, const word* inputs,
-            const double* varying, word columns, const word* calls, word count, const int* places,
-            const double2* weights) {
+            const double* varying, word stride, word columns, const word* calls, word count,
+            const int* places, const double2* weights) {
   for (word member = blockIdx.x; member < members; member += gridDim.x) {
     double* reals = tapes + member * size;
     double2* numbers = (double2*)reals;
     for (word k = threadIdx.x; k < size; k += THREADS) reals[k] = shared[k];
     __syncthreads();
-    for (word k = threadIdx.x; k < columns; k += THREADS) reals[inputs[k]] = varying[k * members + member];
+    for (word k = threadIdx.x; k < columns; k += THREADS)
+      reals[inputs[2 * k]] = varying[inputs[2 * k + 1] + member * stride];
     for (const word* call = calls; call < calls + 6 * count; call += 6) {
       __syncthreads();
       const unsigned terms = call[2], width = call[3];
