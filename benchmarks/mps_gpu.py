@@ -190,7 +190,7 @@ def main() -> int:
         "first": first,
         "large": large,
         "evolution": lambda: evolution(options.caps, options.drivers),
-        "lattice": lambda: lattice([64, 256], options.drivers),
+        "lattice": lambda: lattice([64, 128], options.drivers),
         "workspace": workspace,
     }
     holds = True

@@ -67,7 +67,7 @@ def test_a_late_point_at_which_an_angle_has_no_value_is_refused_before_the_run()
 
 def test_a_point_that_overflows_inside_a_batch_fails_alone(tmp_path):
     config = SWEEP | {"outputs": {"z": {"expectation": "b Z1 + b Z0"}}, "expect": None}
-    with pytest.raises(flowsim.RunError, match="point 30 .* not a finite number"):
+    with pytest.raises(flowsim.RunError, match=r"point 30 .* not a finite number"):
         flowsim.run(config | {"sweep": {"b": [*range(30), 1.7e308, *range(30, 60)]}}, out=tmp_path / "run")
     statuses = [point.status for point in flowsim.open_archive(tmp_path / "run").points]
     assert statuses == ["complete"] * 30 + ["failed"] + ["complete"] * 30

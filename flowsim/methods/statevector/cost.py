@@ -134,7 +134,8 @@ def vector_cost(task: Task, settings: Settings, target: Target, width: int) -> P
         note = "generic, as compiling would take longer than it saves; cached specialised ones are used"
     state = sizes.state_bytes(width, tuning_for(settings, target), settings.precision)
     # The rows of a batch share each call.
-    rows = min(settings.rows, _SHARING_ROWS) if is_straight(task, width // max(task.circuit.qubits, 1)) else 1
+    is_batched = width >= task.circuit.qubits and is_straight(task, 1 + (width > task.circuit.qubits))
+    rows = min(settings.rows, _SHARING_ROWS) if is_batched else 1
     calls = (operations * _BINDING_SECONDS_A_GATE + 4 * _CALL_SECONDS) / rows
     return PassCost(
         tuple(allocations(task, settings, target, width, specialised)),
@@ -142,7 +143,7 @@ def vector_cost(task: Task, settings: Settings, target: Target, width: int) -> P
         reading=sum(
             passes * _reading_seconds(own, width, trip, target, rows) for passes, own in task.moments
         ),
-        branching=3 * trip + 8 * _CALL_SECONDS,
+        branching=2 * trip + _CALL_SECONDS / 2 if is_batched else 3 * trip + 8 * _CALL_SECONDS,
         start=_LOADING_SECONDS + operations * _SCHEDULE_SECONDS_A_GATE,
         notes=(f"kernels: {note}",),
         freed=0 if target.gpu else state,
