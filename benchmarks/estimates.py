@@ -141,6 +141,7 @@ def main() -> None:
                     config | {"method": method, "device": options.device}, folder
                 )
                 rows.append([method, name, planned, measured, planned / measured])
+                print(f"{method}, {name}: {planned:.3g} s planned, {measured:.3g} s taken", file=sys.stderr)
     print_table("Seconds", ["method", "case", "planned", "measured", "ratio"], rows)
     raise SystemExit(
         any(ratio < 1 / FACTOR or (ratio > FACTOR and "weak" not in name) for _, name, *_, ratio in rows)

@@ -12,12 +12,11 @@ from flowsim.circuit.pauli import PauliString
 from flowsim.devices.cpu import CpuDevice
 from flowsim.errors import BudgetError
 from flowsim.methods.runner import Settings
-from flowsim.methods.statevector import sampling
+from flowsim.methods.statevector import sampling, sizes
 from flowsim.methods.statevector.compile.structure import Structure
 from flowsim.methods.statevector.custatevec.binding import operators
 from flowsim.methods.statevector.custatevec.cost import sampler_bytes
 from flowsim.methods.statevector.method import StateVector
-from flowsim.methods.statevector.sizes import sampling
 from tests import oracle
 from tests.commands import flowsim, write_config
 
@@ -141,7 +140,9 @@ def test_more_strings_than_one_batch(engine):
 def test_the_sampler_fits_its_planned_workspace(engine, device, qubits, shots):
     state = engine.start(qubits)
     state.apply(Block(hadamards(qubits)), {})
-    device.ledger.workspace_limit = sampler_bytes(qubits, shots) + sampling(shots, qubits, True)[1].bytes
+    device.ledger.workspace_limit = (
+        sampler_bytes(qubits, shots) + sizes.sampling(shots, qubits, True)[1].bytes
+    )
     held = device.ledger.peak = device.ledger.held
     assert state.sample(range(qubits), shots, np.random.default_rng(0)).weights.sum() == shots
     assert device.ledger.peak > held
