@@ -64,7 +64,7 @@ class DensityMatrix(StatefulMethod):
         reading = sum(
             passes
             * (
-                (len(reads.strings) or 1) * (1e-4 + 1e-7 * entries)
+                (len(reads.strings) or 1) * (1e-4 / settings.rows**0.5 + 1e-7 * entries)
                 + sum(8.0 ** min(len(one), 100) * 3e-10 for one in reads.subsystems)
             )
             for passes, own in task.moments

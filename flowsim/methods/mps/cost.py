@@ -187,7 +187,9 @@ def _seconds(
         )
         sweeps = sum(not reads.strings for reads in own) * len(bonds)
         work = 4 * environments * float(np.mean(sides**3)) + paths * float((100 + sides**2 / 2).sum())
-        reading += passes * (call * (2 * sites + sweeps) + product * work + 2e-6 * environments)
+        reading += passes * (
+            call * (3 if target.gpu else 1) * (2 * sites + sweeps) + product * work + 2e-6 * environments
+        )
     return float(call * splits.sum() + (splits - growing) @ split), reading, 4 * call + float(split.max())
 
 

@@ -28,7 +28,7 @@ from flowsim.records.text import KIB, MIB
 _CPU_TRIPS, _GPU_TRIPS = (0.02, 0.12, 0.35, 3), (0.005, 0.015, 0.1, 2)
 """What a gate of each kind in the census takes, in trips through memory."""
 _SCHEDULE_SECONDS_A_GATE, _BINDING_SECONDS_A_GATE, _CALL_SECONDS = 4e-5, 3e-6, 6e-5
-_LOADING_SECONDS = 0.15
+_LOADING_SECONDS = {"host": 0.15, "device": 0.05}
 _FLIP_TRIPS, _SHARING_ROWS = 0.2, 200
 MOST_BITS = 22
 """A larger state keeps a whole device busy by itself."""
@@ -137,14 +137,15 @@ def vector_cost(task: Task, settings: Settings, target: Target, width: int) -> P
     is_batched = width >= task.circuit.qubits and is_straight(task, 1 + (width > task.circuit.qubits))
     rows = min(settings.rows, _SHARING_ROWS) if is_batched else 1
     calls = (operations * _BINDING_SECONDS_A_GATE + 4 * _CALL_SECONDS) / rows
+    once = calls * (is_batched and bool(flow_of(task.circuit).channels))
     return PassCost(
         tuple(allocations(task, settings, target, width, specialised)),
-        evolve=(trips / (1 + specialised) + 1) * trip + calls,
+        evolve=(trips / (1 + specialised) + 1) * trip + calls - once,
         reading=sum(
             passes * _reading_seconds(own, width, trip, target, rows) for passes, own in task.moments
         ),
-        branching=2 * trip + _CALL_SECONDS / 2 if is_batched else 3 * trip + 8 * _CALL_SECONDS,
-        start=_LOADING_SECONDS + operations * _SCHEDULE_SECONDS_A_GATE,
+        branching=2 * trip + _CALL_SECONDS / 10 if is_batched else 3 * trip + 8 * _CALL_SECONDS,
+        start=once + _LOADING_SECONDS[target.space] + operations * _SCHEDULE_SECONDS_A_GATE,
         notes=(f"kernels: {note}",),
         freed=0 if target.gpu else state,
     )
