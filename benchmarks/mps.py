@@ -160,7 +160,7 @@ def _is_near(bits: np.ndarray, counts: np.ndarray, means: np.ndarray) -> bool:
     return bool(np.abs(counts @ bits / counts.sum() - means).max() < 5 * 0.5 / np.sqrt(counts.sum()))
 
 
-def _aer_first(circuit: Circuit, cap: int) -> tuple[float, float]:
+def _aer_first(circuit: Circuit, cap: int, lapack: bool) -> tuple[float, float]:
     """Its imports are left out."""
     import qiskit_aer  # noqa: F401
     from qiskit.quantum_info import Pauli
@@ -168,7 +168,7 @@ def _aer_first(circuit: Circuit, cap: int) -> tuple[float, float]:
     def finish(program: Any) -> None:
         program.save_expectation_value(Pauli("ZZ"), [24, 25])
 
-    seconds, result = best_of(1, functools.partial(aer_run, circuit, cap, finish))
+    seconds, result = best_of(1, functools.partial(aer_run, circuit, cap, finish, mps_lapack=lapack))
     return seconds, result.data()["expectation_value"]
 
 
@@ -180,8 +180,11 @@ def first() -> bool:
     for _ in range(5):
         point = json.loads(watch(config, None).stdout)["points"][0]
         ours.append((point["seconds"]["total"], point["outputs"]["z"]["value"]))
-        with ProcessPoolExecutor(1, get_context("spawn")) as process:
-            theirs.append(process.submit(_aer_first, Circuit(50, circuit.operations), 32).result())
+        runs = []
+        for lapack in (False, True):
+            with contextlib.suppress(BrokenExecutor), ProcessPoolExecutor(1, get_context("spawn")) as process:
+                runs.append(process.submit(_aer_first, Circuit(50, circuit.operations), 32, lapack).result())
+        theirs.append(min(runs))
     (own_seconds, own), (seconds, value) = np.median([ours, theirs], axis=1)
     print_header("50 qubits, cap 32, depth 10", "Aer, s", "flowsim, s", "Faster by", "Their difference")
     print_row(

@@ -15,6 +15,7 @@ from flowsim.methods.statevector.method import StateVector
 from flowsim.methods.statevector.mpi.cost import traffic_of
 from flowsim.methods.statevector.mpi.engine import SpreadEngine
 from flowsim.methods.statevector.mpi.launch import Launch, launch
+from flowsim.methods.statevector.mpi.machines import own_gpu
 from flowsim.methods.statevector.mpi.orders import rank_group
 from flowsim.outputs.entropy import Entropy
 from flowsim.outputs.expectation import Expectation
@@ -90,6 +91,9 @@ def vector_of(state, qubits):
 
 @pytest.mark.parametrize("family", conformance.FAMILIES)
 def test_ranks_give_the_true_answers(family, precision, device, tmp_path):
+    if device.gpu:
+        # As planning does: the ranks can only choose their GPUs together.
+        rank_group().order(own_gpu)
     settings = Settings(precision=precision, ranks=RANKS, trajectories=50)
     assert conformance.check(StateVector(), settings, device, family, 0, tmp_path)
 
