@@ -46,25 +46,30 @@ class Ran(NamedTuple):
         return np.array([point["outputs"]["energy"]["value"] for point in self.points])
 
 
+def run_command(folder: Path, checkout: Path = HERE) -> tuple[float, int]:
+    """The seconds and the peak, in MiB, of `flowsim run config.yaml --out run` in that folder."""
+    path = os.pathsep.join([str(checkout.resolve()), os.environ.get("PYTHONPATH", "")])
+    words = [sys.executable, "-m", "flowsim", "run", "config.yaml", "--out", "run"]
+    with (folder / "log").open("w+") as log:
+        started = time.perf_counter()
+        child = subprocess.Popen(
+            words, cwd=folder, env=os.environ | {"PYTHONPATH": path}, stdout=log, stderr=log
+        )
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        raise SystemExit((folder / "log").read_text())
+    return time.perf_counter() - started, usage.ru_maxrss >> 10
+
+
 def command(checkout: Path, config: dict) -> Ran:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "config.yaml").write_text(yaml.safe_dump(config))
-        path = os.pathsep.join([str(checkout.resolve()), os.environ.get("PYTHONPATH", "")])
-        words = [sys.executable, "-m", "flowsim", "run", "config.yaml", "--out", "run"]
-        with Path(folder, "log").open("w+") as log:
-            started = time.perf_counter()
-            child = subprocess.Popen(
-                words, cwd=folder, env=os.environ | {"PYTHONPATH": path}, stdout=log, stderr=log
-            )
-            _, status, usage = os.wait4(child.pid, 0)
-            seconds = time.perf_counter() - started
-        if status:
-            raise SystemExit(Path(folder, "log").read_text())
+        seconds, peak = run_command(Path(folder), checkout)
         with Path(folder, "run", "results.json").open() as lines:
             points = [
                 json.loads(line.rstrip(",\n")) for line in itertools.islice(lines, 1, 2000) if line[0] == "{"
             ]
-    return Ran(seconds, usage.ru_maxrss >> 10, points)
+    return Ran(seconds, peak, points)
 
 
 def sweep(options: argparse.Namespace) -> None:

@@ -15,7 +15,7 @@ from flowsim.circuit.gates import GATES
 from flowsim.circuit.generators import GENERATORS
 from flowsim.circuit.io import edge_files, pauli_sums, sources
 from flowsim.codes import Code
-from flowsim.config.build import inline, options, parameters, point_builder, sweep
+from flowsim.config.build import inline, options, parameters, point_builder, searches, sweep
 from flowsim.config.build.items import ITEM_KINDS
 from flowsim.config.schema.fields import Section, Words
 from flowsim.config.schema.json_schema import config_schema
@@ -122,7 +122,7 @@ TABLES: dict[str, Rows] = {
         ("Operations in all the different circuits of one sweep", point_builder.MAX_SWEEP_OPERATIONS),
         ("Shots of one output", counts.MAX_SHOTS),
         ("`trajectories`", options.MAX_TRAJECTORIES),
-        ("`max_iterations`", options.MAX_ITERATIONS),
+        ("`max_iterations`", searches.MAX_ITERATIONS),
         ("`mps.max_bond`", mps_options.MAX_BOND),
         ("`budget.threads`", options.MAX_THREADS),
         ("`seed`", f"2^{parameters.MAX_SEED.bit_length() - 1}"),

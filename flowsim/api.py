@@ -6,6 +6,7 @@ import json
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -15,13 +16,14 @@ from flowsim.errors import CheckError, ConfigError, Diagnostic
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from flowsim.archive.reader import Archive
+    from flowsim.archive.study import AnyArchive
     from flowsim.config.experiment import Experiment
+    from flowsim.config.study import Study
     from flowsim.records.plan import PointPlan
     from flowsim.runtime.arrays import Columns
 
 AnyPath: TypeAlias = str | os.PathLike[str]
-Source: TypeAlias = "AnyPath | Mapping[str, Any] | Experiment"
+Source: TypeAlias = "AnyPath | Mapping[str, Any] | Experiment | Study"
 Overrides: TypeAlias = Mapping[str, Any] | Sequence[str]
 
 
@@ -29,16 +31,16 @@ class FlowsimWarning(UserWarning):
     """What the command line prints as a warning: truncation, an optimiser that did not converge, lint."""
 
 
-def load(source: Source, overrides: Overrides = ()) -> Experiment:
+def load(source: Source, overrides: Overrides = ()) -> Experiment | Study:
     """Check a config and expand its sweep. Raises ConfigError with every finding.
 
     `source` is a path, or a mapping of the same keys, in which `circuit` may be a Qiskit circuit.
     `overrides` is what `--set` takes: `{"mps.max_bond": 64}` or `["mps.max_bond=64"]`.
     """
-    from flowsim.config.experiment import Experiment, load_experiment
+    from flowsim.config.study import load_config
 
     checked = _checked(source, overrides)
-    return checked if isinstance(checked, Experiment) else load_experiment(checked, _as_options(overrides))
+    return load_config(checked, _as_options(overrides)) if isinstance(checked, Path | Mapping) else checked
 
 
 def lint(paths: AnyPath | Iterable[AnyPath], *, machine: AnyPath | None = None) -> list[Diagnostic]:
@@ -52,15 +54,25 @@ def lint(paths: AnyPath | Iterable[AnyPath], *, machine: AnyPath | None = None) 
 
 def plan(
     source: Source, overrides: Overrides = (), *, machine: AnyPath | None = None, ranks: int = 1
-) -> list[PointPlan]:
-    """Each point's method, allocations and peak. Allocates nothing; raises BudgetError if it cannot fit."""
+) -> list[PointPlan] | dict[str, list[PointPlan]]:
+    """Each point's method, allocations and peak; for a study, those of each step.
+
+    Allocates nothing. Raises BudgetError if it cannot fit.
+    """
+    from flowsim.config.study import Study
     from flowsim.planner.experiment import plan_experiment
     from flowsim.planner.machine_file import described_machine
+    from flowsim.planner.study import plan_study
 
     described = None if machine is None else described_machine(os.fspath(machine))
-    return [
-        one.plan for one in plan_experiment(load(source, overrides).points, described, ranks, explain=True)
-    ]
+    planned, config = (
+        partial(plan_experiment, machine=described, ranks=ranks, explain=True),
+        load(source, overrides),
+    )
+    if not isinstance(config, Study):
+        return list(planned(config.points).plans)
+    steps = plan_study(config, lambda points, loaded: planned(points, loaded=loaded))
+    return {experiment.name: list(own.plans) for experiment, own in steps if own}
 
 
 def run(
@@ -73,15 +85,16 @@ def run(
     workers: int | None = None,
     scheduler: str | None = None,
     slurm: AnyPath | None = None,
-) -> Archive:
+) -> AnyArchive:
     """Run or resume an experiment, and return its archive.
 
     Raises what `flowsim run` would exit with; finished points stay in the archive. With `check=False`, a miss
     of `expect` or `min_fidelity` is a FlowsimWarning instead. The last three spread the points over Dask.
     """
     from flowsim.workflow.cluster import point_source
-    from flowsim.workflow.run import RunOptions, run_experiment
+    from flowsim.workflow.run import RunOptions
     from flowsim.workflow.source import Observer
+    from flowsim.workflow.study import run_config
 
     findings: list[Diagnostic] = []
 
@@ -91,7 +104,7 @@ def run(
 
     with point_source(workers, scheduler, None if slurm is None else Path(slurm), Collector()) as points:
         options = RunOptions(None if out is None else Path(out), fresh, points, Collector())
-        outcome = run_experiment(load(source, overrides), options)
+        outcome = run_config(load(source, overrides), options)
     errors = [error for error in outcome.errors if check or not isinstance(error, CheckError)]
     findings += [finding for error in outcome.errors if error not in errors for finding in error.diagnostics]
     for finding in findings:
@@ -135,23 +148,23 @@ def evaluate(
     return found.columns()
 
 
-def open_archive(path: AnyPath) -> Archive:
+def open_archive(path: AnyPath) -> AnyArchive:
     """Read a run's folder or its zip. Raises ConfigError if it is neither."""
-    from flowsim.archive.reader import Archive
+    from flowsim.archive.study import open_stored
 
-    return Archive(Path(path).absolute())
+    return open_stored(Path(path).absolute())
 
 
-def _checked(source: Source, overrides: Overrides) -> Path | Mapping[str, Any] | Experiment:
-    from flowsim.config.experiment import Experiment
+def _checked(source: Source, overrides: Overrides) -> Path | Mapping[str, Any] | Experiment | Study:
+    from flowsim.config.experiment import LoadedConfig
 
-    if isinstance(source, Experiment) and overrides:
+    if isinstance(source, LoadedConfig) and overrides:
         message = "a loaded experiment cannot be changed"
         raise ConfigError.of(Code.USAGE, message, help="pass the overrides to `flowsim.load`")
-    if not isinstance(source, str | os.PathLike | Mapping | Experiment):
+    if not isinstance(source, str | os.PathLike | Mapping | LoadedConfig):
         message = f"a config is a path or a mapping, not a {type(source).__name__}"
         raise ConfigError.of(Code.USAGE, message, help='a Qiskit circuit goes in as `{"circuit": circuit}`')
-    return source if isinstance(source, Mapping | Experiment) else Path(source)
+    return Path(source) if isinstance(source, str | os.PathLike) else source
 
 
 def _as_options(overrides: Overrides) -> list[str]:

@@ -52,6 +52,7 @@ class Code(Enum):
     FIDELITY = "K002", "The fidelity is not known to reach `min_fidelity`."
     VERIFY = "K003", "An archive's files do not match their hashes."
     CONVERGENCE = "K004", "A search with no stated `max_iterations` did not converge."
+    SUMMARY = "K005", "A summary has no value, as when its fit is impossible."
 
     UNUSED_PARAMETER = "W001", "A parameter is never used."
     IGNORED_OPTION = "W002", "An option has no effect with these settings."
@@ -62,6 +63,7 @@ class Code(Enum):
     NOT_CONVERGED = "W007", "The optimiser stopped before it converged."
     REPEATED_EDGE = "W008", "An edge is listed more than once."
     EARLIER_RELEASE = "W009", "An archive was made by a release that read its inputs differently."
+    POINTS_MISSING = "W010", "A summary lacks some of its points."
 
     def __init__(self, identifier: str, description: str) -> None:
         self.identifier = identifier

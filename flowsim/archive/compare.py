@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import chain
 from typing import Any
 
@@ -11,6 +11,8 @@ import numpy as np
 
 from flowsim.archive.reader import Archive
 from flowsim.archive.sources import INPUTS
+from flowsim.archive.study import AnyArchive, experiments_of
+from flowsim.config.build.sweep import TAKEN
 from flowsim.config.point import Point
 from flowsim.methods.registry import METHODS
 from flowsim.outputs.registry import KINDS
@@ -29,6 +31,7 @@ class Mismatch:
     point: int
     output: str | None
     message: str
+    step: str | None = None
 
 
 @dataclass
@@ -42,9 +45,25 @@ class Comparison:
     mismatches: list[Mismatch] = field(default_factory=list)
 
 
-def compare_results(first: Archive, second: Archive, bit_for_bit: bool = False) -> Comparison:
-    """Points are paired by their sweep values."""
-    return _Comparer(first, second, bit_for_bit).compare()
+def compare_results(first: AnyArchive, second: AnyArchive, bit_for_bit: bool = False) -> Comparison:
+    """Steps are paired by their names, and points by their sweep values."""
+    ours, theirs, whole = experiments_of(first), experiments_of(second), Comparison()
+    for step in {**ours, **theirs}:
+        if step in ours and step in theirs:
+            own = _Comparer(ours[step], theirs[step], bit_for_bit).compare()
+        else:
+            what = "has no steps" if step is None else "has it"
+            own = Comparison(
+                False,
+                mismatches=[
+                    Mismatch(0, None, f"only the {'first' if step in ours else 'second'} run {what}")
+                ],
+            )
+        where = f"step `{step}`: " * bool(step)
+        whole.mismatches += [replace(one, message=where + one.message, step=step) for one in own.mismatches]
+        whole.identical, whole.outputs = whole.identical and own.identical, whole.outputs + own.outputs
+        whole.largest_difference = max(whole.largest_difference, own.largest_difference)
+    return whole
 
 
 class _Comparer:
@@ -52,6 +71,10 @@ class _Comparer:
         self.archives = first, second
         self.bit_for_bit = bit_for_bit
         self.comparison = Comparison()
+        sweep = first.config.get("sweep")
+        self._takes_optimum = isinstance(sweep, list) and any(
+            TAKEN in row for row in sweep if isinstance(row, dict)
+        )
         outputs = (output for point in first.points for output in point.outputs.values())
         self.sampled = max(1, sum(len(output.steps()) for output in outputs if output.accuracy != "exact"))
 
@@ -74,7 +97,25 @@ class _Comparer:
                 self.comparison.mismatches.append(
                     Mismatch(point.index, output, f"{point.label()}: {message}")
                 )
+        if self.comparison.identical:
+            self.comparison.mismatches += self._summary_misses()
         return self.comparison
+
+    def _summary_misses(self) -> Iterator[Mismatch]:
+        """Equal points must have equal summaries, but for the rounding of a fit."""
+        first, second = self.archives
+        stated = [archive.config.get("summaries") or {} for archive in self.archives]
+        for name in first.summaries.keys() & second.summaries.keys():
+            if stated[0].get(name) == stated[1].get(name):
+                theirs = {repr(sorted(row.settings.items())): row for row in second.summaries[name]}
+                for number, row in enumerate(first.summaries[name]):
+                    other = theirs.get(repr(sorted(row.settings.items())), row)
+                    one, two = (
+                        [entry.value or 0.0 for entry in own.output().entries()] for own in (row, other)
+                    )
+                    if len(one) != len(two) or not np.allclose(one, two, rtol=1e-6, atol=1e-9):
+                        self.comparison.identical = False
+                        yield Mismatch(number, name, f"the summary `{name}` differs in row {number}")
 
     def _point_misses(self, ours: PointResult, theirs: PointResult) -> Iterator[tuple[str | None, str]]:
         if ours.status != theirs.status:
@@ -110,7 +151,7 @@ class _Comparer:
         methods = (METHODS.get(point.outputs[name].method or "") for point in (ours, theirs))
         tolerance = max([DEFAULT_TOLERANCE[precision], *(method.tolerance for method in methods if method)])
         config = self.archives[0].config
-        if ours.optimum:
+        if ours.optimum or self._takes_optimum:
             goal = config.get("minimize") or config.get("maximize")
             is_objective = isinstance(goal, dict) and goal.get("output") == name
             tolerance = OPTIMUM_TOLERANCE[precision] ** (2 if is_objective else 1)
@@ -166,7 +207,7 @@ class Diff:
     results: Comparison
 
 
-def diff(first: Archive, second: Archive) -> Diff:
+def diff(first: AnyArchive, second: AnyArchive) -> Diff:
     config = changes(first.config, second.config) + changes(_input_hashes(first), _input_hashes(second))
     results = compare_results(first, second)
     return Diff(
@@ -177,7 +218,7 @@ def diff(first: Archive, second: Archive) -> Diff:
     )
 
 
-def environment_changes(first: Archive, second: Archive) -> list[Change]:
+def environment_changes(first: AnyArchive, second: AnyArchive) -> list[Change]:
     return changes(_environment(first), _environment(second))
 
 
@@ -202,17 +243,18 @@ def _changes(first: Any, second: Any, path: tuple[str, ...]) -> Iterator[Change]
         yield Change(".".join(path), first, second)
 
 
-def _input_hashes(archive: Archive) -> dict[str, str]:
+def _input_hashes(archive: AnyArchive) -> dict[str, str]:
     names = [name for name in archive.files.names() if name.startswith(INPUTS)]
     return {name: f"sha256:{archive.files.sha256(name)}" for name in names}
 
 
-def _environment(archive: Archive) -> dict[str, Any]:
+def _environment(archive: AnyArchive) -> dict[str, Any]:
     """Each fact's value, or its values where the attempts or the points had several."""
     facts = [asdict(environment) for environment in archive.provenance.environments()]
     ways = {
         (method, one.engine, one.device, one.precision): None
-        for one in archive.points
+        for own in experiments_of(archive).values()
+        for one in own.points
         for method in one.methods()
     }
     facts += [dict(zip(("method", "engine", "device", "precision"), way, strict=True)) for way in ways]

@@ -14,6 +14,7 @@ from typing import IO
 
 from flowsim.archive.layout import RESULTS, WORK, stays_inside, unusable
 from flowsim.errors import ConfigError
+from flowsim.records.results import STEPS
 from flowsim.records.text import MIB, format_bytes
 
 UNPACKED_ALLOWANCE = 64 * MIB
@@ -108,7 +109,7 @@ class Files(ABC):
 
 class FolderFiles(Files):
     def names(self) -> list[str]:
-        return sorted(name for name in files_under(self.path) if not name.startswith(f"{WORK}/"))
+        return sorted(name for name in files_under(self.path) if not _is_work(name))
 
     def __contains__(self, name: str) -> bool:
         return stays_inside(name) and os.path.lexists(self.path / name)
@@ -154,7 +155,7 @@ class ZipFiles(Files):
             raise unusable(
                 self.path, f"`{name}` is neither stored nor deflated", "unpack the zip, and name the folder"
             )
-        if not name.startswith((f"{WORK}/", "__MACOSX/")):
+        if not (_is_work(name) or name.startswith("__MACOSX/")):
             self._members[name] = member
 
     def names(self) -> list[str]:
@@ -176,6 +177,39 @@ class ZipFiles(Files):
             with path.open("wb") as copy:
                 copy.writelines(self.chunks(name))
             yield path
+
+
+class InnerFiles(Files):
+    """Those of one folder within an archive."""
+
+    def __init__(self, outer: Files, folder: str) -> None:
+        super().__init__(outer.path / folder)
+        self._outer, self._prefix = outer, f"{folder}/"
+
+    def names(self) -> list[str]:
+        return [
+            name.removeprefix(self._prefix) for name in self._outer.names() if name.startswith(self._prefix)
+        ]
+
+    def __contains__(self, name: str) -> bool:
+        return self._prefix + name in self._outer
+
+    def size(self, name: str) -> int:
+        return self._outer.size(self._prefix + name)
+
+    def _open(self, name: str) -> AbstractContextManager[IO[bytes]]:
+        return self._outer._open(self._prefix + name)
+
+    def _on_disk(self, name: str) -> AbstractContextManager[Path]:
+        if not stays_inside(name):
+            raise self.leads_outside(name)
+        return self._outer._on_disk(self._prefix + name)
+
+
+def _is_work(name: str) -> bool:
+    """Whether it lies in the work folder of the archive, or of one of its steps."""
+    parts = name.split("/")
+    return WORK in parts[:-1][:1] or (parts[0] == STEPS and WORK in parts[2:-1][:1])
 
 
 def open_files(path: Path) -> Files:

@@ -8,6 +8,7 @@ from flowsim.archive.crate import listed_hashes
 from flowsim.archive.files import FolderFiles
 from flowsim.archive.lock import provenance_of
 from flowsim.errors import ConfigError
+from flowsim.records.results import STEPS
 
 
 def fresh_root(folder: Path) -> Path:
@@ -19,7 +20,8 @@ def replace_with_fresh(folder: Path) -> None:
     durable.remove_tree(root / layout.WORK)
     stale = _written_files(FolderFiles(folder)) - set(FolderFiles(root).names())
     durable.publish(folder, root, [*filter(layout.stays_inside, stale), layout.JOURNAL])
-    durable.remove_tree(folder / layout.SCRATCH)
+    for work in (folder / layout.SCRATCH, *folder.glob(f"{STEPS}/*/{layout.WORK}")):
+        durable.remove_tree(work)
 
 
 def _written_files(files: FolderFiles) -> set[str]:

@@ -14,6 +14,7 @@ RESULTS = "results.json"
 TABLE = "results.csv"
 CHECKS = "checks.json"
 PROVENANCE = "provenance.json"
+KEYS = "keys.txt"
 CRATE = "ro-crate-metadata.json"
 
 WORK = ".flowsim"
@@ -21,7 +22,7 @@ WORK = ".flowsim"
 JOURNAL = f"{WORK}/points.jsonl"
 SCRATCH = f"{WORK}/scratch"
 
-_HASH_DIGITS = 12
+HASH_DIGITS = 12
 _NAME_CHARACTERS = 60
 
 
@@ -35,7 +36,7 @@ def default_folder(name: str, digest: str) -> Path:
     'runs/my-run-0123456789ab'
     """
     stem = re.sub(r"[^\w.-]+", "-", name).strip(".-")[:_NAME_CHARACTERS]
-    return Path("runs", f"{stem or 'run'}-{digest[:_HASH_DIGITS]}")
+    return Path("runs", f"{stem or 'run'}-{digest[:HASH_DIGITS]}")
 
 
 def stays_inside(name: str) -> bool:

@@ -15,13 +15,13 @@ from flowsim.archive.layout import CONFIG, PLAN, PROVENANCE, RESULTS, WORK, unus
 from flowsim.archive.provenance import Provenance
 from flowsim.archive.reader import read_document
 from flowsim.codes import Code
-from flowsim.config.experiment import Experiment, load_experiment
+from flowsim.config.experiment import Experiment, LoadedConfig, load_experiment
 from flowsim.errors import ConfigError, Place
 
 _ANOTHER_FOLDER = "name a new or empty folder with `--out`, or leave `--out` away"
 
 
-def holds_archive(folder: Path, experiment: Experiment) -> bool:
+def holds_archive(folder: Path, experiment: LoadedConfig) -> bool:
     """True for this experiment's archive, False for no folder or an empty one. Refuses all else."""
     if not os.path.lexists(folder):
         return False
@@ -53,11 +53,13 @@ def provenance_of(files: FolderFiles) -> Provenance | None:
         return None
 
 
-def _is_of(files: FolderFiles, experiment: Experiment) -> bool:
+def _is_of(files: FolderFiles, experiment: LoadedConfig) -> bool:
     if provenance := provenance_of(files):
         stored = provenance.experiment
         return stored == experiment.digest or (
-            provenance.release == RELEASE and stored == digest_then(experiment)
+            provenance.release == RELEASE
+            and isinstance(experiment, Experiment)
+            and stored == digest_then(experiment)
         )
     if RESULTS not in files or PLAN not in files:
         return False
@@ -68,9 +70,15 @@ def _is_of(files: FolderFiles, experiment: Experiment) -> bool:
 
 
 @contextmanager
-def locked(folder: Path, experiment: Experiment) -> Iterator[None]:
+def locked(folder: Path, experiment: LoadedConfig) -> Iterator[None]:
     """Hold the folder, with any interrupted write ended. Folders made for it go again if they stay empty."""
     holds_archive(folder, experiment)
+    with held(folder):
+        yield
+
+
+@contextmanager
+def held(folder: Path) -> Iterator[None]:
     made = [parent for parent in (folder, *folder.parents) if not parent.exists()]
     (folder / WORK).mkdir(parents=True, exist_ok=True)
     lock_file = folder / WORK / "lock"

@@ -19,7 +19,7 @@ def pack(files: Files, target: Path, force: bool = False) -> list[str]:
     refuse_inside(files.path, target)
     if not force:
         refuse_foreign(target, has_zip_seal, "a zip that flowsim packed")
-    verify(files.path, allow_extra=True)
+    verify(files, allow_extra=True)
     names = {CRATE, *listed_hashes(files.read(CRATE))}
     with replacing(target) as draft:
         # Amplitudes hardly shrink, and deflating them is slow.

@@ -10,7 +10,7 @@ from flowsim.archive.files import Files
 from flowsim.archive.journal import record_size
 from flowsim.archive.layout import JOURNAL, RESULTS
 from flowsim.records.documents import from_json
-from flowsim.records.results import PointResult, ResultColumns, Results
+from flowsim.records.results import PointResult, ResultColumns, Results, Summaries, SummariesOnly
 
 _POINT_LINE = re.compile(rb'\{"index":(\d+),"status":"(ok|failed)"')
 _MOST_HEAD_BYTES = 1 << 20
@@ -27,6 +27,12 @@ def results_head(files: Files) -> Results | None:
         return from_json(Results, first + b"]}") if first.endswith(b'"points":[') else None
     except ValueError:
         return None
+
+
+def stored_summaries(files: Files) -> Summaries | None:
+    with files.open(RESULTS) as lines:
+        last = next((line for line in lines if line.startswith(b"],")), None)
+        return from_json(SummariesOnly, b"{" + last[2:]).summaries if last else None
 
 
 def is_complete(files: Files) -> bool:
@@ -78,7 +84,9 @@ class StoredPoints(Sequence[PointResult]):
                     self.add(int(match[1]), match[2] == b"ok", name, offset, size)
                 if line.endswith(b"\n"):
                     offset += len(line)
-                    is_frame = name == RESULTS and (offset == len(line) or line == b"]}\n")
+                    is_frame = name == RESULTS and (
+                        offset == len(line) or line.startswith((b"]}", b'],"summaries"'))
+                    )
                     self.damaged_lines += not (is_frame or (match and size))
         return offset
 

@@ -87,6 +87,12 @@ class Provenance:
     attempts: list[Attempt] = field(default_factory=list)
     results_sha256: str | None = None
     """The hash of `results.json`, while the archive has no crate to hold it."""
+    family: str | None = None
+    """A digest of all that its points share."""
+    shard: tuple[int, int] | None = None
+    """For a part of a job array: its number, and how many there are."""
+    steps: list[str] | None = None
+    """For a study: its steps, in their order."""
 
     @property
     def release(self) -> str:

@@ -16,7 +16,7 @@ from flowsim.archive.first_release import RELEASE
 from flowsim.archive.first_release.results import restated_point
 from flowsim.archive.journal import sound_lines
 from flowsim.archive.pack import pack
-from flowsim.archive.points import StoredPoints, results_head
+from flowsim.archive.points import StoredPoints, results_head, stored_summaries
 from flowsim.archive.provenance import Provenance
 from flowsim.archive.verify import verify
 from flowsim.circuit.io.sources import MAX_TEXT_BYTES
@@ -26,7 +26,16 @@ from flowsim.errors import CheckError, ConfigError, Place, did_you_mean
 from flowsim.methods.registry import METHODS
 from flowsim.records.documents import FORMAT, from_json
 from flowsim.records.plan import Assignment, Choices
-from flowsim.records.results import Evaluation, Output, PointResult, Results, Status, Verdict, Verdicts
+from flowsim.records.results import (
+    Evaluation,
+    Output,
+    PointResult,
+    Results,
+    Status,
+    Summaries,
+    Verdict,
+    Verdicts,
+)
 from flowsim.records.settings import Optimizer
 from flowsim.records.text import MIB, plural
 
@@ -64,19 +73,71 @@ class _RecordedPlans:
     points: list[RecordedPlan]
 
 
-class Archive:
-    """A run's results and all that led to them. Each part is read when it is first asked for.
+class StoredRun:
+    """What the archives of an experiment and of a study share. Each part is read when it is first asked for.
 
     With `streaming`, large results are not held: each pass over `points` reads them again.
     """
 
-    def __init__(self, path: Path, streaming: bool = False) -> None:
-        self.path, self._streaming = path, streaming
-        self.files = open_files(path)
+    def __init__(self, source: Path | Files, streaming: bool = False) -> None:
+        self.files = open_files(source) if isinstance(source, Path) else source
+        self.path, self._streaming = self.files.path, streaming
         self.provenance = read_document(self.files, Provenance, layout.PROVENANCE)
 
     def __repr__(self) -> str:
-        return f"Archive({str(self.path)!r})"
+        return f"{type(self).__name__}({str(self.path)!r})"
+
+    def _broken_hashes(self) -> list[str]:
+        try:
+            verify(self.files, allow_extra=True)
+        except CheckError as error:
+            return [finding.message for finding in error.diagnostics]
+        return []
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """The resolved config, as plain data."""
+        with self.files.open(layout.CONFIG) as stream:
+            text = stream.read(MAX_TEXT_BYTES).decode("utf-8-sig")
+        config = Document(text, str(self.path / layout.CONFIG)).data
+        if not isinstance(config, dict):
+            raise self.files.damaged(layout.CONFIG, "it is not a mapping")
+        return config
+
+    @cached_property
+    def checks(self) -> list[Verdict]:
+        """How the outputs stood against `expect`, and any other check that missed."""
+        return (
+            read_document(self.files, Verdicts, layout.CHECKS).checks if layout.CHECKS in self.files else []
+        )
+
+    def array(self, name: str) -> Any:
+        """The array that a `state` output names; for an MPS, a mapping of its arrays."""
+        with self.files.array_file(name) as path:
+            try:
+                loaded = np.load(path, allow_pickle=False)
+                if isinstance(loaded, np.ndarray):
+                    return loaded
+                with loaded:
+                    return dict(loaded)
+            except (*READ_FAULTS, MemoryError) as error:
+                raise self.files.damaged(name, error) from error
+
+    def read(self, name: str) -> bytes:
+        """One file's bytes."""
+        return self.files.read(name)
+
+    def verify(self) -> None:
+        """Raise CheckError, naming each changed, missing or extra file."""
+        verify(self.files)
+
+    def pack(self, target: str | Path, force: bool = False) -> list[str]:
+        """Write the archive as one zip file. Returns the files left out, which the run did not write."""
+        return pack(self.files, Path(target), force)
+
+
+class Archive(StoredRun):
+    """One experiment's results, and all that led to them."""
 
     @cached_property
     def results(self) -> Results:
@@ -88,7 +149,7 @@ class Archive:
             and self._streaming
             and (files.size(layout.RESULTS) > _HELD_BYTES or head.status == "incomplete")
         ):
-            return replace(head, points=self._stored)
+            return replace(head, points=self._stored, summaries=stored_summaries(files))
         results = read_document(files, Results, layout.RESULTS)
         if head and head.status == "incomplete":
             return replace(results, points=list(self._stored))
@@ -117,11 +178,7 @@ class Archive:
     def damage(self) -> list[str]:
         """What does not match its hash or checksum. Files that the run did not write are no damage."""
         if self.status != "incomplete":
-            try:
-                verify(self.path, allow_extra=True)
-            except CheckError as error:
-                return [finding.message for finding in error.diagnostics]
-            return []
+            return self._broken_hashes()
         own = self.provenance.results_sha256
         hashes = {layout.RESULTS: own} if own else {}
         for point in self.points:
@@ -144,6 +201,22 @@ class Archive:
     def points(self) -> Sequence[PointResult]:
         return self.results.points
 
+    @property
+    def summaries(self) -> Summaries:
+        return self.results.summaries or {}
+
+    def to_pandas(self, summary: str | None = None) -> Any:
+        """A row for each point, or for each row of that summary."""
+        from flowsim.archive.frames import data_frame
+
+        return data_frame(self.results, summary)
+
+    def to_xarray(self) -> Any:
+        """The outputs and summaries, with the swept keys as their dimensions."""
+        from flowsim.archive.frames import dataset
+
+        return dataset(self.results)
+
     def values(self, output: str) -> list[Any]:
         """One output's value at each point; None where the point has none."""
         names = {name for point in self.points for name in point.outputs}
@@ -153,26 +226,9 @@ class Archive:
         return [point.outputs[output].value if output in point.outputs else None for point in self.points]
 
     @cached_property
-    def config(self) -> dict[str, Any]:
-        """The resolved config, as plain data."""
-        with self.files.open(layout.CONFIG) as stream:
-            text = stream.read(MAX_TEXT_BYTES).decode("utf-8-sig")
-        config = Document(text, str(self.path / layout.CONFIG)).data
-        if not isinstance(config, dict):
-            raise self.files.damaged(layout.CONFIG, "it is not a mapping")
-        return config
-
-    @cached_property
     def plan(self) -> dict[str, Any]:
         """As `flowsim plan --json` prints it."""
         return read_document(self.files, dict[str, Any], layout.PLAN)
-
-    @cached_property
-    def checks(self) -> list[Verdict]:
-        """How the outputs stood against `expect`, and any other check that missed."""
-        return (
-            read_document(self.files, Verdicts, layout.CHECKS).checks if layout.CHECKS in self.files else []
-        )
 
     def trace(self, point: int = 0) -> list[Evaluation]:
         """Each evaluation of a point's objective. Empty if it was not optimised."""
@@ -184,30 +240,6 @@ class Archive:
                 yield from (
                     evaluation for _, evaluation in sound_lines(lines, Evaluation, needs_checksum=False)
                 )
-
-    def array(self, name: str) -> Any:
-        """The array that a `state` output names; for an MPS, a mapping of its arrays."""
-        with self.files.array_file(name) as path:
-            try:
-                loaded = np.load(path, allow_pickle=False)
-                if isinstance(loaded, np.ndarray):
-                    return loaded
-                with loaded:
-                    return dict(loaded)
-            except (*READ_FAULTS, MemoryError) as error:
-                raise self.files.damaged(name, error) from error
-
-    def read(self, name: str) -> bytes:
-        """One file's bytes."""
-        return self.files.read(name)
-
-    def verify(self) -> None:
-        """Raise CheckError, naming each changed, missing or extra file."""
-        verify(self.path)
-
-    def pack(self, target: str | Path, force: bool = False) -> list[str]:
-        """Write the archive as one zip file. Returns the files left out, which the run did not write."""
-        return pack(self.files, Path(target), force)
 
 
 def read_document(files: Files, kind: type[Record], name: str) -> Record:

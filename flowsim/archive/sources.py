@@ -4,17 +4,19 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import yaml
 
 from flowsim.archive.durable import write_file
 from flowsim.archive.files import Files, chunks_of
-from flowsim.archive.layout import CONFIG
+from flowsim.archive.layout import CONFIG, stays_inside
+from flowsim.archive.provenance import Provenance
 from flowsim.circuit.io.sources import InputFile
 from flowsim.codes import Code
 from flowsim.config.bundle import last_part
-from flowsim.config.experiment import Experiment
+from flowsim.config.experiment import LoadedConfig
 from flowsim.errors import ConfigError, Place
 
 INPUTS = "inputs/"
@@ -26,7 +28,7 @@ _FOLDERS_OF_A_PATH = re.compile(
 _MAY_HOLD_A_PATH = re.compile(r"""(?<![^\s:,"'\[{])(?:~\w*|[A-Za-z]:)?[/\\]\S""")
 
 
-def write_sources(experiment: Experiment, folder: Path) -> list[str]:
+def write_sources(experiment: LoadedConfig, folder: Path) -> list[str]:
     """Write the config and copies of all that it read, and return the names of the copies."""
     bundle = experiment.bundle()
     write_file(folder / CONFIG, [bundle.text.encode()])
@@ -39,6 +41,15 @@ def write_sources(experiment: Experiment, folder: Path) -> list[str]:
         text = b"".join(_content(file)).decode()
         write_file(folder / name, [_relocated(text, {**bundle.files, **originals}).encode()])
     return [*originals, *bundle.files]
+
+
+def staged_sources(config: LoadedConfig, stage: Path, provenance: Provenance) -> tuple[Provenance, list[str]]:
+    """The provenance that lists the new copies, and the earlier ones that no longer belong."""
+    sources = write_sources(config, stage)
+    stale = [name for name in set(provenance.sources) - set(sources) if stays_inside(name)]
+    return replace(
+        provenance, sources=sources, overrides=list(map(recorded_override, config.overrides))
+    ), stale
 
 
 def copy_runnable(files: Files, folder: Path) -> Path:
@@ -75,7 +86,7 @@ def _content(file: InputFile) -> Iterator[bytes]:
         yield from chunks_of(stream)
 
 
-def _original_names(experiment: Experiment) -> dict[str, InputFile]:
+def _original_names(experiment: LoadedConfig) -> dict[str, InputFile]:
     names: dict[str, InputFile] = {}
     for number, file in enumerate(experiment.written):
         stem = re.sub(r"[\\:\ud800-\udfff]", "-", file.path.name)

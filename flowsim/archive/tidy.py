@@ -7,11 +7,19 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice, repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 from flowsim.outputs.registry import KINDS
 from flowsim.outputs.request import Request
-from flowsim.records.results import Output, PointResult, ResultColumns, Verdict, in_runs
+from flowsim.records.results import (
+    Output,
+    PointResult,
+    ResultColumns,
+    Summaries,
+    SummaryRow,
+    Verdict,
+    in_runs,
+)
 
 _COLUMNS = ("output", "step", "key", "value", "imaginary", "stderr", "accuracy")
 _OF_TRUNCATION = ("max_bond", "discarded_weight", "fidelity_estimate", "fidelity_bound", "fidelity_checked")
@@ -19,11 +27,19 @@ _FORMULA = re.compile(r"[\t\r]|\s*[=+@-]")
 _CHUNK_ROWS, _CHUNK_CHARACTERS = 256, 1 << 16
 
 
-def csv_chunks(points: Sequence[PointResult], verdicts: Iterable[Verdict]) -> Iterator[bytes]:
-    """The table in UTF-8. A failed point has no rows."""
+class Part(NamedTuple):
+    """An experiment's results."""
+
+    points: Sequence[PointResult]
+    verdicts: Iterable[Verdict]
+    summaries: Summaries
+
+
+def csv_chunks(parts: Mapping[str | None, Part]) -> Iterator[bytes]:
+    """The table in UTF-8, of a study's steps or of a lone part with no name. A failed point has no rows."""
     buffer = io.StringIO()
     writer = csv.writer(buffer)
-    for row in _rows(points, verdicts):
+    for row in _rows(parts):
         buffer.write(row) if isinstance(row, str) else writer.writerow(row)
         if buffer.tell() > _CHUNK_CHARACTERS:
             yield buffer.getvalue().encode()
@@ -44,65 +60,109 @@ def _table_lines(before: Sequence[Any], table: Mapping[str, float], after: Seque
         yield text
 
 
-def _rows(points: Sequence[PointResult], verdicts: Iterable[Verdict]) -> Iterator[tuple[Any, ...] | str]:
+def _rows(parts: Mapping[str | None, Part]) -> Iterator[tuple[Any, ...] | str]:
+    layout = _Layout(parts)
+    yield layout.headings()
+    for step, part in parts.items():
+        before = () if step is None else (_cell(step),)
+        for run in part.points if layout.further or layout.last else in_runs(part.points):
+            if isinstance(run, ResultColumns):
+                yield _column_lines(run, before, layout.swept)
+            else:
+                yield from layout.rows(step, run, (*before, run.index), _further(run))
+        for name, rows in part.summaries.items():
+            for number, row in enumerate(rows):
+                yield from layout.rows(
+                    step, row.as_point(name, number), (*before, None), _further_of(row), row
+                )
+
+
+class _Layout:
     """The columns after `accuracy` stand only where some point fills them."""
-    misses: dict[int, list[Verdict]] = defaultdict(list)
-    for verdict in verdicts:
-        if verdict.miss:
-            misses[verdict.point].append(verdict)
-    swept: dict[str, Any] = {}
-    further: dict[str, None] = {}
-    has_errors = False
-    for run in in_runs(points):
-        point = run.model if isinstance(run, ResultColumns) else run
-        for own in map(run.settings, run.indices) if isinstance(run, ResultColumns) else [point.settings]:
-            swept |= own
-        further |= dict.fromkeys(_further(point))
-        has_errors = has_errors or any(output.error is not None for output in point.outputs.values())
-    last = ["error"] * has_errors + ["missed"] * bool(misses)
-    headings = [f"settings.{name}" if name in ("point", *_COLUMNS) else name for name in swept]
-    yield (
-        "point",
-        *map(_cell, headings),
-        *_COLUMNS,
-        *(_cell(f"result.{name}" if name in swept else name) for name in (*further, *last)),
-    )
-    for run in points if further or last else in_runs(points):
-        if isinstance(run, ResultColumns):
-            yield _column_lines(run, swept)
-            continue
-        point = run
-        settings, own = [_cell(point.settings.get(name)) for name in swept], _further(point)
-        facts = [_cell(own.get(name)) for name in further]
+
+    def __init__(self, parts: Mapping[str | None, Part]) -> None:
+        self._first = ("point",) if None in parts else ("study_step", "point")
+        self._misses: dict[tuple[str | None, int, bool], list[Verdict]] = defaultdict(list)
+        self.swept: dict[str, Any] = {}
+        self.further: dict[str, Any] = {}
+        has_errors = has_residuals = False
+        for step, part in parts.items():
+            for verdict in part.verdicts:
+                if verdict.miss:
+                    self._misses[step, verdict.point, bool(verdict.is_of_summary)].append(verdict)
+            for run in in_runs(part.points):
+                point = run.model if isinstance(run, ResultColumns) else run
+                for own in (
+                    map(run.settings, run.indices) if isinstance(run, ResultColumns) else [point.settings]
+                ):
+                    self.swept |= own
+                self.further |= _further(point)
+                has_errors = has_errors or any(output.error is not None for output in point.outputs.values())
+            for row in chain.from_iterable(part.summaries.values()):
+                self.further |= _further_of(row)
+                has_residuals = has_residuals or row.residual is not None
+        self.last = ["error"] * has_errors + ["residual"] * has_residuals + ["missed"] * bool(self._misses)
+
+    def headings(self) -> tuple[str, ...]:
+        swept = [f"settings.{name}" if name in (*self._first, *_COLUMNS) else name for name in self.swept]
+        rest = [f"result.{name}" if name in self.swept else name for name in (*self.further, *self.last)]
+        return (*self._first, *map(_cell, swept), *_COLUMNS, *map(_cell, rest))
+
+    def rows(
+        self,
+        step: str | None,
+        point: PointResult,
+        first: Sequence[Any],
+        further: Mapping[str, Any],
+        summary: SummaryRow | None = None,
+    ) -> Iterator[tuple[Any, ...] | str]:
+        settings = [_cell(point.settings.get(name)) for name in self.swept]
+        facts = [_cell(further.get(name)) for name in self.further]
+        verdicts = self._misses.get((step, point.index, bool(summary)), ())
         for name, output in point.outputs.items():
-            start = (point.index, *settings, _cell(name))
-            missed = [str(one.miss) for one in misses.get(point.index, ()) if one.output in (name, "")]
+            start = (*first, *settings, _cell(name))
+            last = {"missed": _cell("; ".join(str(one.miss) for one in verdicts if one.output in (name, "")))}
             if output.has_bitstrings() and _is_plain(output):
-                ending = [None] * has_errors + [_cell("; ".join(missed))] * bool(misses)
+                after = None, None, output.accuracy, *facts, *map(last.get, self.last)
                 for turn, one in enumerate(output.steps()):
-                    before = *start, None if output.at is None else turn
-                    yield from _table_lines(before, one.value, (None, None, output.accuracy, *facts, *ending))
+                    yield from _table_lines((*start, None if output.at is None else turn), one.value, after)
                 continue
-            for step, key, value, stderr, error in output.entries():
+            has_residual = summary and summary.residual is not None
+            residuals = (
+                Output(summary.residual, at=output.at).entries() if summary and has_residual else repeat(None)
+            )
+            for (step_number, key, value, stderr, error), residual in zip(
+                output.entries(), residuals, strict=False
+            ):
                 real, imaginary = (value.real, value.imag) if isinstance(value, complex) else (value, None)
-                ending = [error] * has_errors + [_cell("; ".join(missed))] * bool(misses)
+                last |= {"error": error, "residual": residual and residual.value}
                 yield (
                     *start,
-                    step,
+                    step_number,
                     _cell(key),
                     _cell(real),
                     imaginary,
                     stderr,
                     output.accuracy,
                     *facts,
-                    *ending,
+                    *map(last.get, self.last),
                 )
 
 
-def _column_lines(points: ResultColumns, swept: Collection[str]) -> str:
+def _further_of(row: SummaryRow) -> dict[str, Any]:
+    facts: dict[str, Any] = {"count": row.count, "missing": row.missing}
+    facts |= {f"where.{key}": value for key, value in (row.where or {}).items()}
+    return {name: value for name, value in facts.items() if value is not None}
+
+
+def _column_lines(points: ResultColumns, first: Sequence[Any], swept: Collection[str]) -> str:
     """For a table that has no columns after `accuracy`."""
     settings, tables = list(map(points.settings, points.indices)), []
-    starts = points.indices, *([_cell(own.get(name)) for own in settings] for name in swept)
+    starts = (
+        *map(repeat, first),
+        points.indices,
+        *([_cell(own.get(name)) for own in settings] for name in swept),
+    )
     for name, output in points.model.outputs.items():
         columns = points.values[name].reshape(len(points), -1).T.tolist()
         for entry, column in zip(output.entries(), columns, strict=True):

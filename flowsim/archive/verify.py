@@ -28,14 +28,15 @@ class Fault:
     kind: Literal["changed", "missing", "extra", "outside"]
 
 
-def verify(path: Path, allow_extra: bool = False) -> int:
+def verify(source: Path | Files, allow_extra: bool = False) -> int:
     """Return how many files were checked, or raise CheckError naming each one at fault.
 
     `allow_extra` asks only that the run's own files are as it left them.
     """
+    path = source if isinstance(source, Path) else source.path
     faults = [Fault(path.name, "changed")] if path.is_file() and zip_seal_is_broken(path) else []
     try:
-        files = open_files(path)
+        files = open_files(source) if isinstance(source, Path) else source
     except ConfigError as error:
         if not faults:
             raise

@@ -2,7 +2,7 @@
 
 import json
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -19,25 +19,27 @@ from flowsim.archive.lock import holds_archive
 from flowsim.archive.points import StoredPoints
 from flowsim.archive.provenance import Attempt, Commit, Environment, Provenance, now
 from flowsim.archive.reader import Archive, read_document
-from flowsim.archive.sources import recorded_override, write_sources
-from flowsim.archive.tidy import csv_chunks
-from flowsim.config.experiment import Experiment
+from flowsim.archive.sources import staged_sources
+from flowsim.archive.tidy import Part, csv_chunks
+from flowsim.config.experiment import Experiment, LoadedConfig
+from flowsim.config.point_keys import KEY_BYTES
 from flowsim.errors import ConfigError
 from flowsim.outputs.state import SavedState
 from flowsim.records.documents import document_lines, to_json
-from flowsim.records.plan import Plans, plan_document
+from flowsim.records.plan import plan_document
 from flowsim.records.results import (
     Evaluation,
     PointResult,
     ResultColumns,
     Results,
     Status,
+    Summaries,
     Trace,
     Verdict,
     Verdicts,
 )
 
-_KEYS_OUTSIDE_THE_DIGEST = ("name", "description", "authors", "license", "expect")
+_KEYS_OUTSIDE_THE_DIGEST = ("name", "description", "authors", "license", "expect", "summaries")
 """But for `budget`: the archive keeps the one that the points ran under."""
 
 
@@ -88,8 +90,17 @@ class ArchiveWriter(ExitStack):
         """Where a point writes its arrays. `record` moves them into the archive."""
         return self.root / layout.SCRATCH
 
-    def begin(self, plans: Plans, environment: Environment, git: Commit | None) -> bool:
-        """Says whether records of earlier runs were found damaged. Their points are finished no more."""
+    def begin(
+        self,
+        plans: Iterable[bytes],
+        environment: Environment,
+        git: Commit | None,
+        shard: tuple[int, int] | None = None,
+    ) -> bool:
+        """`plans` has the JSON of each point's plan.
+
+        Says whether records of earlier runs were found damaged. Their points are finished no more.
+        """
         damaged = self._open_journal()
         attempts = [*self.provenance.attempts, Attempt(environment, started=now())]
         self.provenance = replace(
@@ -97,10 +108,16 @@ class ArchiveWriter(ExitStack):
             experiment=self._experiment.digest,
             attempts=attempts,
             git=self.provenance.git or git,
+            family=self._experiment.family,
+            shard=shard,
         )
         with durable.staging(self.root) as stage:
-            stale = self._stage_sources(stage)
-            durable.write_file(stage / layout.PLAN, _plan_lines(self._experiment.name, plans))
+            self.provenance, stale = staged_sources(self._experiment, stage, self.provenance)
+            empty = json.dumps(plan_document(self._experiment.name, [])).encode()
+            durable.write_file(stage / layout.PLAN, document_lines(empty, plans))
+            durable.write_file(
+                stage / layout.KEYS, [self._experiment.keys.hex("\n", KEY_BYTES).encode(), b"\n"]
+            )
             self._stage_results(stage, "incomplete")
             durable.publish(self.root, stage, [*stale, layout.CRATE, layout.TABLE, layout.CHECKS])
         durable.remove_tree(self.scratch)
@@ -131,7 +148,13 @@ class ArchiveWriter(ExitStack):
             def record(evaluation: Evaluation) -> None:
                 journal.append(to_json(evaluation))
 
-            yield Trace((evaluation for _, evaluation in earlier()), record)
+            previous = self._experiment.points.like(index).previous
+            start = (
+                self.points.at(previous).optimum
+                if previous in self.points.finished and previous is not None
+                else None
+            )
+            yield Trace((evaluation for _, evaluation in earlier()), record, start)
             journal.sync()
 
     def record(self, point: PointResult | ResultColumns) -> None:
@@ -148,6 +171,23 @@ class ArchiveWriter(ExitStack):
         if len(self._experiment.points) == 1:
             self.points.held = point
 
+    def take_over(self, donor: Archive, point: PointResult, index: int) -> None:
+        """Keep another run's point as this one, with copies of its files."""
+
+        def rename(name: str) -> str:
+            if name == layout.trace_name(point.index):
+                return layout.trace_name(index)
+            return f"arrays/{index}{name.removeprefix(f'arrays/{point.index}')}"
+
+        for name in point.sha256 or ():
+            if not layout.stays_inside(rename(name)):
+                raise donor.files.leads_outside(name)
+            folder = self.scratch if name in point.files() else self.root
+            durable.write_file(folder / rename(name), donor.files.chunks(name))
+        self.record(
+            replace(point.with_files(rename), index=index, settings=self._experiment.points.settings(index))
+        )
+
     def _append(self, indices: Sequence[int], is_ok: bool, *texts: bytes) -> None:
         for index, offset, text in zip(indices, self._journal.append(*texts), texts, strict=True):
             self.points.add(index, is_ok, layout.JOURNAL, offset, len(text))
@@ -156,30 +196,30 @@ class ArchiveWriter(ExitStack):
         trace = [layout.trace_name(point.index)] if point.optimisation else []
         return [*dict.fromkeys(point.files()), *filter(self.files.__contains__, trace)]
 
-    def finish(self, status: Status, verdicts: Sequence[Verdict]) -> None:
+    def finish(self, status: Status, verdicts: Sequence[Verdict], summaries: Summaries) -> None:
         """Publish the points so far. Unless some are still to be tried, seal the archive."""
         self._journal.sync()
         durable.remove_tree(self.scratch)
         *earlier, last = self.provenance.attempts
         self.provenance = replace(self.provenance, attempts=[*earlier, replace(last, ended=now())])
         with durable.staging(self.root) as stage:
-            self._stage_ending(stage, status, verdicts)
+            self._stage_ending(stage, status, verdicts, summaries)
             durable.publish(self.root, stage, [])
         self.close()
         self._read_published()
         if status != "incomplete":
             self._drop_journal()
 
-    def keep_current(self, points: StoredPoints, verdicts: Sequence[Verdict]) -> None:
-        """Leave a complete archive as it is, unless `expect` or a descriptive key has changed since."""
+    def keep_current(self, points: StoredPoints, verdicts: Sequence[Verdict], summaries: Summaries) -> None:
+        """Leave a complete archive as it is, unless its checks, summaries or descriptions have changed."""
         self.points = points
         self._drop_journal()
         stored, current = Archive(self.root).config, self._experiment.resolved
         if all(stored.get(key) == current.get(key) for key in _KEYS_OUTSIDE_THE_DIGEST):
             return
         with durable.staging(self.root) as stage:
-            stale = self._stage_sources(stage)
-            self._stage_ending(stage, "complete", verdicts)
+            self.provenance, stale = staged_sources(self._experiment, stage, self.provenance)
+            self._stage_ending(stage, "complete", verdicts, summaries)
             durable.publish(self.root, stage, stale)
         self._read_published()
 
@@ -240,29 +280,21 @@ class ArchiveWriter(ExitStack):
         saves = (isinstance(request, SavedState) for point in kinds for request in point.outputs.values())
         return any(saves) or any(point.objective for point in distinct)
 
-    def _stage_sources(self, stage: Path) -> list[str]:
-        """Returns the earlier copies that no longer belong."""
-        earlier = self.provenance.sources
-        sources = write_sources(self._experiment, stage)
-        overrides = list(map(recorded_override, self._experiment.overrides))
-        self.provenance = replace(self.provenance, sources=sources, overrides=overrides)
-        return [name for name in earlier if name not in sources and layout.stays_inside(name)]
-
-    def _stage_results(self, stage: Path, status: Status) -> None:
-        texts = (text for _, text in self.points.texts())
-        empty = to_json(Results(name=self._experiment.name, status=status, points=[]))
-        sha256 = durable.write_file(stage / layout.RESULTS, document_lines(empty, texts))
+    def _stage_results(self, stage: Path, status: Status, summaries: Summaries | None = None) -> None:
+        results = Results(name=self._experiment.name, status=status, points=[], summaries=summaries)
+        lines = results.json_lines(text for _, text in self.points.texts())
+        sha256 = durable.write_file(stage / layout.RESULTS, lines)
         self.provenance = replace(self.provenance, results_sha256=sha256 if status == "incomplete" else None)
         durable.write_file(stage / layout.PROVENANCE, [to_json(self.provenance, indent=1), b"\n"])
 
-    def _stage_ending(self, stage: Path, status: Status, verdicts: Sequence[Verdict]) -> None:
-        self._stage_results(stage, status)
-        durable.write_file(
-            stage / layout.CHECKS, document_lines(to_json(Verdicts([])), map(to_json, verdicts))
-        )
+    def _stage_ending(
+        self, stage: Path, status: Status, verdicts: Sequence[Verdict], summaries: Summaries
+    ) -> None:
+        self._stage_results(stage, status, summaries)
+        write_checks(stage, verdicts)
         if status == "incomplete":
             return
-        durable.write_file(stage / layout.TABLE, csv_chunks(self.points, verdicts))
+        durable.write_file(stage / layout.TABLE, csv_chunks({None: Part(self.points, verdicts, summaries)}))
         staged = FolderFiles(stage)
         # A file is sealed as it was when its point ended.
         known = (
@@ -274,10 +306,7 @@ class ArchiveWriter(ExitStack):
         for name in self._names():
             files = staged if name in staged else self.files
             listings[name] = Listing(known.get(name) or files.sha256(name), files.size(name))
-        experiment = self._experiment
-        credits = Credits(experiment.name, experiment.description, experiment.authors, experiment.license)
-        text = crate_text(credits, self.provenance, listings, status == "complete")
-        durable.write_file(stage / layout.CRATE, [text])
+        write_crate(stage, self._experiment, self.provenance, listings, status)
 
     def _names(self) -> list[str]:
         """The files that the crate lists."""
@@ -285,11 +314,21 @@ class ArchiveWriter(ExitStack):
         optimised = [point.index for point in self._experiment.points.distinct if point.objective]
         traces = [name for name in map(layout.trace_name, optimised) if name in self.files]
         arrays = [name for point in self.points for name in point.files()] if self._has_files else []
+        fixed += [layout.KEYS] * (layout.KEYS in self.files)
         return [*fixed, *self.provenance.sources, *traces, *arrays]
 
 
-def _plan_lines(name: str, plans: Plans) -> Iterator[bytes]:
-    return document_lines(json.dumps(plan_document(name, [])).encode(), plans.texts())
+def write_checks(stage: Path, verdicts: Iterable[Verdict]) -> None:
+    durable.write_file(stage / layout.CHECKS, document_lines(to_json(Verdicts([])), map(to_json, verdicts)))
+
+
+def write_crate(
+    stage: Path, config: LoadedConfig, provenance: Provenance, listings: Mapping[str, Listing], status: Status
+) -> None:
+    credits = Credits(config.name, config.description, config.authors, config.license)
+    durable.write_file(
+        stage / layout.CRATE, [crate_text(credits, provenance, listings, status == "complete")]
+    )
 
 
 def _opens(path: Path) -> bool:

@@ -1,11 +1,19 @@
 """Edges between qubits, and the lattices that a config can name."""
 
+import itertools
 from typing import NamedTuple
 
+import numpy as np
+
 from flowsim.circuit.expression import Expression
+from flowsim.circuit.generators import uniform
 from flowsim.circuit.limits import MAX_QUBITS
 from flowsim.codes import Code
 from flowsim.errors import ConfigError
+
+MAX_DRAWN_EDGES = 500_000
+_PAIRS_AN_EDGE = 100
+_MOST_STALLS = 20
 
 
 class Edge(NamedTuple):
@@ -14,15 +22,65 @@ class Edge(NamedTuple):
     weight: Expression = 1.0
 
 
-def grid(rows: int, columns: int) -> list[Edge]:
-    """A square lattice, numbered row by row.
+def grid(rows: int, columns: int, periodic: bool = False) -> list[Edge]:
+    """A square lattice, numbered row by row. A side of two is a ring already.
 
     >>> [edge[:2] for edge in grid(2, 2)]
     [(0, 1), (0, 2), (1, 3), (2, 3)]
     """
-    count = rows * columns
-    right = [Edge(qubit, qubit + 1) for qubit in range(count) if (qubit + 1) % columns]
-    return sorted(right + [Edge(qubit, qubit + columns) for qubit in range(count - columns)])
+    size = rows * columns
+    right = [Edge(qubit, qubit + 1) for qubit in range(size) if (qubit + 1) % columns]
+    down = [Edge(qubit, qubit + columns) for qubit in range(size - columns)]
+    if periodic and columns > 2:
+        right += [Edge(qubit, qubit + columns - 1) for qubit in range(0, size, columns)]
+    if periodic and rows > 2:
+        down += [Edge(qubit, qubit + size - columns) for qubit in range(columns)]
+    return sorted(right + down)
+
+
+def random_graph(qubits: int, probability: float, seed: int) -> list[Edge]:
+    """Erdős and Rényi's. Like every draw, it depends on no library's generator, so archives reproduce."""
+    _check_size(qubits * (qubits - 1) // 2 * max(probability, 1 / _PAIRS_AN_EDGE))
+    return sorted(
+        Edge(first, second)
+        for second in range(qubits)
+        for first in np.flatnonzero(uniform(seed, f"graph/{second}", second) < probability).tolist()
+    )
+
+
+def regular_graph(qubits: int, degree: int, seed: int) -> list[Edge]:
+    """Ends of edges are paired at random, and those that make a loop or a double edge are paired again."""
+    if degree >= qubits or degree * qubits % 2:
+        message = f"no graph gives each of {qubits} qubits {degree} neighbours"
+        help = "the degree must be below the number of qubits, and one of the two must be even"
+        raise ConfigError.of(Code.EDGES, message, help=help)
+    _check_size(degree * qubits // 2)
+    # Pairing seldom succeeds for a dense graph, so that is the complement of a sparse one.
+    sparse, turns = min(degree, qubits - 1 - degree), itertools.count()
+    while True:
+        pairs: set[tuple[int, int]] = set()
+        ends, stalls = np.repeat(np.arange(qubits), sparse), 0
+        while len(ends) and stalls < _MOST_STALLS:
+            order = np.argsort(uniform(seed, f"regular/{next(turns)}", len(ends)), kind="stable")
+            left: list[int] = []
+            for first, second in np.sort(ends[order].reshape(-1, 2)).tolist():
+                if first == second or (first, second) in pairs:
+                    left += first, second
+                else:
+                    pairs.add((first, second))
+            ends, stalls = np.array(left, np.int64), (stalls + 1) * (len(left) == len(ends))
+        if not len(ends):
+            chosen = pairs if sparse == degree else set(itertools.combinations(range(qubits), 2)) - pairs
+            return [Edge(*pair) for pair in sorted(chosen)]
+
+
+def _check_size(edges: float) -> None:
+    if edges > MAX_DRAWN_EDGES:
+        message = (
+            f"a random graph may have {MAX_DRAWN_EDGES:,} edges among "
+            f"{MAX_DRAWN_EDGES * _PAIRS_AN_EDGE:,} pairs, and this one is larger"
+        )
+        raise ConfigError.of(Code.LIMIT, message, help="take fewer qubits, or a sparser graph")
 
 
 def heavy_hex(qubits: int) -> list[Edge]:

@@ -21,6 +21,7 @@ from flowsim.workflow.stopping import Interrupted, signals_interrupt
 
 COMMANDS = {
     "run": "run",
+    "merge": "run",
     "plan": "plan",
     "lint": "lint",
     "show": "archives",

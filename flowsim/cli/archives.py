@@ -22,7 +22,7 @@ from flowsim.errors import CheckError, ConfigError
 from flowsim.records.text import plural
 
 if TYPE_CHECKING:
-    from flowsim.archive.reader import Archive
+    from flowsim.archive.study import AnyArchive
 
 _MOST_DAMAGE = 5
 _ForceOption = Annotated[bool, typer.Option("--force", help="Replace a file that flowsim did not write.")]
@@ -34,6 +34,7 @@ def show(
     as_json: JsonOption = False,
 ) -> None:
     """Print an archive's results."""
+    from flowsim.archive.study import table_parts
     from flowsim.archive.tidy import csv_chunks
     from flowsim.report.table import results_table
 
@@ -46,7 +47,7 @@ def show(
             f"{archive}: warning: the archive fails its hashes, so do not trust what it shows: {cause}"
         )
     if as_csv:
-        terminal.show_bytes(csv_chunks(opened.points, opened.checks))
+        terminal.show_bytes(csv_chunks(table_parts(opened)))
     elif as_json:
         terminal.show_bytes(opened.results.json_lines())
     else:
@@ -130,13 +131,16 @@ def reproduce(
     return 0 if found.reproduced else CheckError.exit_code
 
 
-def _open(path: Path) -> "Archive":
-    from flowsim.archive.reader import Archive
+def _open(path: Path) -> "AnyArchive":
+    from flowsim.archive.study import experiments_of, open_stored
 
-    archive = Archive(path, streaming=True)
-    if archive.status == "incomplete":
+    archive = open_stored(path, streaming=True)
+    points = (point for own in experiments_of(archive).values() for point in own.points)
+    if shard := archive.provenance.shard:
+        terminal.tell(f"{path}: this is shard {shard[0]}/{shard[1]}; `flowsim merge` joins it to the others")
+    elif archive.status == "incomplete":
         terminal.tell(f"{path}: the run is incomplete; the command that began it resumes it")
-    elif failed := sum(point.status == "failed" for point in archive.points):
+    elif archive.status == "failed" and (failed := sum(point.status == "failed" for point in points)):
         terminal.tell(f"{path}: {plural(failed, 'point')} failed")
     return archive
 

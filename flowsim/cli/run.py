@@ -1,4 +1,4 @@
-"""`flowsim run`."""
+"""`flowsim run` and `flowsim merge`."""
 
 import sys
 from contextlib import redirect_stdout
@@ -34,6 +34,10 @@ def run(
     fresh: Annotated[
         bool, typer.Option("--fresh", help="Compute anew. The old results stay until the new are whole.")
     ] = False,
+    shard: Annotated[
+        str | None,
+        typer.Option("--shard", metavar="I/N|slurm", help="Run every Nth point from I, counted from 0."),
+    ] = None,
     workers: WorkersOption = None,
     scheduler: SchedulerOption = None,
     slurm: SlurmOption = None,
@@ -43,15 +47,36 @@ def run(
     if not (workers or scheduler or slurm or launch()):
         start_stated_gpu(config, overrides or ())
     from flowsim.cli.progress import TerminalObserver
-    from flowsim.config.experiment import load_experiment
+    from flowsim.config.study import load_config
     from flowsim.workflow.cluster import point_source
-    from flowsim.workflow.run import RunOptions, run_experiment
+    from flowsim.workflow.run import RunOptions
+    from flowsim.workflow.shards import parse_shard
+    from flowsim.workflow.study import run_config
 
-    observer = TerminalObserver()
+    observer, own = TerminalObserver(), None if shard is None else parse_shard(shard)
     # Whatever a library prints must not end up among the results.
     with redirect_stdout(sys.stderr), point_source(workers, scheduler, slurm, observer) as source:
-        experiment = load_experiment(config, overrides or ())
-        outcome = run_experiment(experiment, RunOptions(out, fresh, source, observer))
+        outcome = run_config(
+            load_config(config, overrides or ()), RunOptions(out, fresh, source, observer, shard=own)
+        )
+    return _conclude(outcome, as_json)
+
+
+def merge(
+    shards: Annotated[
+        list[Path], typer.Argument(metavar="DIR...", help="The folders of a job array's shards.")
+    ],
+    out: Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder for the whole archive.")],
+    as_json: JsonOption = False,
+) -> int:
+    """Join shards into the archive that one run would have written."""
+    from flowsim.cli.progress import TerminalObserver
+    from flowsim.workflow.shards import merge as merge_shards
+
+    return _conclude(merge_shards(shards, out, TerminalObserver()), as_json)
+
+
+def _conclude(outcome: "Outcome", as_json: bool) -> int:
     _print_results(outcome, as_json)
     tell_findings(finding for error in outcome.errors for finding in error.diagnostics)
     tell(f"archive: {outcome.folder}")

@@ -35,21 +35,24 @@ class Bundle:
 class Inputs:
     """Gives each file that a config names its place in the bundle."""
 
-    def __init__(self, home: Path) -> None:
+    def __init__(self, home: Path, fixed: Mapping[Path, str] | None = None) -> None:
+        """`fixed` has the names of files that another step wrote."""
         self.files: dict[str, InputFile] = {}
+        self._fixed = fixed or {}
         self._home = _normal(home.absolute())
-        self._named: dict[At, tuple[str, Sequence[InputFile]]] = {}
+        self.named: dict[At, tuple[str, Sequence[InputFile]]] = {}
         self._by_folded_name: dict[str, InputFile] = {}
 
     def add(self, origins: Iterable[At], files: Sequence[InputFile]) -> str:
         """The name of the first file. The others, which it includes, keep their places relative to it."""
         for base, folder in self._layouts(files):
             names = [(folder / _normal(file.path).relative_to(base)).as_posix() for file in files]
+            names = [self._fixed.get(file.path, name) for file, name in zip(files, names, strict=True)]
             if all(map(self._is_free, names, files)):
                 break
         for name, file in zip(names, files, strict=True):
             self.files[name] = self._by_folded_name[name.lower()] = file
-        self._named.update(dict.fromkeys(origins, (names[0], files)))
+        self.named.update(dict.fromkeys(origins, (names[0], files)))
         return names[0]
 
     def _is_free(self, name: str, file: InputFile) -> bool:
@@ -69,12 +72,14 @@ class Inputs:
 
     def resolve(self, config: Mapping[str, Any]) -> dict[str, Any]:
         """The config with each path leading into the bundle."""
-        return dict(replaced(_without_folders(config), {at: name for at, (name, _) in self._named.items()}))
+        return dict(replaced(_without_folders(config), {at: name for at, (name, _) in self.named.items()}))
 
     def identity(self, config: Mapping[str, Any]) -> dict[str, Any]:
         """What decides the results. Files count by their contents."""
-        contents = {at: [file.sha256 for file in files] for at, (_, files) in self._named.items()}
-        ignored: dict[At, None] = {(key,): None for key in (*DESCRIPTIVE_KEYS, "budget", "expect")}
+        contents = {at: [file.sha256 for file in files] for at, (_, files) in self.named.items()}
+        ignored: dict[At, None] = {
+            (key,): None for key in (*DESCRIPTIVE_KEYS, "budget", "expect", "summaries")
+        }
         return dict(replaced(replaced(_without_folders(config), contents), ignored))
 
 
@@ -85,14 +90,14 @@ def digest_of(identity: Mapping[str, Any], version: str = VERSION) -> str:
 
 
 def _without_folders(config: Mapping[str, Any]) -> dict[str, Any]:
-    """A path that the sweep replaces at every point is never read, and so has no place in the bundle."""
+    """A path that a sweep or the steps replace everywhere is never read, and has no place in the bundle."""
 
     def cut(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: cut(item) for key, item in value.items()}
         return list(map(cut, value)) if isinstance(value, list) else last_part(value)
 
-    is_swept = config.get("sweep")
+    is_swept = config.get("sweep") or config.get("steps")
     return {
         key: cut(value) if is_swept and key not in DESCRIPTIVE_KEYS else value
         for key, value in config.items()

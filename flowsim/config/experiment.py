@@ -1,11 +1,11 @@
 """A config, checked and expanded into its points."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from flowsim.circuit.formula import brief
 from flowsim.circuit.io.saved import dump_circuit
@@ -14,16 +14,19 @@ from flowsim.codes import Code
 from flowsim.config.build.parameters import own_symbols, plain_symbols
 from flowsim.config.build.point_builder import PointBuilder
 from flowsim.config.build.quantities import size
-from flowsim.config.build.scope import SEED, Parameter, Scope, Shared
+from flowsim.config.build.scope import SEED, Scope, Shared
+from flowsim.config.build.searches import free_parameters
 from flowsim.config.build.sweep import expand
 from flowsim.config.build.unused import report_unused, warn_of_ignored_options
 from flowsim.config.bundle import Bundle, Inputs, digest_of
 from flowsim.config.findings import Findings, TooManyFindings
 from flowsim.config.guard import LoadingGuard
+from flowsim.config.point_keys import family_of, point_keys
 from flowsim.config.points import Points
 from flowsim.config.schema.keys import apply_override
-from flowsim.config.schema.root import DEFAULT_OUTPUTS, METHOD_SECTIONS, Config, as_data
+from flowsim.config.schema.root import DEFAULT_OUTPUTS, METHOD_SECTIONS, as_data
 from flowsim.config.schema.validation import validate
+from flowsim.config.sweep_table import read_tables
 from flowsim.config.yaml.data import plain
 from flowsim.config.yaml.layers import Layers
 from flowsim.errors import ConfigError, Diagnostic, Place
@@ -36,9 +39,9 @@ _KEYS_OF_THE_BUDGET = ("budget", "extends", "sweep")
 _COPIES_OF_A_TEXT = 5
 
 
-@dataclass(frozen=True, eq=False)
-class Experiment:
-    """All that a run needs, with every point checked."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LoadedConfig:
+    """What an archive keeps of an experiment or a study."""
 
     name: str
     description: str
@@ -46,21 +49,18 @@ class Experiment:
     license: str
     path: Path | None
     """The config file, or None for a mapping."""
-    points: Points
     identity: Mapping[str, Any]
     """The part of the config that decides the results, with hashes in the place of its files."""
+    family: str
+    """A digest that is equal for configs whose runs are worth searching for points to reuse."""
     resolved: Mapping[str, Any]
     """Plain data with the defaults filled in: the bundle's config."""
     inputs: Mapping[str, InputFile]
     """The files that the config names, by their names in the bundle."""
     written: tuple[InputFile, ...]
-    """The config as written, then its bases. Empty for a mapping without `extends`."""
+    """The config as written, then its bases and tables. Empty for a mapping without those."""
     warnings: tuple[Diagnostic, ...]
     overrides: tuple[str, ...] = ()
-    symbols: Mapping[str, str | tuple[str, ...]] = field(default_factory=dict)
-    """Each parameter's symbol or, for a list, those of its items."""
-    bindable: frozenset[str] = frozenset()
-    """The symbols that stand only in angles and coefficients: a point holds for any of their values."""
 
     @cached_property
     def digest(self) -> str:
@@ -70,8 +70,31 @@ class Experiment:
     def bundle(self) -> Bundle:
         return Bundle(self.resolved, self.inputs)
 
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Experiment(LoadedConfig):
+    """All that a run needs, with every point checked."""
+
+    points: Points
+    keys: bytes
+    """For each point, KEY_BYTES of a hash of all that its results depend on."""
+    symbols: Mapping[str, str | tuple[str, ...]] = field(default_factory=dict)
+    """Each parameter's symbol or, for a list, those of its items."""
+    bindable: frozenset[str] = frozenset()
+    """The symbols that stand only in angles and coefficients: a point holds for any of their values."""
+
     def __repr__(self) -> str:
         return f"<Experiment {self.name!r}, {plural(len(self.points), 'point')}>"
+
+
+class Draft(NamedTuple):
+    """A config that has been read, with its overrides applied."""
+
+    shared: Shared
+    path: Path | None
+    overrides: tuple[str, ...] = ()
+    undeclared: Mapping[str, Place] = {}
+    """The parameters that only the overrides bring in."""
 
 
 def load_experiment(
@@ -82,6 +105,15 @@ def load_experiment(
     Raises ConfigError with every finding, warnings included, if any of them is an error; and BudgetError if
     loading passes the config's own budget.
     """
+    with reading(source, overrides, root) as draft:
+        return checked(draft)
+
+
+@contextmanager
+def reading(
+    source: str | Path | Mapping[str, Any], overrides: Sequence[str], root: Path | None
+) -> Iterator[Draft]:
+    """The process is held to the config's budget for as long as the block lasts."""
     sources = Sources(root)
     path = None if isinstance(source, Mapping) else Path(source)
     top = _from_python(source, sources) if isinstance(source, Mapping) else Path(source)
@@ -99,32 +131,88 @@ def load_experiment(
         with suppress(ConfigError, TooManyFindings):
             _guard(guard, layers, overrides)
         shared = Shared(layers, Findings(), Inputs(path.parent if path else Path()), expect=guard.expect)
+        with all_findings(shared):
+            for finding in layers.findings:
+                shared.findings.add(finding)
+            undeclared = _override(shared, overrides)
+            if layers.data.get("name") in (None, ""):
+                name = path.stem if path else "experiment"
+                layers.data |= {"name": name.encode(errors="replace").decode()}
+            yield Draft(shared, path, tuple(overrides), undeclared)
+
+
+@contextmanager
+def all_findings(shared: Shared) -> Iterator[None]:
+    try:
+        yield
+    except TooManyFindings:
+        place = shared.layers.place(())
+        last = Diagnostic(Code.LIMIT, "there are more errors than these", place, "fix these first")
+        raise ConfigError(*shared.findings.in_order(), last) from None
+
+
+def checked(draft: Draft) -> Experiment:
+    shared, layers = draft.shared, draft.shared.layers
+    if layers.data.get("steps") is not None:
+        message = "a config with `steps` cannot be used here"
+        raise ConfigError.of(
+            Code.USAGE, message, layers.place(("steps",), key=True), "run it, with an archive"
+        )
+    if layers.data.get("start") is not None:
+        message, help = "only a step can `start` from another", "move it into one of the `steps`"
+        shared.findings.record(
+            ConfigError.of(Code.CONFLICT, message, layers.place(("start",), key=True), help)
+        )
+    built = Built(shared)
+    report_unused(shared, built.config.parameters, {**draft.undeclared, **built.sweep.undeclared})
+    return built.experiment(draft.path, draft.overrides)
+
+
+class Built:
+    """A config's points. They are incomplete if its findings have errors."""
+
+    def __init__(self, shared: Shared) -> None:
+        self.shared, layers, findings = shared, shared.layers, shared.findings
+        defaults: dict[str, Any] = {"outputs": DEFAULT_OUTPUTS} | {section: {} for section in METHOD_SECTIONS}
+        layers.data |= {
+            key: value for key, value in defaults.items() if layers.data.get(key) in (None, "", {})
+        }
+        self.config, damaged = validate(layers.data, layers.place, findings)
+        shared.damaged |= damaged
+        self._builder = PointBuilder(shared, self.config)
+        self.sweep, self.points = expand(self._builder.base_scope(), self.config.sweep), Points()
         try:
-            config, points, parameters = _check(shared, overrides, path.stem if path else "experiment")
-        except TooManyFindings:
-            last = Diagnostic(
-                Code.LIMIT, "there are more errors than these", layers.place(()), "fix these first"
-            )
-            raise ConfigError(*shared.findings.in_order(), last) from None
-    if shared.findings.errors:
-        raise ConfigError(*shared.findings.in_order())
-    data = as_data(config)
-    return Experiment(
-        name=config.name or "",
-        description=config.description or "",
-        authors=tuple(config.authors or ()),
-        license=config.license or "",
-        path=path,
-        points=points,
-        identity=shared.inputs.identity(data),
-        resolved=shared.inputs.resolve(data),
-        inputs=shared.inputs.files,
-        written=tuple(layers.files),
-        warnings=shared.findings.in_order(),
-        overrides=tuple(overrides),
-        symbols={name: own_symbols(parameters, name) for name in parameters if name != SEED},
-        bindable=frozenset(plain_symbols(parameters)) - shared.by_value,
-    )
+            self.points = self._builder.points(self.sweep)
+        except ConfigError as error:
+            findings.record(error)
+        findings.point = 0
+        warn_of_ignored_options(shared, self._builder.configs)
+
+    def experiment(self, path: Path | None = None, overrides: tuple[str, ...] = ()) -> Experiment:
+        shared, config, parameters = self.shared, self.config, self._builder.parameters
+        if shared.findings.errors:
+            raise ConfigError(*shared.findings.in_order())
+        data = as_data(config)
+        identity = shared.inputs.identity(data)
+        family = family_of(identity, shared.used | free_parameters(config))
+        return Experiment(
+            name=config.name or "",
+            description=config.description or "",
+            authors=tuple(config.authors or ()),
+            license=config.license or "",
+            path=path,
+            points=self.points,
+            identity=identity,
+            family=family,
+            keys=point_keys(family, self.sweep, self.points, shared.inputs),
+            resolved=shared.inputs.resolve(data),
+            inputs=shared.inputs.files,
+            written=tuple(shared.layers.files),
+            warnings=shared.findings.in_order(),
+            overrides=overrides,
+            symbols={name: own_symbols(parameters, name) for name in parameters if name != SEED},
+            bindable=frozenset(plain_symbols(parameters)) - shared.by_value,
+        )
 
 
 def _guard(guard: LoadingGuard, layers: Layers, overrides: Sequence[str]) -> None:
@@ -157,39 +245,22 @@ def _from_python(config: Mapping[str, Any], sources: Sources) -> dict[str, Any]:
     return plain(config)
 
 
-def _check(
-    shared: Shared, overrides: Sequence[str], name: str
-) -> tuple[Config, Points, Mapping[str, Parameter]]:
-    layers, findings = shared.layers, shared.findings
-    for finding in layers.findings:
-        findings.add(finding)
-    undeclared = _override(shared, overrides)
-    defaults = {"name": name.encode(errors="replace").decode(), "outputs": DEFAULT_OUTPUTS}
-    defaults |= {section: {} for section in METHOD_SECTIONS}
-    layers.data |= {key: value for key, value in defaults.items() if layers.data.get(key) in (None, "", {})}
-    config, damaged = validate(layers.data, layers.place, findings)
-    shared.damaged |= damaged
-    builder = PointBuilder(shared, config)
-    sweep = expand(builder.base_scope(), config.sweep)
-    points = Points()
-    try:
-        points = builder.points(sweep)
-    except ConfigError as error:
-        findings.record(error)
-    findings.point = 0
-    report_unused(shared, config, undeclared | sweep.undeclared)
-    warn_of_ignored_options(shared, builder.configs)
-    return config, points, builder.parameters
-
-
 def _override(shared: Shared, overrides: Sequence[str]) -> dict[str, Place]:
     """Gives the parameters that only the overrides bring in."""
     undeclared = {}
     for text in overrides:
         place = Place(f"--set {brief(text, 100)}")
         try:
+            # A key that is set leaves the sweep, so a table is read first, unless it is what is replaced.
+            if not text.partition("=")[0].strip().endswith("sweep"):
+                read_tables(shared.layers)
             if name := apply_override(shared.layers, text, place.file):
                 undeclared[name] = place
         except ConfigError as error:
             shared.findings.record(error, place)
+    try:
+        read_tables(shared.layers)
+    except ConfigError as error:
+        shared.findings.record(error)
+        shared.damaged.add(("sweep",))
     return undeclared

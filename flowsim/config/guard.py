@@ -50,7 +50,7 @@ class LoadingGuard:
 
     def expect(self, size: int) -> None:
         """Call this before a step that takes so much at once."""
-        if self._is_over(size):
+        if not self._done.is_set() and self._is_over(size):
             raise _Overrun
 
     def _is_over(self, more: int = 0) -> bool:

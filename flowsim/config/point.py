@@ -1,16 +1,21 @@
 """One fully resolved run of an experiment."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from statistics import NormalDist
+from typing import Any, Literal, NamedTuple
 
 from flowsim.circuit.expression import Values, evaluate
+from flowsim.circuit.generators import uniform
 from flowsim.circuit.operations import Circuit
 from flowsim.config.seed_digest import SeedDigest
 from flowsim.errors import Place
 from flowsim.methods.registry import METHODS
 from flowsim.outputs.request import Request
-from flowsim.records.settings import BitOrder, EngineName, Optimizer, Precision
+from flowsim.records.settings import BitOrder, EngineName, FitKind, Optimizer, Precision
+
+_MOST_SEARCHES_TOGETHER = 32
+_ITERATIONS: dict[Optimizer, int] = {"l-bfgs-b": 1000, "spsa": 3000}
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,21 @@ class Budget:
     threads: int | None = None
 
 
+class Distribution(NamedTuple):
+    """Uniform from `offset` over `scale`, or normal with that mean and standard deviation."""
+
+    offset: float
+    scale: float
+    is_normal: bool = False
+
+    def draw(self, seed: int, label: str, size: int) -> list[float]:
+        numbers = uniform(seed, label, size).tolist()
+        if self.is_normal:
+            quantile = NormalDist().inv_cdf
+            numbers = [quantile(number or 2.0**-54) for number in numbers]
+        return [self.offset + self.scale * number for number in numbers]
+
+
 @dataclass(frozen=True)
 class Objective:
     """What `minimize` or `maximize` asks for."""
@@ -43,6 +63,16 @@ class Objective:
     max_iterations: int | None = None
     is_search: bool = True
     """False if only the gradient is wanted."""
+    bounds: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """By symbol."""
+    restarts: int = 1
+    draws: Mapping[str, Distribution] = field(default_factory=dict)
+    """By symbol, for the parameters that the config draws."""
+
+    @property
+    def together(self) -> int:
+        """How many of its searches are evaluated as one batch."""
+        return min(self.restarts, _MOST_SEARCHES_TOGETHER)
 
     @property
     def symbols(self) -> list[str]:
@@ -52,7 +82,7 @@ class Objective:
 
     def iterations(self, optimizer: Optimizer) -> int:
         """The limit. Without a gradient, an iteration makes headway along about one parameter."""
-        return self.max_iterations or (1000 if optimizer == "l-bfgs-b" else 500 * (len(self.symbols) + 1))
+        return self.max_iterations or _ITERATIONS.get(optimizer, 500 * (len(self.symbols) + 1))
 
 
 @dataclass(frozen=True)
@@ -69,10 +99,48 @@ class Check:
     place: Place | None = None
     formulas: Mapping[str, Any] = field(default_factory=dict)
     """The fields that depend on optimised parameters, as expressions."""
+    row: int | None = None
+    """The row of a summary that it is for, if not for all."""
 
     def at(self, values: Values) -> "Check":
         """The check where the optimiser ended. Raises ArithmeticError or ValueError if it has no value."""
         return replace(self, **evaluate_within(self.formulas, values))
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One entry of `summaries`."""
+
+    name: str
+    kind: Literal["mean", "min", "max", "extrapolate"]
+    of: str
+    """An output or an earlier summary."""
+    output: str
+    """The output that it goes back to."""
+    over: tuple[str, ...]
+    place: Place
+    to: float = 0.0
+    fit: FitKind = "linear"
+    asymptote: float | None = None
+
+    @property
+    def unknowns(self) -> int:
+        """Those of its fit."""
+        return 2 if self.fit == "linear" or self.asymptote is not None else 3
+
+    def groups(self, settings: Iterable[Mapping[str, Any]]) -> list[tuple[dict[str, Any], list[int]]]:
+        """For each row: the settings that remain, and the positions of what it sums up."""
+        found: dict[str, tuple[dict[str, Any], list[int]]] = {}
+        for position, own in enumerate(settings):
+            rest = {key: value for key, value in own.items() if key not in self.over}
+            key = repr(
+                sorted(
+                    (key, float(one) if type(one) is int and abs(one) < 2**53 else one)
+                    for key, one in rest.items()
+                )
+            )
+            found.setdefault(key, (rest, []))[1].append(position)
+        return list(found.values())
 
 
 def evaluate_within(value: Any, values: Values) -> Any:
@@ -111,7 +179,10 @@ class Point:
     trajectories: int = 1000
     bit_order: BitOrder = "zero_left"
     objective: Objective | None = None
+    previous: int | None = None
+    """The point from whose optimum its search starts."""
     checks: tuple[Check, ...] = ()
+    summary_checks: tuple[Check, ...] = ()
     place: Place | None = None
     """Where a finding about the whole point should point: its `circuit` key."""
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from flowsim.circuit.expression import Expression, evaluate
-from flowsim.config.point import Point
+from flowsim.config.point import Point, Summary
 from flowsim.methods.runner import Bindings
 
 
@@ -29,6 +29,7 @@ class Points(Sequence[Point]):
         self.models: list[Model] = []
         self.owners: list[int] = []
         """The number of each point's model."""
+        self.summaries: Sequence[Summary] = ()
         self._rows: list[tuple[float, ...]] = []
 
     @classmethod
@@ -67,7 +68,17 @@ class Points(Sequence[Point]):
 
     def settings(self, index: int) -> dict[str, Any]:
         point, symbols, _ = self.models[self.owners[index]]
-        return {**point.settings, **dict(zip(symbols, self._rows[index], strict=False))}
+        own = dict(zip(symbols, self._rows[index], strict=False))
+        return {key: own.get(key, value) for key, value in point.settings.items()}
+
+    def chains(self) -> list[int]:
+        """For each point, the number of its chain of warm starts. Without those, that is its own index."""
+        chains, count = list[int](), 0
+        for index in range(len(self)):
+            previous = self.like(index).previous
+            chains.append(count if previous is None else chains[previous])
+            count += previous is None
+        return chains
 
     def __len__(self) -> int:
         return len(self.owners)

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from flowsim.codes import Code
-from flowsim.config.experiment import load_experiment
+from flowsim.config.study import Study, load_config
 from flowsim.errors import Diagnostic, FlowsimError, Place
 from flowsim.linter.discovery import FoundFile, configs_in
 from flowsim.planner.experiment import plan_findings
+from flowsim.planner.study import study_findings
 from flowsim.records.machine import Machine
 
 _INCOMPLETE = (Code.MISSING_KEY, Code.UNKNOWN_NAME)
@@ -57,10 +58,15 @@ def lint(paths: Iterable[str | Path], machine: Machine | None = None) -> Report:
 
 def _findings_of(path: Path, machine: Machine | None) -> list[Diagnostic]:
     try:
-        experiment = load_experiment(path)
-        planned = plan_findings(experiment.points, machine)
-        placed = (replace(finding, place=finding.place or experiment.points[0].place) for finding in planned)
-        findings = [*experiment.warnings, *placed]
+        loaded = load_config(path)
+        if isinstance(loaded, Study):
+            planned = study_findings(loaded, machine)
+        else:
+            place = loaded.points[0].place
+            planned = [
+                replace(one, place=one.place or place) for one in plan_findings(loaded.points, machine)
+            ]
+        findings = [*loaded.warnings, *planned]
     except FlowsimError as error:
         findings = list(error.diagnostics)
     return [_placed(finding, path) for finding in findings]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from flowsim.archive import layout
 from flowsim.circuit.io.sources import Sources
+from flowsim.config.schema.keys import steps_of
 from flowsim.config.schema.root import Config
 from flowsim.config.yaml.document import Document
 from flowsim.errors import ConfigError, did_you_mean
@@ -19,7 +20,21 @@ _FOREIGN_MARKS = frozenset(["pyvenv.cfg", "conda-meta", layout.CRATE, layout.WOR
 
 _TOP_KEY = re.compile(r"""^["']?([^\W\d][\w-]*)["']?[ \t]*:""", re.MULTILINE)
 _COMMON_KEYS = frozenset(
-    ["name", "description", "authors", "license", "format", "seed", "device", "precision", "method", "engine"]
+    [
+        "name",
+        "description",
+        "authors",
+        "license",
+        "format",
+        "seed",
+        "device",
+        "precision",
+        "method",
+        "engine",
+        "steps",
+        "start",
+        "summaries",
+    ]
 )
 """Keys that the files of many other tools have too."""
 
@@ -48,6 +63,7 @@ class FoundFile:
                 return cls(path, _are_config_keys(keys, has_base=False))
             if isinstance(data, dict):
                 keys, extends = set(data), data.get("extends")
+                keys |= {"circuit" for step in steps_of(data).values() if "circuit" in step}
         names_a_file = (
             isinstance(extends, str) and extends.lower().endswith(_SUFFIXES) and "\0" not in extends
         )

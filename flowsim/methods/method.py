@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 from flowsim.circuit.expression import Values
+from flowsim.circuit.io.state_files import Outline
 from flowsim.circuit.operations import Circuit
 from flowsim.codes import Code
 from flowsim.devices.device import Device
@@ -155,6 +156,10 @@ class Method(ABC):
     def has_adjoint(self, task: Task) -> bool:
         """Whether it can differentiate the task's one expectation at about the cost of three runs."""
         return False
+
+    def saved_outline(self, circuit: Circuit, settings: Settings) -> Outline | None:
+        """If it saves a state as an MPS, the largest that it could be."""
+        return None
 
     def miss(self, options: Any, truncation: Truncation) -> tuple[float, Diagnostic] | None:
         """The fidelity that the options demand, and the finding, if a point's truncation falls short."""

@@ -17,7 +17,7 @@ from flowsim.errors import BudgetError, ConfigError, Diagnostic, FlowsimError
 from flowsim.methods.registry import METHODS
 from flowsim.planner.choosing import Choice, choose
 from flowsim.planner.explain import DoesNotFit, plan_notes, plan_warnings
-from flowsim.planner.overheads import ExperimentSize
+from flowsim.planner.overheads import ExperimentSize, Footprint
 from flowsim.planner.placing import LookForGpus, needs_gpu
 from flowsim.planner.simplify.decomposition import Decomposition
 from flowsim.planner.sizing import Sizer, Sizing, fixed_values
@@ -76,11 +76,13 @@ def plan_experiment(
     survey: Callable[[bool], Machine] | None = None,
     explain: bool = False,
     repeats: int = 1,
+    loaded: frozenset[Footprint] = frozenset(),
 ) -> PlannedPoints:
     """Plan for `machine`, or for this one. `keep` holds an earlier run's choices, by point index.
 
     `survey` stands in for `this_machine`, for a process that has only a share of its host. With `explain`,
-    plans list their candidates. Each point is to run at `repeats` bindings.
+    plans list their candidates. Each point is to run at `repeats` bindings. `loaded` is what earlier steps
+    will have left in the process.
     Raises ConfigError for outputs that cannot be given, and BudgetError for what does not fit.
     """
     check_rank_count(ranks)
@@ -88,9 +90,9 @@ def plan_experiment(
     survey = survey or partial(this_machine, wanted=gpu_indices(points, keep or {}))
     planner = _Planner(points, ranks, keep or {}, {} if simplify else None, explain, repeats)
     try:
-        planned, errors = planner.plan(machine or survey(False), ExperimentSize.of(points))
+        planned, errors = planner.plan(machine or survey(False), ExperimentSize.of(points, loaded))
     except LookForGpus:
-        planned, errors = planner.plan(survey(True), ExperimentSize.of(points))
+        planned, errors = planner.plan(survey(True), ExperimentSize.of(points, loaded))
     if errors:
         kind = ConfigError if any(isinstance(error, ConfigError) for _, error in errors) else BudgetError
         raise kind(*dict.fromkeys(finding for pair in errors for finding in _findings(*pair)))
@@ -113,17 +115,25 @@ def check_rank_count(ranks: int) -> None:
 
 def plan_findings(points: Sequence[Point], machine: Machine | None = None) -> list[Diagnostic]:
     """The errors and warnings of planning for a described machine or, with none, by the budget alone."""
+    return plan_and_findings(points, machine)[1]
+
+
+def plan_and_findings(
+    points: Sequence[Point], machine: Machine | None, loaded: frozenset[Footprint] = frozenset()
+) -> tuple[PlannedPoints | None, list[Diagnostic]]:
     points = copy(Points.of(points))
     if machine is None:
         points.models = [model._replace(point=_on_budgeted_device(model.point)) for model in points.models]
-    planned, errors = _Planner(points, 1, {}, {}).plan(machine or ANY_MACHINE, ExperimentSize.of(points))
+    planned, errors = _Planner(points, 1, {}, {}).plan(
+        machine or ANY_MACHINE, ExperimentSize.of(points, loaded)
+    )
     findings: list[Diagnostic] = []
     for point, error in errors:
         # A run that no budget limits cannot fail its budget, but one past all address space deserves a word.
         is_soft = machine is None and isinstance(error, DoesNotFit) and not error.is_budgeted
         findings += [replace(one, severity="warning") if is_soft else one for one in _findings(point, error)]
     warned = dict.fromkeys(warning for one in planned.models for warning in one.plan.warnings)
-    return [*dict.fromkeys(findings), *list(warned)[:_MAX_FINDINGS]]
+    return None if errors else planned, [*dict.fromkeys(findings), *list(warned)[:_MAX_FINDINGS]]
 
 
 def _on_budgeted_device(point: Point) -> Point:
@@ -200,6 +210,7 @@ def _kind(point: Point, kept: Choices | None) -> Hashable:
         objective.output,
         objective.optimizer,
         objective.max_iterations,
+        objective.restarts,
         len(objective.symbols),
     )
     settings = (

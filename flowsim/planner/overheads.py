@@ -3,6 +3,7 @@
 The figures are upper bounds on resident sizes; `benchmarks/memory.py` holds them against measurements.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -44,9 +45,10 @@ _LOADING_OPERATION_BYTES = 2 * KIB
 _RUNNING_OPERATION_BYTES = 700
 _CACHED_OPERATION_BYTES, _MOST_CACHED_OPERATIONS = 3 * KIB, 1 << 15
 _POINT_BYTES, _ROW_BYTES, _SETTING_BYTES, _CHECK_BYTES = 4 * KIB, 640, 40, 256
+_SUMMED_POINT_BYTES, _SUMMED_NUMBER_BYTES = 2 * KIB, 320
 _MATRIX_TEMPORARIES = 6
 _ROUNDING_BYTES = 8 * MIB
-_SQUARES: dict[Optimizer, int] = {"l-bfgs-b": 0, "nelder-mead": 5, "cobyla": 16}
+_SQUARES: dict[Optimizer, int] = {"l-bfgs-b": 0, "nelder-mead": 5, "cobyla": 16, "spsa": 0}
 """How many arrays an optimiser holds at once whose sides are the number of parameters."""
 MOST_HANDED_OVER = 200
 """Up to this many parameters, a default search whose line search fails goes on without gradients."""
@@ -72,7 +74,7 @@ class ExperimentSize:
     """Those of all its points, once they are known. A library is never unloaded."""
 
     @classmethod
-    def of(cls, points: Points) -> "ExperimentSize":
+    def of(cls, points: Points, loaded: frozenset[Footprint] = frozenset()) -> "ExperimentSize":
         distinct = points.distinct
         circuits = {point.circuit for point in distinct}
         operations = sum(len(circuit.operations) for circuit in circuits)
@@ -81,7 +83,22 @@ class ExperimentSize:
         )
         size = len(distinct) * _POINT_BYTES + len(points) * row
         searches = any(point.objective and point.objective.is_search for point in distinct)
-        return cls(size, operations, searches, _matrix_bytes(circuits))
+        searches = searches or any(summary.fit == "exponential" for summary in points.summaries)
+        return cls(size + _summary_bytes(points), operations, searches, _matrix_bytes(circuits), loaded)
+
+
+def _summary_bytes(points: Points) -> int:
+    """Every point's numbers are held while they are summed up, and a summary may have half as many."""
+    total = 0
+    for summary in points.summaries:
+        for owner, count in Counter(points.owners).items():
+            point = points.models[owner].point
+            request = point.outputs[summary.output]
+            passes = flow_of(point.circuit).snapshots.get(request.at or "", 1)
+            total += count * (
+                _SUMMED_POINT_BYTES + _SUMMED_NUMBER_BYTES * passes * request.size(point.circuit).entries
+            )
+    return total
 
 
 def _matrix_bytes(circuits: Iterable[Circuit]) -> int:
@@ -140,7 +157,7 @@ def search_row(objective: Objective, optimizer: Optimizer) -> Allocation:
     count = len(objective.symbols)
     may_hand_over = optimizer == "l-bfgs-b" and objective.optimizer is None and count <= MOST_HANDED_OVER
     squares = _SQUARES["cobyla" if may_hand_over else optimizer]
-    return Allocation(SEARCH, "host", 2 * MIB + count * (KIB + 8 * squares * count))
+    return Allocation(SEARCH, "host", 2 * MIB + count * (objective.together * KIB + 8 * squares * count))
 
 
 def _schedule_bytes(point: Point, tasks: Sequence[Task], size: ExperimentSize) -> int:

@@ -242,7 +242,9 @@ def fixed_values(point: Point, values: Values) -> Values:
 def evaluations(point: Point) -> int:
     """How often a point's objective is expected to be evaluated."""
     objective = point.objective
-    return (objective.max_iterations or _USUAL_ITERATIONS) + 1 if objective and objective.is_search else 1
+    if not (objective and objective.is_search):
+        return 1
+    return objective.restarts * (objective.max_iterations or _USUAL_ITERATIONS) + 1
 
 
 @dataclass(frozen=True)
@@ -271,7 +273,7 @@ class Sizer:
             is_stated=point.method != "auto",
             ranks=self.ranks,
             repeats=self.alike * (evaluations(point) if is_searched else 1),
-            rows=1 if point.objective and point.objective.is_search else self.alike,
+            rows=point.objective.together if point.objective and point.objective.is_search else self.alike,
             trajectories=point.trajectories,
         )
 

@@ -31,8 +31,10 @@ def from_json(kind: type[Record], text: str | bytes) -> Record:
     return record
 
 
-def document_lines(empty: bytes, points: Iterable[bytes]) -> Iterator[bytes]:
+def document_lines(empty: bytes, points: Iterable[bytes], last: bytes = b"") -> Iterator[bytes]:
     """A document that ends in an empty list, with that list filled: a point on each line.
+
+    `last` is the JSON of further keys, which go on the closing line.
 
     >>> print(b"".join(document_lines(b'{"points":[]}', [b"1", b"2"])).decode(), end="")
     {"points":[
@@ -44,7 +46,7 @@ def document_lines(empty: bytes, points: Iterable[bytes]) -> Iterator[bytes]:
     for position, point in enumerate(points):
         yield b",\n" if position else b"\n"
         yield point
-    yield b"\n]}\n"
+    yield b"\n]%b}\n" % (last and b"," + last[1:-1])
 
 
 def json_schema(kind: Any) -> dict[str, Any]:

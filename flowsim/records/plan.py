@@ -157,18 +157,18 @@ class Plans(Sequence[PointPlan]):
             self.models[self.owners[index]], index=index % len(self), settings=self.settings(index)
         )
 
-    def texts(self) -> Iterator[bytes]:
+    def texts(self, indices: Iterable[int]) -> Iterator[bytes]:
         """The JSON of each one's `point_document`."""
 
         @lru_cache(64)
         def rest(model: int) -> bytes:
             return json.dumps(dict(islice(point_document(self.models[model]).items(), 2, None))).encode()[1:]
 
-        for index, owner in enumerate(self.owners):
+        for index in indices:
             yield b'{"index": %d, "settings": %b, %b' % (
                 index,
                 json.dumps(self.settings(index)).encode(),
-                rest(owner),
+                rest(self.owners[index]),
             )
 
 

@@ -3,18 +3,21 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, cast, get_args
 
 import pydantic_core
 
 from flowsim.records.documents import FORMAT, document_lines, to_json
 from flowsim.records.plan import Space
-from flowsim.records.settings import BitOrder, EngineName, Precision
+from flowsim.records.settings import BitOrder, EngineName, FitKind, Precision
 
 Accuracy = Literal["exact", "sampled", "truncated"]
 ACCURACIES: tuple[Accuracy, ...] = get_args(Accuracy)
 """The best first."""
+SummaryAccuracy = Literal["exact", "sampled", "extrapolated", "truncated"]
 Status = Literal["complete", "failed", "incomplete"]
+STEPS = "steps"
+"""The folder of a study that holds an archive for each step."""
 
 
 class Entry(NamedTuple):
@@ -146,6 +149,8 @@ class Optimisation:
     evaluations: int
     message: str = ""
     """The optimiser's own reason for stopping."""
+    restarts: list[float] | None = None
+    """The value that each of several searches reached. The fields above are those of the best one."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -175,12 +180,12 @@ class PointResult:
     sha256: dict[str, str] | None = None
     """The hash of each array and trace that belongs to the point."""
 
-    def label(self) -> str:
+    def label(self, noun: str = "point") -> str:
         settings = (
             f"{name}={value:.6g}" if isinstance(value, float) else f"{name}={value}"
             for name, value in self.settings.items()
         )
-        return f"point {self.index} ({', '.join(settings)})".removesuffix(" ()")
+        return f"{noun} {self.index} ({', '.join(settings)})".removesuffix(" ()")
 
     def methods(self) -> list[str]:
         """Its own, and then any others that answered an output."""
@@ -191,6 +196,17 @@ class PointResult:
     def files(self) -> list[str]:
         """The arrays that the outputs name."""
         return [name for output in self.outputs.values() for name in output.files()]
+
+    def with_files(self, rename: Callable[[str], str]) -> "PointResult":
+        if not self.sha256 and not self.files():
+            return self
+        outputs = {
+            name: replace(one, value=rename(one.value) if one.at is None else list(map(rename, one.value)))
+            for name, one in self.outputs.items()
+            if one.files()
+        }
+        hashes = self.sha256 and {rename(name): sha256 for name, sha256 in self.sha256.items()}
+        return replace(self, outputs=self.outputs | outputs, sha256=hashes)
 
 
 @dataclass(frozen=True)
@@ -244,6 +260,69 @@ def in_runs(points: Iterable[PointResult]) -> Iterable[PointResult | ResultColum
     return runs
 
 
+@dataclass(frozen=True)
+class Fit:
+    """A fitted curve, in u = x - `to`, or in u = 1/x for an extrapolation to infinity.
+
+    A polynomial is c0 + c1 u + c2 u², and an exponential c0 + c1 (1 - exp(-c2 u)) / c2.
+    """
+
+    kind: FitKind
+    coefficients: list[float]
+    to: float | None = None
+    """None for infinity."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SummaryRow:
+    """A summary at one setting of the swept keys that remain."""
+
+    settings: dict[str, Any]
+    value: Any = None
+    """In the output's shape."""
+    stderr: Any = None
+    """From the scatter, the points' own errors and a fit's residual. A mean of one exact point has none."""
+    count: int
+    """How many points, or rows of an earlier summary, went into it."""
+    missing: int | None = None
+    """How many points it lacks, as they failed."""
+    accuracy: SummaryAccuracy | None = None
+    """The last of these that applies to it or to a point. A mean of values that differ is `sampled`."""
+    error: Any = None
+    """How far the points' truncation can have moved the value."""
+    at: str | None = None
+    """The output's snapshot."""
+    residual: Any = None
+    """The root mean square of a fit's misses, if it has more points than unknowns."""
+    fit: Fit | None = None
+    """For an extrapolation of one number."""
+    where: dict[str, Any] | None = None
+    """For `min` or `max` of one number, the settings at which it is reached."""
+    failure: str | None = None
+    """Why it has no value."""
+
+    def output(self) -> Output:
+        return Output(self.value, cast(Accuracy, self.accuracy), self.stderr, self.at, self.error)
+
+    def as_point(self, name: str, index: int) -> "PointResult":
+        """For the tables and charts that show points."""
+        outputs = {} if self.failure else {name: self.output()}
+        return PointResult(
+            index=index, settings=self.settings, outputs=outputs, error=self.failure, **_NO_METHOD
+        )
+
+
+_NO_METHOD: dict[str, Any] = {"method": "", "engine": "native", "device": "", "precision": "double"}
+Summaries = dict[str, list[SummaryRow]]
+
+
+@dataclass(frozen=True)
+class SummariesOnly:
+    """The last line of `results.json`."""
+
+    summaries: Summaries
+
+
 @dataclass(frozen=True, kw_only=True)
 class Results:
     """The results of a flowsim run."""
@@ -254,13 +333,45 @@ class Results:
     """`complete`; `failed` if every point was tried and some failed; else `incomplete`."""
     points: Sequence[PointResult]
     """The points that have ended, in the sweep's order."""
+    summaries: Summaries | None = None
+    """Once every point has been tried."""
+
+    def to_json(self) -> str:
+        """The text of `results.json`."""
+        return b"".join(self.json_lines()).decode()
+
+    def json_lines(self, texts: Iterable[bytes] | None = None) -> Iterator[bytes]:
+        """`texts` stand for the points."""
+        return document_lines(
+            to_json(replace(self, points=[], summaries=None)),
+            map(to_json, self.points) if texts is None else texts,
+            to_json(SummariesOnly(self.summaries)) if self.summaries else b"",
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyResults:
+    """The results of a flowsim run with `steps`."""
+
+    format: int = FORMAT
+    name: str
+    status: Status
+    """`complete` if every step is; `failed` if one failed, and all that could run have; else `incomplete`."""
+    steps: Mapping[str, Results]
+    """In the order in which they run. One that has not begun is `incomplete`, with no points."""
 
     def to_json(self) -> str:
         """The text of `results.json`."""
         return b"".join(self.json_lines()).decode()
 
     def json_lines(self) -> Iterator[bytes]:
-        return document_lines(to_json(replace(self, points=[])), map(to_json, self.points))
+        """The paths of arrays start at the study's root."""
+        yield to_json(replace(self, steps={})).removesuffix(b"}}")
+        for position, (name, results) in enumerate(self.steps.items()):
+            yield b"%b\n%b:" % (b"," * bool(position), json.dumps(name).encode())
+            points = (point.with_files(f"{STEPS}/{name}/{{}}".format) for point in results.points)
+            yield from results.json_lines(map(to_json, points))
+        yield b"}}\n"
 
 
 @dataclass(frozen=True)
@@ -271,6 +382,8 @@ class Evaluation:
     """The optimised parameters, in the order of `over`, with lists laid flat."""
     value: float
     gradient: tuple[float, ...] | None = None
+    search: int | None = None
+    """With `restarts`, which search asked for it."""
 
 
 @dataclass(frozen=True)
@@ -279,6 +392,8 @@ class Trace:
 
     earlier: Iterable[Evaluation] = ()
     record: Callable[[Evaluation], None] = lambda evaluation: None
+    start: Mapping[str, float | list[float]] | None = None
+    """For a warm start, the optimum of the point before. None if that point has none."""
 
 
 @dataclass(frozen=True)
@@ -295,7 +410,11 @@ class Verdict:
     maximum: float | None = None
     miss: str | None = None
     """What was found and what was allowed."""
-    check: Literal["expect", "min_fidelity", "convergence"] = "expect"
+    check: Literal["expect", "min_fidelity", "convergence", "summary"] = "expect"
+    is_of_summary: bool | None = None
+    """Then `output` names a summary, and `point` is the number of its row."""
+    step: str | None = None
+    """In a study's own list, the step that it belongs to."""
 
 
 @dataclass(frozen=True)

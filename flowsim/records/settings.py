@@ -4,7 +4,8 @@ from typing import Literal
 
 Precision = Literal["double", "single"]
 EngineName = Literal["native", "cuquantum"]
-Optimizer = Literal["l-bfgs-b", "cobyla", "nelder-mead"]
+FitKind = Literal["linear", "quadratic", "exponential"]
+Optimizer = Literal["l-bfgs-b", "cobyla", "nelder-mead", "spsa"]
 BitOrder = Literal["zero_left", "zero_right"]
 
 AMPLITUDE_BYTES: dict[Precision, int] = {"double": 16, "single": 8}

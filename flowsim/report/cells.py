@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from flowsim.records.results import Entry, Output, PointResult
+from flowsim.records.results import Entry, Output, PointResult, SummaryRow
 from flowsim.records.text import format_value, plural, shorten
 
 _MOST_ITEMS = 3
@@ -114,6 +114,23 @@ def point_cells(point: PointResult) -> dict[tuple[str, str], str]:
     if point.error:
         cells["error", "failed"] = shorten(point.error, 67)
     return cells
+
+
+def summary_cells(name: str, number: int, row: SummaryRow) -> dict[tuple[str, str], str]:
+    cells = point_cells(row.as_point(name, number))
+    cells["index", "row"] = cells.pop(("index", "point"))
+    return cells | {("order", "from"): summary_note(row).removeprefix("from ")}
+
+
+def summary_note(row: SummaryRow) -> str:
+    """What went into it."""
+    notes = [f"from {plural(row.count, 'value')}"]
+    notes += [f"{plural(row.missing, 'point')} missing"] if row.missing else []
+    notes += [f"at {key} = {format_value(value)}" for key, value in (row.where or {}).items()]
+    if row.residual is not None:
+        residuals = (entry.value for entry in Output(row.residual, at=row.at).entries())
+        notes.append(f"residual {max(residuals, default=0):.2g}")
+    return ", ".join(notes)
 
 
 def grid(rows: Sequence[dict[tuple[str, str], str]]) -> list[list[str]]:

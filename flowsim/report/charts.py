@@ -52,4 +52,23 @@ class HeatMap:
     """A row for each place on `y`."""
 
 
-Chart: TypeAlias = Curves | Bars | HeatMap
+@dataclass(frozen=True)
+class Fitted:
+    """Points, the curve through them, and its value at its first place."""
+
+    x: Sequence[float]
+    points: Series
+    curve_x: Sequence[float]
+    curve: Sequence[float]
+    stderr: float
+
+
+@dataclass(frozen=True)
+class Fits:
+    title: str
+    x: Axis
+    y_label: str
+    fits: Sequence[Fitted]
+
+
+Chart: TypeAlias = Curves | Bars | HeatMap | Fits

@@ -14,7 +14,7 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 from numpy.typing import NDArray
 
 from flowsim.records.text import printable, shorten
-from flowsim.report.charts import Axis, Bars, Chart, Curves, HeatMap, Series
+from flowsim.report.charts import Axis, Bars, Chart, Curves, Fits, HeatMap, Series
 
 _INK = "#243040"
 _COLOURS = ["#2563c9", "#e07b1a", "#1a9470", "#c2418c", "#6f54c9", "#12a3c4", "#a08a10", "#6b7683"]
@@ -58,6 +58,8 @@ def svg(chart: Chart) -> bytes:
             _curves(axes, chart)
         elif isinstance(chart, Bars):
             _bars(axes, chart)
+        elif isinstance(chart, Fits):
+            _fits(axes, chart)
         else:
             _heat_map(figure, axes, chart)
         axes.set_xlabel(_text(chart.x.label))
@@ -98,6 +100,18 @@ def _curves(axes: Axes, chart: Curves) -> None:
     _legend(
         axes, [*zip(handles, labels, strict=False), *_named(marks, "expected"), *_named(lines, "allowed")]
     )
+
+
+def _fits(axes: Axes, chart: Fits) -> None:
+    entries, targets = [], []
+    for fit, colour in zip(chart.fits, _COLOURS, strict=False):
+        style: dict[str, Any] = {"color": colour, "elinewidth": 1, "capsize": 2}
+        points = axes.errorbar(fit.x, fit.points.values, fit.points.errors, fmt="o", ms=3.5, **style)
+        axes.plot(fit.curve_x, fit.curve, "--", color=colour, lw=1)
+        targets.append(axes.errorbar(fit.curve_x[0], fit.curve[0], fit.stderr, fmt="D", mfc="white", **style))
+        entries.append((points, fit.points.label))
+    axes.set_ylabel(_text(chart.y_label))
+    _legend(axes, [*entries, *_named(targets, "extrapolated")])
 
 
 def _bars(axes: Axes, chart: Bars) -> None:

@@ -12,13 +12,24 @@ import jinja2
 from flowsim.archive.durable import replacing
 from flowsim.archive.layout import CONFIG, refuse_foreign, refuse_inside
 from flowsim.archive.reader import Archive, recorded_plans
+from flowsim.archive.study import AnyArchive, experiments_of
 from flowsim.records.results import PointResult, Seconds, Verdict
 from flowsim.records.text import format_duration, format_value, plural, printable
-from flowsim.report.cells import error_note, format_parameter, grid, how_it_ran, point_cells, summary
+from flowsim.report.cells import (
+    error_note,
+    format_parameter,
+    grid,
+    how_it_ran,
+    point_cells,
+    summary,
+    summary_cells,
+    summary_note,
+)
 from flowsim.report.charts import Chart
 from flowsim.report.drawing import svg
 from flowsim.report.output_charts import output_charts
 from flowsim.report.run_charts import run_charts
+from flowsim.report.summary_charts import summary_charts
 from flowsim.runtime.checks import result_warnings
 
 _MOST_CHARTED_OUTPUTS = 24
@@ -29,7 +40,7 @@ _MOST_NOTICES = 8
 _MOST_CONFIG_CHARACTERS = 100_000
 
 
-def write_report(archive: Archive, target: Path, force: bool = False) -> None:
+def write_report(archive: AnyArchive, target: Path, force: bool = False) -> None:
     refuse_inside(archive.path, target)
     if not force:
         refuse_foreign(target, _is_report, "a report that flowsim wrote")
@@ -44,7 +55,7 @@ def _is_report(path: Path) -> bool:
     return start.lstrip().startswith(b"<!DOCTYPE html>") and b": flowsim report</title>" in start
 
 
-def report_html(archive: Archive) -> str:
+def report_html(archive: AnyArchive) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("flowsim.report", ""),
         autoescape=True,
@@ -53,11 +64,7 @@ def report_html(archive: Archive) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    points, config = archive.points, archive.config
-    names = list(dict.fromkeys(name for point in points for name in point.outputs))
-    pictures = [
-        picture for name in names[:_MOST_CHARTED_OUTPUTS] for picture in _output_pictures(archive, name)
-    ]
+    config, parts = archive.config, experiments_of(archive)
     notices = _notices(archive)
     first_notices = list(islice(notices, _MOST_NOTICES))
     authors = config.get("authors") or []
@@ -66,19 +73,54 @@ def report_html(archive: Archive) -> str:
         status=archive.status,
         description=config.get("description") or "",
         authors=", ".join(map(str, authors)) if isinstance(authors, list) else str(authors),
-        facts=_facts(archive),
+        facts=_facts(archive)
+        if isinstance(archive, Archive)
+        else [plural(len(archive.results.steps), "step")],
         checks=len(archive.checks),
         passed=sum(verdict.passed for verdict in archive.checks),
         notices=first_notices,
         more_notices=sum(1 for _ in notices),
-        figures=list(_headline_figures(points[0], archive.checks)) if len(points) == 1 else [],
-        charts=pictures,
-        run_charts=_pictures(run_charts(archive)),
-        table=grid([point_cells(point) for point in points[:_MOST_ROWS]]),
-        points=len(points),
-        provenance=list(_provenance(archive)),
+        parts=[_part(step, own) for step, own in parts.items()],
         config=archive.read(CONFIG).decode("utf-8-sig")[:_MOST_CONFIG_CHARACTERS],
     )
+
+
+def _part(step: str | None, archive: Archive) -> dict[str, Any]:
+    """What the page shows of one experiment."""
+    points, summaries = archive.points, list(archive.summaries.items())[:_MOST_CHARTED_OUTPUTS]
+    names = list(dict.fromkeys(name for point in points for name in point.outputs))
+    pictures = [
+        picture for name, _ in summaries for picture in _pictures(list(summary_charts(archive, name)))
+    ]
+    pictures += [
+        picture for name in names[:_MOST_CHARTED_OUTPUTS] for picture in _output_pictures(archive, name)
+    ]
+    figures = list(_headline_figures(points[0], archive.checks)) if len(points) == 1 else []
+    figures += [
+        (name, summary(row.output(), 13), summary_note(row) + error_note(row.output()))
+        for name, (row, *others) in summaries
+        if not others and isinstance(row.value, float)
+    ]
+    tables = [
+        (
+            f"Summary {name}",
+            len(rows),
+            grid([summary_cells(name, *pair) for pair in enumerate(rows[:_MOST_ROWS])]),
+        )
+        for name, rows in summaries
+    ]
+    return {
+        "step": step,
+        "facts": [archive.status, *_facts(archive)],
+        "figures": figures,
+        "charts": pictures,
+        "run_charts": _pictures(run_charts(archive)),
+        "tables": [
+            *tables,
+            ("Points", len(points), grid([point_cells(point) for point in points[:_MOST_ROWS]])),
+        ],
+        "provenance": list(_provenance(archive)),
+    }
 
 
 def _output_pictures(archive: Archive, name: str) -> list[tuple[str, str]]:
@@ -111,12 +153,24 @@ def _facts(archive: Archive) -> list[str]:
     return [plural(len(points), "point"), *ways[:4], format_duration(sum(p.seconds.total for p in points))]
 
 
-def _notices(archive: Archive) -> Iterator[str]:
+def _notices(archive: AnyArchive) -> Iterator[str]:
     """What a reader must know before they trust the charts."""
     if archive.status == "incomplete":
         yield "The run is incomplete: only its finished points are shown."
     yield from (f"The archive does not verify: {cause}." for cause in archive.damage())
-    misses = [check for check in archive.checks if check.miss]
+    parts = experiments_of(archive)
+    for step in archive.provenance.steps or ():
+        yield from [f"The step {step} has not run."] * (step not in parts)
+    for name, own in parts.items():
+        yield from (f"{name}: " * bool(name) + notice for notice in _experiment_notices(own))
+
+
+def _experiment_notices(archive: Archive) -> Iterator[str]:
+    for name, rows in archive.summaries.items():
+        if missing := sum(row.missing or 0 for row in rows):
+            yield f"The summary {name} lacks {plural(missing, 'point')}."
+    yield from (check.miss for check in archive.checks if check.miss and check.is_of_summary)
+    misses = [check for check in archive.checks if check.miss and not check.is_of_summary]
     is_sweep, missed = len(archive.points) > 1, {check.point for check in misses}
     labels = {
         point.index: f"{point.label()}: " * is_sweep

@@ -23,6 +23,16 @@ def plan_table(name: str, plans: Sequence[PointPlan], machine: Machine) -> str:
     return "\n".join(lines)
 
 
+def study_line(name: str, steps: Sequence[Sequence[PointPlan]]) -> str:
+    plans = [plan for own in steps for plan in own]
+    seconds, largest = (
+        sum(plan.seconds for plan in plans),
+        max(plans, key=lambda plan: sum(plan.peak.values())),
+    )
+    size = f"{plural(len(steps), 'step')}, {plural(len(plans), 'point')}"
+    return f"{name}: {size}, roughly {format_duration(seconds)}, with a peak of {_peaks(largest)}"
+
+
 def _kinds(plans: Sequence[PointPlan]) -> list[list[PointPlan]]:
     kinds: dict[object, list[PointPlan]] = {}
     for plan in plans:

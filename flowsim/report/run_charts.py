@@ -26,7 +26,14 @@ def run_charts(archive: Archive) -> list[Chart]:
 
 def _traces(archive: Archive, points: Sequence[PointResult]) -> Iterator[Chart]:
     optimised = _some([point for point in points if point.optimum])
-    traces = [[evaluation.value for evaluation in archive.evaluations(point.index)] for point in optimised]
+    if len(optimised) == 1 and optimised[0].optimisation and optimised[0].optimisation.restarts:
+        first, numbers = optimised[0], spread(len(optimised[0].optimisation.restarts), MOST_CURVES)
+        optimised = [replace(first, settings={"search": number}) for number in numbers]
+        traces = [[one.value for one in archive.evaluations(first.index) if one.search == k] for k in numbers]
+    else:
+        traces = [
+            [one.value for one in archive.evaluations(point.index) if not one.search] for point in optimised
+        ]
     if any(traces):
         yield _ragged("The optimiser's trace", "evaluation", "objective", optimised, traces)
 

@@ -5,7 +5,16 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
-from flowsim.records.results import Output, PointResult, ResultColumns, Results, Verdict, in_runs
+from flowsim.records.results import (
+    Output,
+    PointResult,
+    ResultColumns,
+    Results,
+    StudyResults,
+    SummaryRow,
+    Verdict,
+    in_runs,
+)
 from flowsim.records.text import columns, format_bytes, format_duration, plural, shorten
 from flowsim.report.cells import (
     error_note,
@@ -17,6 +26,8 @@ from flowsim.report.cells import (
     order_note,
     point_cells,
     summary,
+    summary_cells,
+    summary_note,
 )
 
 _MOST_BARS = 16
@@ -32,20 +43,44 @@ ASCII_BARS = str.maketrans(_EIGHTHS[1:] + _LEVELS, "|||||||__..oo##")
 """For a terminal that has no block characters."""
 
 
-def results_table(results: Results, verdicts: Sequence[Verdict] = (), is_damaged: bool = False) -> str:
+def results_table(
+    results: Results | StudyResults, verdicts: Sequence[Verdict] = (), is_damaged: bool = False
+) -> str:
     misses = [verdict for verdict in verdicts if verdict.miss]
-    lines = [f"{results.name}: {results.status}, {plural(len(results.points), 'point')}"]
+    size = (
+        plural(len(results.points), "point")
+        if isinstance(results, Results)
+        else plural(len(results.steps), "step")
+    )
+    lines = [f"{results.name}: {results.status}, {size}"]
     lines[0] += f", {plural(len(misses), 'check')} missed" * bool(misses) + ", fails its hashes" * is_damaged
+    if isinstance(results, StudyResults):
+        for name, own in results.steps.items():
+            table = results_table(own, [verdict for verdict in verdicts if verdict.step == name])
+            lines.append(f"step {table}" if own.points else f"step {name}: no point has run")
+        return "\n\n".join(lines)
     if len(results.points) == 1 and not results.points[0].settings:
         lines += _point_lines(results.points[0])
     elif results.points:
         lines += _sweep_lines(results.points)
+    for name, rows in (results.summaries or {}).items():
+        lines += ["", *_summary_lines(name, rows)]
     if stated := [verdict.passed for verdict in verdicts if verdict.check == "expect"]:
         lines += ["", f"expect: {sum(stated):,} of {plural(len(stated), 'check')} passed"]
     lines += [""] * bool(misses and not stated)
     for verdict in misses[:_END_POINTS]:
-        lines.append(f"missed{f' at point {verdict.point}' * (len(results.points) > 1)}: {verdict.miss}")
+        where = f" {'in row' if verdict.is_of_summary else 'at point'} {verdict.point}"
+        lines.append(f"missed{where * (len(results.points) > 1)}: {verdict.miss}")
     return "\n".join([*lines, *_rest(len(misses), _END_POINTS, "missed check")])
+
+
+def _summary_lines(name: str, rows: Sequence[SummaryRow]) -> list[str]:
+    first = rows[0]
+    if rows[1:] or first.settings or first.failure:
+        cells = [summary_cells(name, number, row) for number, row in enumerate(rows[:_MOST_ROWS])]
+        return [f"summary {name}", *columns(grid(cells)), *_rest(len(rows), len(cells), "row")]
+    heading, *rest = _output_lines(name, first.output())
+    return [f"{heading}{error_note(first.output())}, {summary_note(first)}", *rest]
 
 
 def _point_lines(point: PointResult) -> Iterator[str]:
@@ -65,7 +100,7 @@ def _point_lines(point: PointResult) -> Iterator[str]:
             f"{search.optimizer} (gradient: {search.gradient}) "
             f"{'converged' if search.converged else 'did not converge'} "
             f"in {plural(search.iterations, 'iteration')}, {plural(search.evaluations, 'evaluation')}"
-        )
+        ) + (f"; the best of {len(search.restarts)} searches" if search.restarts else "")
     for name, value in (point.optimum or {}).items():
         yield f"optimum {name} = {format_parameter(value, 8, 10)}"
     for name, output in point.outputs.items():

@@ -9,12 +9,24 @@ from flowsim.config.point import Check, Point
 from flowsim.config.points import Points
 from flowsim.errors import Diagnostic, Place
 from flowsim.methods.registry import METHODS
-from flowsim.records.results import Entry, Optimisation, Output, PointResult, ResultColumns, Verdict, in_runs
+from flowsim.records.results import (
+    Entry,
+    Optimisation,
+    Output,
+    PointResult,
+    ResultColumns,
+    Summaries,
+    Verdict,
+    in_runs,
+)
 from flowsim.records.settings import DEFAULT_TOLERANCE, Precision
+from flowsim.records.text import plural
+from flowsim.runtime.summaries import summarise
 
 DEFAULT_SIGMAS = 5.0
 _ROUNDING: dict[Precision, float] = {"double": 1e-13, "single": 1e-6}
 _MOST_FINDINGS = 1000
+_SUMMARY_HELP = "the points are kept: change the summary, or sweep more values, and run again"
 _CONVERGENCE_HELP = "start from other values, or state `max_iterations` to take whatever that many reach"
 
 
@@ -23,6 +35,7 @@ class Judgement:
     verdicts: list[Verdict] = field(default_factory=list)
     misses: list[Diagnostic] = field(default_factory=list)
     warnings: list[Diagnostic] = field(default_factory=list)
+    summaries: Summaries = field(default_factory=dict)
 
     def add(self, verdict: Verdict, code: Code, where: str, place: Place | None, help: str = "") -> None:
         self.verdicts.append(verdict)
@@ -62,6 +75,38 @@ def judge(
         warnings = result_warnings(result, where)
         judgement.warnings += [one for one in warnings if one.code != Code.NOT_CONVERGED or not must_converge]
         del judgement.warnings[_MOST_FINDINGS:]
+    return judgement
+
+
+def judge_run(points: Points, results: Sequence[PointResult], is_whole: bool) -> Judgement:
+    """Summaries wait until every point has been tried."""
+    judgement = judge(points, results)
+    if not (is_whole and points.summaries):
+        return judgement
+    judgement.summaries, firsts = summarise(points, results)
+    for summary in points.summaries:
+        name, rows = summary.name, judgement.summaries[summary.name]
+        for number, (row, first) in enumerate(zip(rows, firsts[name], strict=True)):
+            point, result = (
+                points[first],
+                replace(row.as_point(name, number), precision=points.like(first).precision),
+            )
+            where = f"{result.label('row')}: " if row.settings else ""
+            if row.failure:
+                miss = f"`{name}` has no value: {row.failure}"
+                verdict = Verdict(number, name, False, miss=miss, check="summary", is_of_summary=True)
+                judgement.add(verdict, Code.SUMMARY, where, summary.place, _SUMMARY_HELP)
+                continue
+            for check in point.summary_checks:
+                if check.output == name and check.row in (None, number):
+                    verdict = replace(_verdict(check, point, result), is_of_summary=True)
+                    judgement.add(verdict, Code.EXPECT, where, check.place)
+        if missing := sum(row.missing or 0 for row in rows):
+            message = f"`{name}` lacks {plural(missing, 'point')} that gave no value"
+            help = "those that are left may not be typical"
+            judgement.warnings.append(
+                Diagnostic(Code.POINTS_MISSING, message, summary.place, help, "warning")
+            )
     return judgement
 
 

@@ -19,6 +19,7 @@ from flowsim.config.experiment import SAVED_CIRCUIT, Experiment, load_experiment
 from flowsim.config.findings import quoted
 from flowsim.config.point import Objective, Point
 from flowsim.config.points import Points
+from flowsim.config.study import Study
 from flowsim.errors import BudgetError, ConfigError, did_you_mean
 from flowsim.methods.runner import BATCH, Bindings
 from flowsim.outputs.expectation import Expectation
@@ -108,6 +109,8 @@ def evaluate(
     source: Any, bindings: Mapping[str, ArrayLike], overrides: Sequence[str], gradient: Sequence[str] = ()
 ) -> ResultRows:
     """`source` is a path, a mapping or an experiment. `gradient` names parameters."""
+    if isinstance(source, Study):
+        raise ConfigError.of(Code.USAGE, "a study needs an archive for its steps", help="call `flowsim.run`")
     arrays = {name: as_array(name, values) for name, values in bindings.items()}
     is_loaded, overrides = isinstance(source, Experiment), [*overrides, "expect=null"]
     load = (lambda: source) if is_loaded else partial(_load_for_rows, source, overrides, arrays)

@@ -23,7 +23,7 @@ from flowsim.records.results import Output, Trace, Truncation
 from flowsim.runtime.accuracy import finished
 
 if TYPE_CHECKING:
-    from flowsim.runtime.optimiser import Optimum
+    from flowsim.runtime.search.optimise import Optimum
 
 
 class Evaluator:
@@ -48,10 +48,15 @@ class Evaluator:
     def compile_seconds(self) -> float:
         return sum(self._runners[one].compile_seconds for one in self._runners if one.tasks)
 
-    def answers(self, bindings: Bindings, only: str | None = None) -> Iterator[dict[str, Answer]]:
-        """For each row, all the point's outputs, or just one as a step of a search."""
+    def answers(
+        self, bindings: Bindings, only: str | None = None, draw: int = 0
+    ) -> Iterator[dict[str, Answer]]:
+        """For each row, all the point's outputs; or just one as a step of a search, with its own `draw`."""
         names = list(self._point.outputs) if only is None else [only]
         context = self._context if only is None else replace(self._context, is_final=False)
+        if draw:
+            seed, digest = context.stream(0)
+            context = replace(context, stream=lambda _: (seed, f"{digest}/{draw}"))
         streams = [
             (own, number, runner.run(task, bindings, context))
             for own, runner in self._runners.items()
@@ -129,22 +134,19 @@ class Evaluator:
             for name, answer in answers.items()
         }
 
-    def optimise(self, objective: Objective, trace: Trace) -> "Optimum":
-        from flowsim.runtime.optimiser import optimise
+    def optimise(self, point: Point, trace: Trace) -> "Optimum":
+        from flowsim.runtime.search.optimise import optimise
 
-        name, precision = objective.output, self._point.precision
+        assert point.objective and self._optimizer
+        objective, name = point.objective, point.objective.output
 
-        def evaluate(values: Values) -> float:
-            return float(np.asarray(next(self.answers(Bindings(values), name))[name].values[-1]).item())
+        def evaluate(values: Values, draw: int) -> float:
+            found = next(self.answers(Bindings(values), name, draw))
+            return float(np.asarray(found[name].values[-1]).item())
 
-        def differentiate(values: Values, symbols: Sequence[str]) -> tuple[float, NDArray[np.float64], str]:
-            found = self.gradient(name, Bindings(values), symbols)
-            return found.values.item(), found.derivatives[0], found.method
-
-        assert self._optimizer is not None
-        is_default = objective.optimizer is None and precision == "double"
-        gradient = None if is_default and self._differences_pay(objective) else differentiate
-        return optimise(objective, self._optimizer, self._point.values, evaluate, gradient, trace, precision)
+        is_default = objective.optimizer is None and point.precision == "double"
+        gradient = None if is_default and self._differences_pay(objective) else partial(self.gradient, name)
+        return optimise(point, self._optimizer, evaluate, gradient, trace)
 
     def _differences_pay(self, objective: Objective) -> bool:
         """Shifts take two runs for each angle, and differences two for each parameter."""

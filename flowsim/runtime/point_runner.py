@@ -61,7 +61,7 @@ class PointRunner:
         with self._resources.opened(sizing) as runners:
             meter, evaluator = PeakMeter(runners), Evaluator(point, sizing, runners, context)
             clock = _Stopwatch(evaluator, started)
-            optimum = evaluator.optimise(point.objective, trace or Trace()) if point.objective else None
+            optimum = evaluator.optimise(point, trace or Trace()) if point.objective else None
             values = optimum.values if optimum else point.values
             answers = next(evaluator.answers(Bindings(values)))
             make_room_for_text(answers, sizing, budget, self._resources.close)

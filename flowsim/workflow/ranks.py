@@ -8,6 +8,7 @@ from pathlib import Path
 
 from flowsim.codes import Code
 from flowsim.config.experiment import Experiment
+from flowsim.config.points import Points
 from flowsim.devices.install import install_command
 from flowsim.devices.limits import resident_bytes
 from flowsim.errors import BudgetError, ConfigError, FlowsimError
@@ -15,6 +16,7 @@ from flowsim.methods.statevector.mpi.launch import ALONE, Launch
 from flowsim.methods.statevector.mpi.machines import survey
 from flowsim.methods.statevector.mpi.orders import rank_group
 from flowsim.planner.experiment import PlannedPoints, check_rank_count, plan_experiment
+from flowsim.planner.overheads import Footprint
 from flowsim.records.plan import Choices, Plans
 from flowsim.workflow.source import PointOutcome, RunContext, ThisProcess
 
@@ -74,10 +76,14 @@ def _start(launch: Launch) -> None:
         raise BudgetError.of(Code.RANKS, message, help=f"start them with that library's `mpiexec`; {ALONE}")
 
 
-def plan_over_ranks(experiment: Experiment, keep: Mapping[int, Choices] | None = None) -> PlannedPoints:
+def plan_over_ranks(
+    points: Points, loaded: frozenset[Footprint] = frozenset(), keep: Mapping[int, Choices] | None = None
+) -> PlannedPoints:
     """For the ranks that are running, and what each has to itself."""
     ranks = rank_group().world.size
-    return plan_experiment(experiment.points, None, ranks, keep, survey=partial(rank_group().order, survey))
+    return plan_experiment(
+        points, None, ranks, keep, survey=partial(rank_group().order, survey), loaded=loaded
+    )
 
 
 class Ranks(ThisProcess):
@@ -86,8 +92,11 @@ class Ranks(ThisProcess):
     most_together = 1
 
     def plan(self, experiment: Experiment, keep: Mapping[int, Choices] | None) -> Plans:
-        self.planned = plan_over_ranks(experiment, keep)
+        self.planned = plan_over_ranks(experiment.points, keep=keep)
         return self.planned.plans
+
+    def foresee(self, points: Points, loaded: frozenset[Footprint]) -> PlannedPoints | None:
+        return plan_over_ranks(points, loaded)
 
     def run(self, pending: Sequence[int], context: RunContext) -> Generator[PointOutcome, None, None]:
         """A point's host peak is that of the rank that held most."""

@@ -8,12 +8,14 @@ from tempfile import TemporaryDirectory
 from flowsim.archive.compare import Change, Comparison, changes, compare_results, environment_changes
 from flowsim.archive.layout import refuse_inside
 from flowsim.archive.reader import Archive, recorded_choices
+from flowsim.archive.study import AnyArchive, experiments_of, open_stored
 from flowsim.archive.verify import verify
 from flowsim.config.experiment import Experiment
 from flowsim.errors import CheckError
 from flowsim.records.plan import Choices
-from flowsim.workflow.run import RunOptions, run_experiment
+from flowsim.workflow.run import RunOptions
 from flowsim.workflow.stored import load_stored
+from flowsim.workflow.study import run_config
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,25 +30,30 @@ class Reproduction:
 def reproduce(path: Path, overrides: Sequence[str], options: RunOptions) -> Reproduction:
     """The new archive is kept only if the options name a folder. Nothing outside the old one is read."""
     verify(path, allow_extra=True)
-    archive = Archive(path, streaming=True)
+    archive = open_stored(path, streaming=True)
+    stored = experiments_of(archive)
     if options.folder:
         refuse_inside(path, options.folder)
     with TemporaryDirectory(prefix="flowsim-") as scratch:
         experiment = load_stored(archive, overrides, Path(scratch, "experiment"))
-        keep = _kept_choices(experiment, archive)
+
+        def keep(own: Experiment) -> dict[int, Choices] | None:
+            earlier = stored.get(None) or stored.get(own.name)
+            return _kept_choices(own, earlier) if earlier else None
+
         folder = options.folder or Path(scratch, "again")
-        outcome = run_experiment(experiment, replace(options, folder=folder, fresh=True, keep=keep))
+        outcome = run_config(experiment, replace(options, folder=folder, fresh=True), keep)
         if outcome.interruption:
             raise outcome.interruption
         for error in outcome.errors:
             failed_before = outcome.results.status == "failed" and any(
-                point.error for point in archive.points
+                point.error for own in stored.values() for point in own.points
             )
             if not isinstance(error, CheckError) and not failed_before:
                 raise error
             for finding in error.diagnostics:
                 options.observer.warn(replace(finding, severity="warning", place=None))
-        return _judge(archive, Archive(outcome.folder, streaming=True))
+        return _judge(archive, open_stored(outcome.folder, streaming=True))
 
 
 def _kept_choices(experiment: Experiment, archive: Archive) -> dict[int, Choices]:
@@ -62,7 +69,7 @@ def _kept_choices(experiment: Experiment, archive: Archive) -> dict[int, Choices
     return keep
 
 
-def _judge(archive: Archive, again: Archive) -> Reproduction:
+def _judge(archive: AnyArchive, again: AnyArchive) -> Reproduction:
     environment = environment_changes(archive, again)
     is_same_setting = not environment and not changes(archive.config, again.config)
     results = compare_results(archive, again, bit_for_bit=is_same_setting)

@@ -11,8 +11,10 @@ from typing import Protocol
 from flowsim.archive.provenance import Environment, describe_environment
 from flowsim.archive.sources import without_folders
 from flowsim.config.experiment import Experiment
+from flowsim.config.points import Points
 from flowsim.errors import Diagnostic, FlowsimError
 from flowsim.planner.experiment import PlannedPoint, PlannedPoints, plan_experiment
+from flowsim.planner.overheads import Footprint
 from flowsim.records.plan import Choices, Plans, PointPlan
 from flowsim.records.results import PointResult, ResultColumns, Trace
 from flowsim.runtime.point_runner import MOST_TOGETHER, PointRunner, most_together, result_of
@@ -52,6 +54,9 @@ class PointSource(Protocol):
     def plan(self, experiment: Experiment, keep: Mapping[int, Choices] | None) -> Plans:
         """Plan every point for the hardware that will run it. The other methods serve the last plan."""
 
+    def foresee(self, points: Points, loaded: frozenset[Footprint]) -> PlannedPoints | None:
+        """Refuse a step that is sure not to run, before its study begins, and after what is `loaded`."""
+
     def environment(self) -> Environment:
         """That hardware and its software."""
 
@@ -69,12 +74,18 @@ class ThisProcess:
         self.planned = plan_experiment(experiment.points, keep=keep)
         return self.planned.plans
 
+    def foresee(self, points: Points, loaded: frozenset[Footprint]) -> PlannedPoints | None:
+        return plan_experiment(points, loaded=loaded)
+
     def environment(self) -> Environment:
         return describe_environment(self.planned.models)
 
     def run(self, pending: Sequence[int], context: RunContext) -> Generator[PointOutcome, None, None]:
         with PointRunner() as runner:
-            yield from attempts(runner, self.planned, pending, context, self.most_together)
+            # A warm start must come after the point before it, whose plan may be another.
+            is_chained = any(point.previous is not None for point in self.planned.points.distinct)
+            for some in ([index] for index in pending) if is_chained else [pending]:
+                yield from attempts(runner, self.planned, some, context, self.most_together)
 
 
 def attempts(

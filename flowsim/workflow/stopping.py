@@ -53,11 +53,11 @@ def signals_interrupt() -> Iterator[None]:
 
 
 class Deadline:
-    """A time budget, counted from now. None is no limit."""
+    """A time budget, of which some may be spent already. None is no limit."""
 
-    def __init__(self, seconds: float | None) -> None:
+    def __init__(self, seconds: float | None, spent: float = 0.0) -> None:
         self.seconds = seconds
-        self._start = time.monotonic()
+        self._start = time.monotonic() - spent
         self._is_deferred = False
 
     def check(self) -> None:

@@ -3,21 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from flowsim.archive.durable import writing_to
 from flowsim.archive.first_release import RELEASE
 from flowsim.archive.first_release.experiments import gains_noise, mean_the_same, restate
-from flowsim.archive.reader import Archive
+from flowsim.archive.reader import Archive, StoredRun
 from flowsim.archive.sources import copy_runnable
 from flowsim.codes import Code
 from flowsim.config.experiment import Experiment, load_experiment
+from flowsim.config.study import Study, load_config
 from flowsim.errors import ConfigError, Diagnostic, Place
 
 MISREAD = f"flowsim {RELEASE}, which made the archive, misread this config or one of its files"
 _RUN_AGAIN = "the changelog says how to state what you meant; then run the experiment again"
 
 
-def load_stored(archive: Archive, overrides: Sequence[str], folder: Path) -> Experiment:
+def load_stored(archive: StoredRun, overrides: Sequence[str], folder: Path) -> Experiment | Study:
     """As the archive's release read it. Its files are copied to `folder`, and no other is read."""
     with writing_to(folder):
         config = copy_runnable(archive.files, folder)
@@ -27,7 +29,7 @@ def load_stored(archive: Archive, overrides: Sequence[str], folder: Path) -> Exp
 
     try:
         if archive.provenance.release != RELEASE:
-            return load()
+            return replace(load_config(config, overrides, root=folder), path=None)
         try:
             now, causes = load(), []
         except ConfigError as error:
@@ -55,7 +57,9 @@ def load_stored(archive: Archive, overrides: Sequence[str], folder: Path) -> Exp
 
 def was_misread(archive: Archive, experiment: Experiment, folder: Path) -> bool:
     """Whether the archive's points belong to another reading of this experiment's config."""
-    return gains_noise(experiment) or not mean_the_same(load_stored(archive, (), folder), experiment)
+    return gains_noise(experiment) or not mean_the_same(
+        cast(Experiment, load_stored(archive, (), folder)), experiment
+    )
 
 
 def _moved(finding: Diagnostic, copy: Path, archive: Path) -> Diagnostic:

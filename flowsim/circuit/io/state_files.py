@@ -33,11 +33,22 @@ class Outline(NamedTuple):
     """The two outer ones included."""
 
 
+class ExpectedState(type(Path())):  # type: ignore[misc]
+    """While a study is planned, it stands for the file that an earlier step will save."""
+
+    qubits: int
+    is_mixed = False
+    outline: Outline | None = None
+    """Of an MPS, at its largest."""
+
+
 def is_chain(path: Path) -> bool:
     return path.suffix.lower() == ".npz"
 
 
 def is_density_matrix(path: Path | None) -> bool:
+    if isinstance(path, ExpectedState):
+        return path.is_mixed
     return path is not None and not is_chain(path) and np.load(path, mmap_mode="r").ndim == 2
 
 
@@ -51,6 +62,8 @@ def write_chain(path: Path, order: Sequence[int], tensors: Iterable[NDArray[Any]
 
 def read_outline(path: Path) -> Outline:
     """Raises ConfigError unless the arrays' shapes make a chain."""
+    if isinstance(path, ExpectedState) and path.outline:
+        return path.outline
     with _reading(path), zipfile.ZipFile(path) as archive:
         sites = len(archive.namelist()) - 1
         if "qubits.npy" not in archive.namelist() or _shape(archive, "qubits") != (sites,):

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from flowsim.circuit.formula import brief
@@ -12,7 +12,7 @@ from flowsim.config.build.matrices import complex_number
 from flowsim.config.build.outputs import Requests, check_bitstring
 from flowsim.config.build.scope import Scope
 from flowsim.config.findings import quoted
-from flowsim.config.point import Check, evaluate_within
+from flowsim.config.point import Check, Summary, evaluate_within
 from flowsim.config.schema.models import ExpectSection
 from flowsim.config.yaml.data import described
 from flowsim.config.yaml.document import At
@@ -46,10 +46,13 @@ def build_checks(
     precision: str,
     index: int,
     points: int,
+    summaries: Collection[str] | None,
 ) -> tuple[Check, ...]:
     checks = []
     for name, entry in expect.items():
         at = ("expect", name)
+        if name not in outputs and (name in (summaries or ()) or ("summaries", name) in scope.shared.damaged):
+            continue
         with scope.collecting(at):
             request = request_named(scope, name, at, outputs, requests, key=True)
             raw, raw_at = _expected(scope, entry, at, index, points)
@@ -57,6 +60,26 @@ def build_checks(
                 _check(scope, entry, at, request, _Shape(scope, request, written).read(raw, raw_at))
             )
             _warn_if_too_fine(scope, checks[-1], request, precision)
+    return tuple(checks)
+
+
+def build_summary_checks(
+    scope: Scope,
+    expect: Mapping[str, ExpectSection],
+    summaries: Mapping[str, Summary],
+    requests: Requests,
+    written: ParsedCircuit,
+) -> tuple[Check, ...]:
+    """A summary has the shape of its output."""
+    checks = []
+    for name, entry in expect.items():
+        if name in summaries and (request := requests.by_name.get(summaries[name].output)):
+            at, rows = ("expect", name), len(entry.values or [None])
+            with scope.collecting(at):
+                for row in range(rows):
+                    value = _Shape(scope, request, written).read(*_expected(scope, entry, at, row, rows))
+                    check = _check(scope, entry, at, request, value)
+                    checks.append(replace(check, row=None if entry.values is None else row))
     return tuple(checks)
 
 

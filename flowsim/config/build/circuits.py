@@ -11,6 +11,7 @@ from flowsim.circuit.expression import Expression
 from flowsim.circuit.generators import GENERATORS
 from flowsim.circuit.io.arrays import check_dense_state, check_saved_mps
 from flowsim.circuit.io.sources import InputFile
+from flowsim.circuit.io.state_files import ExpectedState
 from flowsim.circuit.limits import MAX_QUBITS
 from flowsim.circuit.operations import Circuit, Gate, If, Measure, Operation, Snapshot, While, walk
 from flowsim.codes import Code
@@ -18,7 +19,7 @@ from flowsim.config.build.imported import QasmFiles, saved_circuit
 from flowsim.config.build.inline import InlineGates, Unbuilt
 from flowsim.config.build.qubits import Register, read_edges
 from flowsim.config.build.scope import Scope
-from flowsim.config.schema.models import CircuitSection
+from flowsim.config.schema.models import CircuitSection, StepOutput
 from flowsim.config.yaml.document import At
 from flowsim.errors import ConfigError
 
@@ -134,13 +135,23 @@ def _generated(scope: Scope, section: CircuitSection, qubits: int) -> Circuit:
     )
 
 
-def _start_from(scope: Scope, written: ParsedCircuit, name: str) -> None:
+def _start_from(scope: Scope, written: ParsedCircuit, name: str | StepOutput) -> None:
+    if isinstance(name, StepOutput):
+        raise ConfigError.of(
+            Code.CONFLICT,
+            "only a step can use another step's state",
+            help="add `steps`, and name it in the step's `circuit`",
+        )
     file = written.initial_state = scope.array_file(name, (*CIRCUIT, "initial_state"))
     if file.path.suffix not in (".npy", ".npz"):
         message = f"`{file.path.name}` is neither a .npy nor a .npz file"
         raise ConfigError.of(Code.INITIAL_STATE, message, help="`{state: true}` in `outputs` saves one")
     if written.circuit:
-        if file.path.suffix == ".npz":
+        if isinstance(file.path, ExpectedState):
+            if file.path.qubits != written.circuit.qubits:
+                message = f"the state has {file.path.qubits} qubits, and the circuit {written.circuit.qubits}"
+                raise ConfigError.of(Code.INITIAL_STATE, message, help="give both steps the same `qubits`")
+        elif file.path.suffix == ".npz":
             check_saved_mps(file.path, written.circuit.qubits)
         else:
             check_dense_state(file.path, written.circuit.qubits)

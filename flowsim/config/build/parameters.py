@@ -7,10 +7,10 @@ from typing import Any
 
 from flowsim.circuit.expression import Expression, Symbol, is_constant
 from flowsim.circuit.formula import CONSTANTS, FUNCTION_NAMES, NAME, Form, brief, check_size, finite
-from flowsim.circuit.generators import uniform
 from flowsim.codes import Code
 from flowsim.config.build.scope import SEED, Parameter, Scope
 from flowsim.config.findings import stray_key_help
+from flowsim.config.point import Distribution
 from flowsim.config.schema.models import Draw
 from flowsim.config.yaml.document import At
 from flowsim.errors import ConfigError
@@ -36,7 +36,7 @@ def check_name(scope: Scope, name: str, at: At, *, key: bool) -> None:
 def names_in(definition: Any) -> set[str]:
     """Every word of a definition that could be a parameter."""
     if isinstance(definition, Draw):
-        return names_in([definition.size, definition.uniform]) | {SEED}
+        return names_in([definition.size, definition.uniform, definition.normal]) | {SEED}
     if isinstance(definition, list):
         return set().union(*map(names_in, definition))
     return set(NAME.findall(definition)) if isinstance(definition, str) else set()
@@ -142,12 +142,19 @@ def _draw(scope: Scope, name: str, draw: Draw, room: int) -> tuple[float, ...]:
     size = scope.integer(draw.size, (*at, "size"), 1)
     if size > room:
         raise _too_many_values()
-    bounds = [scope.number(bound, (*at, "uniform", index)) for index, bound in enumerate(draw.uniform)]
-    if len(bounds) != 2 or bounds[0] > bounds[1]:
-        message = "`uniform` takes two numbers, the lower one first"
-        raise scope.error(Code.VALUE, message, (*at, "uniform"), "write `uniform: [0, 2*pi]`")
-    low, span = bounds[0], finite(bounds[1] - bounds[0])
-    return tuple((low + span * uniform(scope.seed(), f"parameter/{name}", size)).tolist())
+    return tuple(map(finite, distribution(scope, name, draw).draw(scope.seed(), f"parameter/{name}", size)))
+
+
+def distribution(scope: Scope, name: str, draw: Draw) -> Distribution:
+    kind = scope.one_of(draw, ("uniform", "normal"), _path(name))
+    at, is_normal = (*_path(name), kind), kind == "normal"
+    numbers = [scope.number(raw, (*at, index)) for index, raw in enumerate(getattr(draw, kind))]
+    if len(numbers) != 2 or numbers[1] < (0 if is_normal else numbers[0]):
+        message = "`uniform` takes two numbers, the lower one first", "write `uniform: [0, 2*pi]`"
+        if is_normal:
+            message = "`normal` takes a mean, and a standard deviation of 0 or more", "write `normal: [0, 1]`"
+        raise scope.error(Code.VALUE, message[0], at, message[1])
+    return Distribution(numbers[0], numbers[1] if is_normal else finite(numbers[1] - numbers[0]), is_normal)
 
 
 def form_of_symbol(scope: Scope, symbol: str) -> Expression | None:

@@ -17,14 +17,15 @@ from flowsim.circuit.limits import MAX_OPERATIONS
 from flowsim.circuit.noise import ReadoutRule
 from flowsim.circuit.operations import Circuit
 from flowsim.codes import Code
-from flowsim.config.build import options
-from flowsim.config.build.checks import build_checks
+from flowsim.config.build import options, searches
+from flowsim.config.build.checks import build_checks, build_summary_checks
 from flowsim.config.build.circuits import CIRCUIT, ParsedCircuit, parse_circuit
 from flowsim.config.build.imported import QasmFiles
 from flowsim.config.build.noise import check_readout, with_noise
 from flowsim.config.build.outputs import Requests, build_requests
 from flowsim.config.build.parameters import Parameters, names_in
 from flowsim.config.build.scope import SEED, Memo, Parameter, Scope, Setting, Shared
+from flowsim.config.build.summaries import build_summaries, check_summaries
 from flowsim.config.build.sweep import Sweep
 from flowsim.config.bundle import INPUTS
 from flowsim.config.findings import Findings, TooManyFindings
@@ -76,6 +77,8 @@ class PointBuilder:
         self._requests = Memo(build_requests)
         self._readout = Memo(check_readout)
         self._checks = Memo(build_checks)
+        self._summary_checks = Memo(build_summary_checks)
+        self._summaries = build_summaries(self.base_scope(), config) if config.summaries else {}
         self._budget = Memo(options.build_budget)
         self._options = Memo(options.build_options)
         self._trajectories = Memo(options.build_trajectories)
@@ -106,7 +109,7 @@ class PointBuilder:
         }
         scope.bit_order = config.bit_order if "bit_order" in config.model_fields_set else None
         definitions = {**config.parameters, **numbers, SEED: config.seed}
-        self._parameters.resolve(scope, definitions, options.free_parameters(config))
+        self._parameters.resolve(scope, definitions, searches.free_parameters(config))
         return scope, config
 
     def points(self, sweep: Sweep) -> Points:
@@ -124,13 +127,13 @@ class PointBuilder:
             if numbers and shape in models:
                 points.add_row(models[shape], numbers)
             elif point := self.point(index, sweep, settings):
-                found = self._bindable(point, settings)
+                found = self._bindable(point, [one for one in settings if one.at])
                 if any(
                     symbols.get(one.key) != found.get(one.key)
                     for one in settings
                     if type(one.value) in _NUMBERS
                 ):
-                    kept = {key: symbol for key, symbol in symbols.items() if key not in point.settings}
+                    kept = {key: symbols[key] for key in symbols.keys() - {one.key for one in settings}}
                     symbols, models = kept | found, {}
                 shape = tuple(one.key if one.key in found else one for one in settings)
                 models[shape] = points.add_model(Model(point, found, self._derived(found) if found else {}))
@@ -138,6 +141,10 @@ class PointBuilder:
             for index, settings in enumerate(sweep.points):
                 if index in faulty:
                     self.point(index, sweep, settings)
+        if not findings.errors:
+            searches.link_warm_starts(Scope(self._shared), self._base, points, sweep.rows is None)
+            check_summaries(Scope(self._shared), self._summaries, points)
+        points.summaries = tuple(self._summaries.values())
         return points
 
     def _bindable(self, point: Point, settings: Sequence[Setting]) -> dict[str, str]:
@@ -174,19 +181,30 @@ class PointBuilder:
     def point(self, index: int, sweep: Sweep, settings: Sequence[Setting]) -> Point | None:
         """None if it is in error. The findings say why."""
         findings = self._shared.findings
-        findings.point, findings.settings = index, {setting.key: setting.value for setting in settings}
-        scope, config = self._scope(settings)
+        findings.point, findings.settings = index, {one.key: one.value for one in settings if one.is_shown}
+        scope, config = self._scope([one for one in settings if one.at])
         self.parameters = scope.parameters
         written = self._written(scope, config.circuit, self._qasm)
         lowered = self._lowered(scope, written, config.noise)
         requests = self._requests(scope, config.outputs, written)
         if lowered and lowered.readout and not scope.findings.errors:
             self._readout(scope, lowered.circuit, lowered.readout, requests)
-        self._has_checks_by_point = any(entry.values is not None for entry in config.expect.values())
+        self._has_checks_by_point = any(
+            entry.values is not None for name, entry in config.expect.items() if name in config.outputs
+        )
         own_index = index * self._has_checks_by_point
         checks = self._checks(
-            scope, config.expect, config.outputs, requests, written, config.precision, own_index, sweep.count
+            scope,
+            config.expect,
+            config.outputs,
+            requests,
+            written,
+            config.precision,
+            own_index,
+            sweep.count,
+            config.summaries,
         )
+        summary_checks = self._summary_checks(scope, config.expect, self._summaries, requests, written)
         budget = self._budget(scope, config.budget)
         own_options = self._options(scope, *(getattr(config, name) for name in METHOD_SECTIONS))
         trajectories = self._trajectories(scope, config.trajectories)
@@ -207,7 +225,7 @@ class PointBuilder:
             outputs=requests.by_name,
             values=scope.values,
             index=index,
-            settings={setting.key: _label(scope, setting) for setting in settings},
+            settings={setting.key: _label(scope, setting) for setting in settings if setting.is_shown},
             method=config.method,
             engine=cast(EngineName, config.engine),
             precision=cast(Precision, config.precision),
@@ -220,6 +238,7 @@ class PointBuilder:
             bit_order=cast(BitOrder, config.bit_order),
             objective=objective,
             checks=checks,
+            summary_checks=summary_checks,
             place=lowered.place,
         )
 
@@ -271,7 +290,7 @@ class PointBuilder:
         in_outputs = {symbol for coefficient in requests.watched for symbol in symbols_of(coefficient)}
         fixed = self._written.by_value | self._lowered.by_value | self._requests.by_value
         symbolic = in_outputs | (lowered.symbols if lowered else set())
-        return options.build_objective(scope, config, requests, symbolic, fixed)
+        return searches.build_objective(scope, config, requests, symbolic, fixed)
 
 
 def _rows_without_values(points: Points) -> set[int]:
@@ -327,7 +346,7 @@ def _label(scope: Scope, setting: Setting) -> Any:
         return replaced(
             value, {inner: name.removeprefix(f"{INPUTS}/") for inner, name in setting.files.items()}
         )
-    if at[0] != "parameters" or len(at) == 1 or not isinstance(value, str | list):
+    if len(at) < 2 or at[0] != "parameters" or not isinstance(value, str | list):
         return value
     parameter = scope.parameters[str(at[1])]
     if len(at) > 2:

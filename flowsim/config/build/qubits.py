@@ -1,9 +1,12 @@
 """Qubit numbers, the groups of them that a gate acts on, and a circuit's edges."""
 
 import re
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import accumulate, chain, islice
 from typing import Any
 
 from flowsim.circuit import edges as lattices
@@ -49,19 +52,43 @@ def index_within(scope: Scope, raw: Any, at: At, count: int, noun: str = "qubit"
     return round(number)
 
 
+def _is_range(raw: Any) -> bool:
+    return isinstance(raw, str) and ".." in raw
+
+
+def _indices(scope: Scope, raw: Any, at: At, count: int, noun: str) -> Sequence[int]:
+    """Of a number, of `FIRST..LAST`, or of `FIRST..LAST by STEP`."""
+    if not _is_range(raw):
+        return (index_within(scope, raw, at, count, noun),)
+    ends, _, stride = raw.partition(" by ")
+    parts = [part.strip() for part in ends.split("..")]
+    if len(parts) != 2 or not all(parts) or "..." in raw:
+        help = "write `2..7`, with both ends included, or `0..n-1 by 2`"
+        raise scope.error(Code.QUBIT, f"{described(raw)} is not a range", at, help)
+    first, last = (index_within(scope, part, at, count, noun) for part in parts)
+    step = scope.integer(stride or 1, at)
+    if not step or (last - first) * step < 0:
+        help = "a range includes both its ends; to count down, write `7..2 by -1`"
+        raise scope.error(Code.QUBIT, f"the range from {first} to {last} by {step} is empty", at, help)
+    return range(first, last + (1 if step > 0 else -1), step)
+
+
 def distinct(scope: Scope, raw: Any, at: At, count: int, noun: str = "qubit") -> Group:
-    """One number, a list of different ones, or `all`."""
+    """One number or range, a list of different ones, or `all`."""
     if isinstance(raw, str) and raw.lower() == "all":
         return tuple(range(count))
     if not isinstance(raw, list):
-        return (index_within(scope, raw, at, count, noun),)
-    group = tuple([index_within(scope, item, (*at, place), count, noun) for place, item in enumerate(raw)])
+        return tuple(_indices(scope, raw, at, count, noun))
+    items = [_indices(scope, item, (*at, place), count, noun) for place, item in enumerate(raw)]
+    # More than `count` must hold a repeat, and need not all be listed to find it.
+    group = tuple(islice(chain.from_iterable(items), count + 1))
     if len(set(group)) < len(group):
         first = {index: place for place, index in reversed(list(enumerate(group)))}
-        place = next(place for place, index in enumerate(group) if first[index] != place)
+        twice = next(place for place, index in enumerate(group) if first[index] != place)
+        place = bisect_right(list(accumulate(map(len, items))), twice)
         code = Code.QUBIT if noun == "qubit" else Code.BITSTRING
         raise scope.error(
-            code, f"{noun} {group[place]} is listed twice", (*at, place), f"list each {noun} once"
+            code, f"{noun} {group[twice]} is listed twice", (*at, place), f"list each {noun} once"
         )
     return group
 
@@ -91,6 +118,8 @@ class Register:
                 return [self._group(item, (*at, place), name, width) for place, item in enumerate(raw)]
             if width == 1:
                 return [(qubit,) for qubit in distinct(self.scope, raw, at, self.qubits)]
+        elif width == 1 and _is_range(raw):
+            return [(qubit,) for qubit in distinct(self.scope, raw, at, self.qubits)]
         elif pattern := pattern_of(raw):
             return self._pattern(pattern, at, name, width)
         elif (
@@ -106,6 +135,9 @@ class Register:
 
     def count(self, raw: Any, width: int) -> int:
         """How many groups there are, if they are written correctly."""
+        if width == 1 and any(map(_is_range, raw if isinstance(raw, list) else [raw])):
+            with suppress(ConfigError):
+                return len(distinct(self.scope, raw, EDGES, self.qubits))
         if isinstance(raw, list):
             return len(raw) if width == 1 or (raw and isinstance(raw[0], list)) else 1
         pattern = pattern_of(raw)
@@ -115,8 +147,10 @@ class Register:
 
     def _group(self, raw: Any, at: At, name: str, width: int) -> Group:
         given = len(raw) if isinstance(raw, list) else int(raw is not None)
+        if any(map(_is_range, raw if isinstance(raw, list) else [raw])):
+            given = len(distinct(self.scope, raw, at, self.qubits))
         if given != width or pattern_of(raw):
-            found = described(raw) if isinstance(raw, str) else given
+            found = described(raw) if isinstance(raw, str) and not _is_range(raw) else given
             message = f"`{name}` acts on {plural(width, 'qubit')}, not {found}"
             raise self.scope.error(Code.QUBIT, message, at, _example(name, width))
         return distinct(self.scope, raw, at, self.qubits)
@@ -200,7 +234,16 @@ def _listed(scope: Scope, rows: list[list[Any]], qubits: int | None) -> list[Edg
 
 
 def _lattice(scope: Scope, lattice: Lattice, qubits: int | None) -> list[Edge]:
-    at = (*EDGES, scope.one_of(lattice, Lattice.known_keys(), EDGES))
+    at = (*EDGES, scope.one_of(lattice, ("grid", "heavy_hex", "regular", "random"), EDGES))
+    if lattice.periodic and lattice.grid is None:
+        raise scope.error(Code.CONFLICT, "only a `grid` can be periodic", (*EDGES, "periodic"), "remove it")
+    if lattice.grid is None and lattice.heavy_hex is None:
+        if qubits is None:
+            raise ConfigError
+        with scope.placing(at):
+            if lattice.random is None:
+                return lattices.regular_graph(qubits, scope.integer(lattice.regular, at, 1), scope.seed())
+            return lattices.random_graph(qubits, scope.number(lattice.random, at, 0, 1), scope.seed())
     if lattice.grid is None:
         size = scope.integer(lattice.heavy_hex, at, 1, MAX_QUBITS)
     elif len(lattice.grid) == 2:
@@ -212,4 +255,8 @@ def _lattice(scope: Scope, lattice: Lattice, qubits: int | None) -> list[Edge]:
         message = f"the lattice has {size} qubits, but the circuit has {qubits or f'at most {MAX_QUBITS}'}"
         raise scope.error(Code.EDGES, message, at, f"set `qubits: {size}`, or choose a smaller lattice")
     with scope.placing(at):
-        return lattices.heavy_hex(size) if lattice.grid is None else lattices.grid(rows, columns)
+        return (
+            lattices.heavy_hex(size)
+            if lattice.grid is None
+            else lattices.grid(rows, columns, bool(lattice.periodic))
+        )

@@ -49,6 +49,8 @@ class Setting:
     """Where the sweep names this value."""
     files: dict[At, str] = field(default_factory=dict)
     """The paths within the value, each with its name in the bundle."""
+    is_shown: bool = True
+    """False for what a step takes from another. With an empty `at`, it is only shown."""
 
 
 class Read(NamedTuple):

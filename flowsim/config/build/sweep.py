@@ -20,7 +20,9 @@ from flowsim.errors import ConfigError, Place
 MAX_POINTS = 1_000_000
 
 SWEEP: At = ("sweep",)
-_NOT_SWEPT = ("format", "extends", "sweep", *DESCRIPTIVE_KEYS)
+_NOT_SWEPT = ("format", "extends", "sweep", "steps", "start", "summaries", *DESCRIPTIVE_KEYS)
+TAKEN, LABELS = "taken from steps", "labels from steps"
+"""In a listed point of a step: settings that its results do not show, and others that they only show."""
 
 
 @dataclass
@@ -40,9 +42,9 @@ class Sweep:
         return itertools.product(*self.axes) if self.rows is None else self.rows
 
 
-def expand(scope: Scope, section: Mapping[str, Any] | list[dict[str, Any]] | None) -> Sweep:
+def expand(scope: Scope, section: Mapping[str, Any] | list[dict[str, Any]] | str | None) -> Sweep:
     """`scope` holds the parameters as the config gives them, for the ends of ranges."""
-    if section is None or section == {}:
+    if section is None or section == {} or isinstance(section, str):
         return Sweep()
     expander = _Expander(scope)
     with scope.collecting(SWEEP):
@@ -56,18 +58,29 @@ class _Expander:
         self._scope, self._data = scope, scope.shared.layers.data
         self._undeclared: dict[str, Place] = {}
         self._paths: dict[str, At] = {}
-        self._settings: dict[tuple[str, str], Setting] = {}
+        self._settings: dict[tuple[str, str, bool | None], Setting] = {}
 
     def listed(self, points: list[dict[str, Any]]) -> Sweep:
         self._check_count(len(points), SWEEP)
         rows = []
         for index, point in enumerate(points):
-            row = []
-            for key, value in point.items():
-                with self._scope.collecting((*SWEEP, index, key)):
-                    self._learn(key, value, (*SWEEP, index, key))
-                    row.append(self._setting(key, value, (*SWEEP, index, key)))
-            self._check_distinct(point, (*SWEEP, index))
+            row, at = [], (*SWEEP, index)
+            taken, labels = (
+                one if isinstance(one := point.get(key), dict) else {} for key in (TAKEN, LABELS)
+            )
+            own = {
+                key: value
+                for key, value in point.items()
+                if not (key in (TAKEN, LABELS) and isinstance(value, dict))
+            }
+            for origin, items in ((at, own), ((*at, TAKEN), taken)):
+                for key, value in items.items():
+                    with self._scope.collecting((*origin, key)):
+                        self._learn(key, value, (*origin, key))
+                        row.append(self._setting(key, value, (*origin, key), items is own))
+            for key, value in labels.items():
+                row.append(self._settings.setdefault((key, repr(value), None), Setting(key, (), value, [])))
+            self._check_distinct(own, at)
             rows.append(tuple(row))
         return Sweep(len(rows), rows, self._undeclared)
 
@@ -94,6 +107,10 @@ class _Expander:
             at = path_of(key, self._data)
             if at[0] in _NOT_SWEPT:
                 raise ConfigError.of(Code.CONFLICT, f"`{at[0]}` cannot be swept", help="all points share it")
+            if at[1:] == ("warm_start",):
+                raise ConfigError.of(
+                    Code.CONFLICT, "`warm_start` cannot be swept", help="all points share it"
+                )
             if is_undeclared(key, at, value, self._data):
                 self._undeclared[str(at[1])] = place
         except ConfigError as error:
@@ -101,11 +118,11 @@ class _Expander:
             raise ConfigError.of(finding.code, finding.message, place, finding.help) from None
         self._paths[key] = at
 
-    def _setting(self, key: str, value: Any, origin: At) -> Setting:
+    def _setting(self, key: str, value: Any, origin: At, is_shown: bool = True) -> Setting:
         """Equal values share one Setting, so that their points can share what is built from it."""
-        identity = (key, repr(value))
+        identity = key, repr(value), is_shown
         if identity not in self._settings:
-            self._settings[identity] = Setting(key, self._paths[key], value, [])
+            self._settings[identity] = Setting(key, self._paths[key], value, [], is_shown=is_shown)
         self._settings[identity].origins.append(origin)
         return self._settings[identity]
 

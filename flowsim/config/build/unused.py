@@ -1,6 +1,7 @@
 """What a config says to no effect, judged once all its points are built."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from flowsim.circuit.formula import CONSTANTS, FUNCTION_NAMES, NAME, brief
 from flowsim.circuit.generators import GENERATORS
@@ -10,13 +11,13 @@ from flowsim.config.schema.keys import parameters_of, unknown_key
 from flowsim.config.schema.root import METHOD_SECTIONS, Config
 from flowsim.config.yaml.data import texts_in
 from flowsim.config.yaml.document import At
-from flowsim.errors import Place
+from flowsim.errors import Place, did_you_mean
 from flowsim.methods.registry import METHODS
 
 
-def report_unused(shared: Shared, config: Config, undeclared: Mapping[str, Place]) -> None:
+def report_unused(shared: Shared, parameters: Iterable[str], undeclared: Mapping[str, Place]) -> None:
     layers = shared.layers
-    unused = [name for name in {**config.parameters, **undeclared} if name not in shared.used]
+    unused = [name for name in dict.fromkeys([*parameters, *undeclared]) if name not in shared.used]
     if unused and shared.findings.errors:
         # What was in error was not built, so any mention of a name must count as a use.
         files = (file.content for file in layers.sources.files.values() if file not in layers.files)
@@ -26,8 +27,13 @@ def report_unused(shared: Shared, config: Config, undeclared: Mapping[str, Place
     declared = {"parameters": {name: 0 for name in parameters_of(layers.data) if name not in undeclared}}
     for name in unused:
         if name in undeclared:
-            shared.findings.record(unknown_key(name, declared, undeclared[name]))
-        else:
+            (finding,) = unknown_key(name, declared, undeclared[name]).diagnostics
+            if name in layers.columns and not did_you_mean(name[:100], declared["parameters"]):
+                finding = replace(
+                    finding, help=f"to keep the column as a label, add `{name}: 0` to `parameters`"
+                )
+            shared.findings.add(finding)
+        elif name not in layers.columns:
             place = layers.place(("parameters", name), key=True)
             shared.findings.warn(
                 Code.UNUSED_PARAMETER,

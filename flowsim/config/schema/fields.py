@@ -150,6 +150,11 @@ _DEVICE_PATTERN = f"^{case_blind('auto', 'cpu', 'gpu(:[0-9]+)?')}$"
 Number: TypeAlias = Annotated[float | str, PlainValidator(_number), _SCALAR_SCHEMA]
 """A number, or an expression that is worked out for each point."""
 Text: TypeAlias = Annotated[str, PlainValidator(_text), _SCALAR_SCHEMA]
+FlagOrText: TypeAlias = Annotated[
+    bool | str,
+    PlainValidator(lambda value: value if isinstance(value, bool) else _text(value)),
+    WithJsonSchema({"type": ["boolean", "string"]}),
+]
 Device: TypeAlias = Annotated[
     str,
     PlainValidator(_device),

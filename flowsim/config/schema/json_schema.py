@@ -8,7 +8,7 @@ from flowsim.circuit.gates import GATE_NAMES
 from flowsim.config.build.items import ITEM_KINDS
 from flowsim.config.schema.fields import case_blind
 from flowsim.config.schema.models import GateItem
-from flowsim.config.schema.root import Config
+from flowsim.config.schema.root import WHOLE_STUDY_KEYS, Config
 from flowsim.records.text import plural
 
 _GATE_LIST = {"type": "array", "items": {"$ref": "#/$defs/GateItem"}}
@@ -49,11 +49,15 @@ def config_schema() -> dict[str, Any]:
     for definition in definitions.values():
         definition["properties"] = {key: _or_null(value) for key, value in definition["properties"].items()}
     _add_gates(definitions["GateItem"])
+    root = definitions["Config"]["properties"]
+    own = {key: {"$ref": f"#/properties/{key}"} for key in root if key not in WHOLE_STUDY_KEYS}
+    step = {"type": ["object", "null"], "properties": own, "additionalProperties": False}
+    root["steps"]["anyOf"][0]["additionalProperties"] = step
     return {
         "$schema": _Generator.schema_dialect,
         **definitions.pop("Config"),
         "title": "flowsim config",
-        "anyOf": [{"required": ["circuit"]}, {"required": ["extends"]}],
+        "anyOf": [{"required": ["circuit"]}, {"required": ["extends"]}, {"required": ["steps"]}],
         "$defs": definitions,
     }
 

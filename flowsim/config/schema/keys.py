@@ -9,12 +9,14 @@ from flowsim.codes import Code
 from flowsim.config.schema.models import Range
 from flowsim.config.schema.root import Config
 from flowsim.config.schema.validation import HOMES, unknown_key_help
-from flowsim.config.yaml.data import depth_within, dotted, texts_in
+from flowsim.config.yaml.data import depth_within, dotted, merged, replaced, texts_in, value_at
 from flowsim.config.yaml.document import MAX_YAML_DEPTH, TEXT_KEYS, At, Document
 from flowsim.config.yaml.layers import Layers
 from flowsim.errors import ConfigError, Place, did_you_mean
 
 _INDEX = re.compile(r"[\[(]([0-9]+)[\])]")
+_USUAL_NAMES = ("steps", "start", "summaries")
+"""Config keys that name a parameter unless the config has them."""
 
 
 def parameters_of(data: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -34,7 +36,8 @@ def path_of(key: str, data: Mapping[str, Any]) -> At:
             Code.UNKNOWN_KEY, f"`{brief(key)}` is not a key", help="write one like `mps.max_bond`"
         )
     is_bare = len(steps) == 1 or steps[1].isdigit()
-    if steps[0] not in Config.known_keys() or (is_bare and steps[0] in parameters_of(data)):
+    is_parameter = steps[0] in parameters_of(data) or (steps[0] in _USUAL_NAMES and steps[0] not in data)
+    if steps[0] not in Config.known_keys() or (is_bare and is_parameter):
         steps.insert(0, "parameters")
     at: list[str | int] = []
     value: Any = data
@@ -82,12 +85,50 @@ def apply_override(layers: Layers, text: str, option: str) -> str | None:
         raise ConfigError.of(Code.USAGE, "the option gives no value", help=help)
     if key == "extends":
         raise ConfigError.of(Code.USAGE, "`extends` cannot be set", help="write it in a config")
-    at = _path_in_sweep(key, layers.data) or path_of(key, layers.data)
+    step, key, data = _within_step(key, layers.data)
+    at = _path_in_sweep(key, data) or path_of(key, data)
     value = _value(written, at)
-    undeclared = is_undeclared(key, at, value, layers.data)
-    _stop_sweeping(layers, at)
-    layers.override(at, value, option)
+    undeclared = is_undeclared(key, at, value, data)
+    changes = {(*step, "sweep"): _sweep_without(at, data)}
+    for name, own in steps_of(layers.data).items() if not step and at[0] != "steps" else ():
+        changes["steps", name, "sweep"] = _sweep_without(at, merged(data | {"sweep": None}, own))
+        if depth_within(own, at) == len(at) and at != ("sweep",):
+            changes[("steps", name, *at)] = value
+    stated = {
+        path: one
+        for path, one in changes.items()
+        if depth_within(layers.data, path) == len(path) and value_at(layers.data, path) != one
+    }
+    layers.data = replaced(layers.data, stated) if stated else layers.data
+    if step and value is None and depth_within(layers.data, at) == len(at):
+        # Within a step, a null stays, to remove the key from what the step is merged over.
+        layers.override(step, _with_null(value_at(layers.data, step), at), option)
+    else:
+        layers.override((*step, *at), value, option)
     return str(at[1]) if undeclared else None
+
+
+def _with_null(data: Any, at: At) -> Any:
+    own = data if isinstance(data, dict) else {}
+    return own | {at[0]: _with_null(own.get(at[0]), at[1:])} if at else None
+
+
+def steps_of(data: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Those that are mappings or empty."""
+    steps = data["steps"] if isinstance(data.get("steps"), dict) else {}
+    return {name: own or {} for name, own in steps.items() if isinstance(own, dict | None)}
+
+
+def _within_step(key: str, data: dict[str, Any]) -> tuple[At, str, dict[str, Any]]:
+    """For `steps.NAME.KEY`: the step's path, the rest of the key, and the data that it is a key of."""
+    first, name, rest = [*key.split(".", 2), "", ""][:3]
+    if first != "steps" or not rest:
+        return (), key, data
+    if name not in (steps := steps_of(data)):
+        help = did_you_mean(name[:100], steps) or "name a key of `steps`"
+        raise ConfigError.of(Code.UNKNOWN_NAME, f"no step is called `{brief(name)}`", help=help)
+    shared = {key: value for key, value in data.items() if key not in ("steps", "sweep")}
+    return ("steps", name), rest, merged(shared | {"start": None}, steps[name])
 
 
 def _path_in_sweep(key: str, data: Mapping[str, Any]) -> At:
@@ -112,7 +153,7 @@ def _value(written: str, at: At) -> Any:
     return document.data
 
 
-def _stop_sweeping(layers: Layers, at: At) -> None:
+def _sweep_without(at: At, data: Mapping[str, Any]) -> Any:
     """A key that is set has that one value, even where the config sweeps it."""
 
     def without(keys: Any) -> Any:
@@ -122,12 +163,10 @@ def _stop_sweeping(layers: Layers, at: At) -> None:
 
     def leads_here(key: str) -> bool:
         try:
-            return path_of(key, layers.data) == at
+            return path_of(key, data) == at
         except ConfigError:
             return False
 
-    sweep = layers.data.get("sweep")
-    if sweep:
-        rest = [without(point) for point in sweep] if isinstance(sweep, list) else without(sweep)
-        if rest != sweep:
-            layers.data = layers.data | {"sweep": rest if any(rest) else None}
+    sweep = data.get("sweep")
+    rest = [without(point) for point in sweep] if isinstance(sweep, list) else without(sweep)
+    return rest if rest == sweep or any(rest) else None

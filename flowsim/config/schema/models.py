@@ -1,6 +1,6 @@
 """The sections of a config. These models check its shape, and generate its JSON Schema and reference page."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, get_args
 
 from pydantic import ConfigDict, create_model
 
@@ -12,6 +12,7 @@ from flowsim.config.schema.fields import (
     BY_LIST,
     BY_MAPPING,
     BY_SHAPE,
+    FlagOrText,
     Number,
     Numbers,
     OneOrMoreTexts,
@@ -22,6 +23,7 @@ from flowsim.config.schema.fields import (
     required,
 )
 from flowsim.outputs.registry import KINDS
+from flowsim.records.settings import FitKind, Optimizer
 
 MATRIX_ORDERS = ("textbook", "qiskit")
 
@@ -37,14 +39,18 @@ class Draw(Section):
     """A list of numbers drawn from the seed and the parameter's name."""
 
     size: Number = required("How many numbers.")
-    uniform: list[Number] = required("The lowest and the highest value, as `[low, high]`.")
+    uniform: list[Number] | None = key("The lowest and the highest value, as `[low, high]`.")
+    normal: list[Number] | None = key("In its place: `[mean, standard deviation]`.")
 
 
 class Lattice(Section):
-    """The edges of a lattice. Give one of the keys."""
+    """The edges of a lattice, or of a graph that is drawn from the seed. Give one kind."""
 
     grid: list[Number] | None = key("`[rows, columns]`, with the qubits numbered row by row.")
     heavy_hex: Number | None = key("IBM's heavy-hexagon lattice of 23, 65, 127, 209, 311, 433, … qubits.")
+    regular: Number | None = key("A random graph in which every qubit has this many neighbours.")
+    random: Number | None = key("A random graph in which each pair has an edge with this probability.")
+    periodic: bool | None = key("With `true`, the rows and columns of a `grid` close into rings.")
 
 
 class GateItem(Section):
@@ -71,6 +77,16 @@ _Edges: TypeAlias = Annotated[
 ]
 
 
+class StepOutput(Section):
+    """A state that an earlier step of the study saved."""
+
+    step: Text = required("The step's name.")
+    output: Text = required("The name of its `state` output.")
+
+
+_State: TypeAlias = Annotated[Annotated[Text, AS_SCALAR] | Annotated[StepOutput, AS_MAPPING], BY_MAPPING]
+
+
 class CircuitSection(Section):
     """The circuit, from one source: `qasm`, `generator`, `gates` or `saved`."""
 
@@ -86,7 +102,9 @@ class CircuitSection(Section):
         "For gates on `edges`, and for `maxcut`: a list of pairs, a file with a pair on each line, or a "
         "lattice. A third number after a pair is its weight."
     )
-    initial_state: Text | None = key("A state that a run saved, or a `.npy` vector, to start from.")
+    initial_state: _State | None = key(
+        "To start from: a saved state, a `.npy` vector, or `{step: NAME, output: NAME}`."
+    )
     # Each item is checked as it is built, which is several times faster than a pass through `GateItem`.
     gates: list[Any] | None = key("The gates, in the order in which they act.")
 
@@ -178,17 +196,41 @@ class Range(Section):
     points: Number = required("How many values.")
 
 
+_WarmStart: TypeAlias = Annotated[Annotated[FlagOrText, AS_SCALAR] | Annotated[list[Text], AS_LIST], BY_LIST]
+
+
 class Optimisation(Section):
     """A search for an output's least or greatest value. All outputs are then those at the optimum."""
 
     output: Text = required("The name of an `expectation` output that is one number.")
     over: OneOrMoreTexts | None = key("The parameters to vary. By default, all that stand only in angles.")
-    optimizer: Annotated[str, Words(("l-bfgs-b", "cobyla", "nelder-mead"))] | None = key(
-        "SciPy's method. By default flowsim chooses, and says which."
+    optimizer: Annotated[str, Words(get_args(Optimizer))] | None = key(
+        "By default flowsim chooses, and says which. `spsa` is for sampled objectives."
     )
     max_iterations: Number | None = key(
         "The optimiser stops after this many iterations. Without it, a search that does not converge exits 4."
     )
+    bounds: dict[str, list[Number]] | None = key(
+        "`[low, high]` for any of the parameters. `.inf` is no limit."
+    )
+    restarts: Number | None = key("Keep the best of this many searches. All but one start from fresh draws.")
+    warm_start: _WarmStart | None = key(
+        "With `true`, a point starts from the optimum of the one before it along the sweep's last key. "
+        "Or name the swept keys to go along."
+    )
+
+
+class SummarySection(Section):
+    """One of `mean`, `min`, `max` and `extrapolate`, each of which names an output or an earlier summary."""
+
+    mean: Text | None = key("Its mean, with the standard error from the scatter.")
+    min: Text | None = key("Its least value.")
+    max: Text | None = key("Its greatest value.")
+    extrapolate: Text | None = key("Its value at `to`, by a least-squares fit.")
+    over: OneOrMoreTexts = required("The swept keys to sum up over. Each setting of the others gets a row.")
+    to: Number | None = key("For `extrapolate`: where to, 0 by default. `.inf` fits in 1/x.")
+    fit: Annotated[str, Words(get_args(FitKind))] | None = key("For `extrapolate`: `linear` by default.")
+    asymptote: Number | None = key("For `fit: exponential`: the value that it decays to, if that is known.")
 
 
 class ExpectSection(Section):
@@ -197,7 +239,7 @@ class ExpectSection(Section):
     value: Any = key(
         "The expected value, shaped like the output: a number, a list, or a mapping of bitstrings."
     )
-    values: list[Any] | None = key("One such value for each sweep point.")
+    values: list[Any] | None = key("One such value for each sweep point, or each row of a summary.")
     atol: Number | None = key("The absolute tolerance.")
     rtol: Number | None = key("The tolerance relative to the expected value.")
     sigmas: Number | None = key("For a sampled value, the tolerance in standard errors.")

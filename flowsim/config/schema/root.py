@@ -10,7 +10,6 @@ from flowsim.config.schema.fields import (
     AS_LIST,
     AS_MAPPING,
     AS_SCALAR,
-    BY_LIST,
     BY_MAPPING,
     BY_SHAPE,
     Device,
@@ -30,19 +29,25 @@ from flowsim.config.schema.models import (
     Optimisation,
     OutputSection,
     Range,
+    SummarySection,
 )
 from flowsim.methods.method import Option
 from flowsim.methods.registry import METHODS
 from flowsim.records.settings import BitOrder, EngineName, Precision
 
 DEFAULT_OUTPUTS = {"counts": {"counts": 1024}}
+WHOLE_STUDY_KEYS = ("format", "name", "authors", "license", "extends", "steps")
+"""Those that no step has of its own."""
 
 _Definition: TypeAlias = Annotated[
     Annotated[Number, AS_SCALAR] | Annotated[list[Number], AS_LIST] | Annotated[Draw, AS_MAPPING], BY_SHAPE
 ]
 _Axis: TypeAlias = Annotated[Annotated[list[Any], AS_SCALAR] | Annotated[Range, AS_MAPPING], BY_MAPPING]
 _Sweep: TypeAlias = Annotated[
-    Annotated[dict[str, _Axis], AS_SCALAR] | Annotated[list[dict[str, Any]], AS_LIST], BY_LIST
+    Annotated[dict[str, _Axis], AS_MAPPING]
+    | Annotated[list[dict[str, Any]], AS_LIST]
+    | Annotated[str, AS_SCALAR],
+    BY_SHAPE,
 ]
 _PRECISIONS = Words(get_args(Precision), (("complex128", "double"), ("complex64", "single")))
 
@@ -64,11 +69,14 @@ class _SharedKeys(Section):
     )
     sweep: _Sweep | None = key(
         "A grid over parameters and dotted config keys, the last key fastest, each with a list of values or "
-        "a range. Or a list of mappings, one for each point."
+        "a range. Or a list of mappings, or a CSV file, with one item or row for each point."
     )
     minimize: Optimisation | None = key("Vary parameters to make an output least.")
     maximize: Optimisation | None = key("Vary parameters to make an output greatest.")
-    expect: dict[str, ExpectSection] = key("Checks on the outputs, by their names.", {})
+    summaries: dict[str, SummarySection] | None = key("Means, extremes and extrapolations over the sweep.")
+    expect: dict[str, ExpectSection] = key("Checks on the outputs and summaries, by their names.", {})
+    steps: dict[str, Any] | None = key("Named runs, each merged over the other keys as `extends` merges.")
+    start: Text | None = key("In a step: the step whose parameters to take, its optimum included.")
     method: Annotated[str, Words(("auto", *METHODS))] = key(
         "`auto` takes for each output the quickest exact method that fits, or else an approximate one.",
         "auto",

@@ -6,6 +6,8 @@ import numbers
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -48,6 +50,11 @@ def depth_within(data: Any, at: At) -> int:
             return depth
         data = data[step]
     return len(at)
+
+
+def value_at(data: Any, at: At) -> Any:
+    """None if the path does not exist."""
+    return reduce(getitem, at, data) if depth_within(data, at) == len(at) else None
 
 
 def texts_in(value: Any) -> Iterator[str]:

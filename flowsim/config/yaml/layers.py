@@ -1,10 +1,10 @@
 """A config as the stack that it came from: its bases, the file itself, and each `--set`."""
 
 import os
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from flowsim.circuit.io.sources import InputFile, Sources
 from flowsim.codes import Code
@@ -16,16 +16,20 @@ FORMAT = 1
 MAX_BASES = 32
 
 
+class Placed(Protocol):
+    def place(self, at: At, *, key: bool = False) -> Place: ...
+
+
 @dataclass(frozen=True)
 class Layer:
     data: Any
     folder: Path
     """Where its relative paths start."""
-    document: Document | None = None
+    document: Placed | None = None
     option: str = ""
     """For a `--set`: the option as typed."""
     prefix: At = ()
-    """For a `--set`: where its data belongs."""
+    """For a `--set` or a table: where its data belongs."""
 
     def depth(self, at: At) -> float:
         """How much of the path this layer wrote."""
@@ -51,6 +55,10 @@ class Layers:
     """The topmost first."""
     files: list[InputFile] = field(default_factory=list)
     findings: list[Diagnostic] = field(default_factory=list)
+    columns: set[str] = field(default_factory=set)
+    """The headings of the sweeps' tables."""
+    origin: Callable[[At], At] = lambda at: at
+    """For a step's data: the path at which a value stands in the study's."""
 
     @classmethod
     def read(
@@ -71,11 +79,11 @@ class Layers:
         return layers
 
     def place(self, at: At, *, key: bool = False) -> Place:
-        return self._author(at).place(at, key)
+        return self._author(at).place(self.origin(at), key)
 
     def has(self, at: At) -> bool:
         """Whether the value was written, and is not a default."""
-        return self._author(at).depth(at) > len(at) - 1
+        return self._author(at).depth(self.origin(at)) > len(self.origin(at)) - 1
 
     def path(self, at: At, name: str) -> Path:
         """The file that the value here names. One that `--set` names may also stand beside the config."""
@@ -85,11 +93,16 @@ class Layers:
         return author.folder / os.path.expanduser(name)  # noqa: PTH111  # Path's raises for an unknown user.
 
     def override(self, at: At, value: Any, option: str) -> None:
-        self.stack.insert(0, Layer(value, self.stack[0].folder, option=option, prefix=at))
+        self.stack.insert(0, Layer(value, self._home, option=option, prefix=at))
         self.data = replaced(self.data, {at: value})
 
+    @property
+    def _home(self) -> Path:
+        return next(layer.folder for layer in self.stack if not layer.prefix)
+
     def _author(self, at: At) -> Layer:
-        return max(self.stack, key=lambda layer: layer.depth(at))
+        origin = self.origin(at)
+        return max(self.stack, key=lambda layer: layer.depth(origin))
 
     def _read(self, path: Path, named_at: Place | None) -> Layer:
         document = Document(self.sources.text(path, named_at), str(path), self.only)

@@ -91,6 +91,11 @@ def capped_bonds(bits: Indices, cap: int) -> list[int]:
     return list(np.minimum(1 << bits, cap).tolist())
 
 
+def largest_outline(circuit: Circuit, cap: int) -> state_files.Outline:
+    order = tuple(_starting_point(circuit)[0].qubits)
+    return state_files.Outline(order, tuple(capped_bonds(profile_of(circuit).bits, cap)))
+
+
 def _profile(circuit: Circuit) -> Profile:
     ordering, start, initial_bonds = _starting_point(circuit)
     home: list[int] = np.argsort(ordering.qubits).tolist()

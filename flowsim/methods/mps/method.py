@@ -6,6 +6,8 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
+from flowsim.circuit.io.state_files import Outline
+from flowsim.circuit.operations import Circuit
 from flowsim.codes import Code
 from flowsim.devices.device import Device
 from flowsim.errors import BudgetError, Diagnostic
@@ -58,6 +60,11 @@ class Mps(StatefulMethod):
             "cuSOLVER": _CUSOLVER_BYTES,
             "cuTensorNet": _CUTENSORNET_BYTES * (settings.engine != "native"),
         }
+
+    def saved_outline(self, circuit: Circuit, settings: Settings) -> Outline:
+        from flowsim.methods.mps.bounds import largest_outline
+
+        return largest_outline(circuit, settings.options.max_bond)
 
     def pass_cost(self, task: Task, settings: Settings, target: Target) -> PassCost:
         from flowsim.methods.mps.cost import chain_cost

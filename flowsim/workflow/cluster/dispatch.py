@@ -10,7 +10,10 @@ from typing import Any
 from flowsim.archive.provenance import Environment
 from flowsim.codes import Code
 from flowsim.config.experiment import Experiment
-from flowsim.errors import Diagnostic, FlowsimError, RunError
+from flowsim.config.points import Points
+from flowsim.errors import BudgetError, ConfigError, Diagnostic, FlowsimError, RunError
+from flowsim.planner.experiment import PlannedPoints, plan_and_findings
+from flowsim.planner.overheads import Footprint
 from flowsim.records.plan import Choices, Plans, PointPlan
 from flowsim.workflow.cluster.link import Link
 from flowsim.workflow.cluster.memory import Amounts, fits
@@ -36,6 +39,7 @@ class Dispatcher(ExitStack):
     def plan(self, experiment: Experiment, keep: Mapping[int, Choices] | None) -> Plans:
         self.close()
         foreseen = self._site.foresee(experiment, keep)
+        self._room = {}
         self._keep = keep or {plan.index: plan.choices.without(options=()) for plan in foreseen}
         client = self.enter_context(self._site.connected())
         self._pool = self.enter_context(closing(WorkerPool(client, experiment)))
@@ -47,15 +51,25 @@ class Dispatcher(ExitStack):
         self._keep = dict(enumerate(self._choices))
         if foreseen:
             plans = [replace(plan, reason=model.reason) for plan, model in zip(plans, foreseen, strict=True)]
-        self._plans = plans
+        self._plans, self._points = plans, experiment.points
         return Plans.of(plans)
+
+    def foresee(self, points: Points, loaded: frozenset[Footprint]) -> PlannedPoints | None:
+        """By the budget alone, as the workers are not known yet."""
+        planned, findings = plan_and_findings(points, None, loaded)
+        if errors := [one for one in findings if one.severity == "error"]:
+            raise (BudgetError if all(one.code == Code.MEMORY for one in errors) else ConfigError)(*errors)
+        return planned
 
     def environment(self) -> Environment:
         return self._environment
 
     def run(self, pending: Sequence[int], context: RunContext) -> Generator[PointOutcome, None, None]:
         pool = self.pool
-        queue, left = deque(pending), len(pending)
+        # A warm start joins the queue once the point before it has ended.
+        due = set(pending)
+        after = {one: index for index in pending if (one := self._points.like(index).previous) in due}
+        queue, left = deque(sorted(due - set(after.values()))), len(pending)
         losses: Counter[int] = Counter()
         with closing(pool):
             while left:
@@ -72,6 +86,9 @@ class Dispatcher(ExitStack):
                     if isinstance(news, list):
                         left -= len(news)
                         yield from news
+                        queue.extendleft(
+                            after[index] for ended in news if (index := ended.points[0].index) in after
+                        )
 
     @property
     def pool(self) -> WorkerPool:

@@ -75,7 +75,7 @@ class Link:
         with context.trace(self.points[0]) if is_search else nullcontext(Trace()) as self._trace:
             earlier = list(self._trace.earlier)
             self._traced = len(earlier)
-            batch, evaluations = yield self._ask("run", self.points, earlier)
+            batch, evaluations = yield self._ask("run", self.points, earlier, self._trace.start)
             self._extend_trace(0, evaluations)
         for name in dict.fromkeys(name for ended in batch for name in ended.points[0].files()):
             yield from self._fetch(name, context.folder / name)

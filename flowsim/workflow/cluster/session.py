@@ -92,10 +92,12 @@ class WorkerSession:
     def plans(self) -> list[PointPlan]:
         return list(self._planned.plans)
 
-    def run(self, batch: list[int], earlier: list[Evaluation]) -> tuple[list[PointOutcome], list[Evaluation]]:
+    def run(
+        self, batch: list[int], earlier: list[Evaluation], start: Mapping[str, float | list[float]] | None
+    ) -> tuple[list[PointOutcome], list[Evaluation]]:
         """Run the first point, and further ones while they are quick and small. A search comes alone."""
         reporter, due = _Reporter(earlier), time.monotonic() + BATCH_SECONDS
-        trace = nullcontext(Trace(earlier, reporter.record))
+        trace = nullcontext(Trace(earlier, reporter.record, start))
         context = RunContext(self._folder, lambda _: trace, reporter.tick, lambda _: None)
 
         def work() -> list[PointOutcome]:
