@@ -10,11 +10,12 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from flowsim.circuit import formula, limits
+from flowsim.circuit import edges, formula, limits
 from flowsim.circuit.gates import GATES
 from flowsim.circuit.generators import GENERATORS
 from flowsim.circuit.io import edge_files, pauli_sums, sources
 from flowsim.codes import Code
+from flowsim.config import steps
 from flowsim.config.build import inline, options, parameters, point_builder, searches, sweep
 from flowsim.config.build.items import ITEM_KINDS
 from flowsim.config.schema.fields import Section, Words
@@ -102,6 +103,7 @@ TABLES: dict[str, Rows] = {
         ("Items, over all turns, of a `repeat` whose inner loop varies in length", inline.MAX_UNEVEN_STEPS),
         ("Turns of one `while`, in one shot", limits.MAX_LOOP_TURNS),
         ("Qubits of a `unitary`, or under a fractional power", limits.MAX_MATRIX_QUBITS),
+        ("Edges of a random graph; it may have a hundred times as many pairs", edges.MAX_DRAWN_EDGES),
         ("Qubits of one noise channel", limits.MAX_CHANNEL_QUBITS),
     ],
     "OpenQASM limits": [
@@ -118,11 +120,13 @@ TABLES: dict[str, Rows] = {
     ],
     "run limits": [
         ("What", "Limit"),
-        ("Sweep points", sweep.MAX_POINTS),
+        ("Sweep points; in a study, those of each step", sweep.MAX_POINTS),
         ("Operations in all the different circuits of one sweep", point_builder.MAX_SWEEP_OPERATIONS),
         ("Shots of one output", counts.MAX_SHOTS),
         ("`trajectories`", options.MAX_TRAJECTORIES),
         ("`max_iterations`", searches.MAX_ITERATIONS),
+        ("`restarts`", searches.MAX_RESTARTS),
+        ("Steps of a study", steps.MAX_STEPS),
         ("`mps.max_bond`", mps_options.MAX_BOND),
         ("`budget.threads`", options.MAX_THREADS),
         ("`seed`", f"2^{parameters.MAX_SEED.bit_length() - 1}"),

@@ -29,13 +29,15 @@ def run(tmp_path_factory, device_name):
 
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_each_example_checks_itself_and_lints_clean(name):
-    assert all(point.checks for point in flowsim.load(CONFIGS / name).points)
+    config = flowsim.load(CONFIGS / name).resolved
+    assert all(step.get("expect") for step in config.get("steps", {"": config}).values())
     assert flowsim.lint(CONFIGS / name) == []
 
 
 @pytest.mark.parametrize("name", [name for name in EXAMPLES if name not in TOO_LARGE])
-def test_each_example_meets_its_checks(name, run):
-    assert {point.status for point in run(name)} == {"ok"}
+def test_each_example_meets_its_checks(name, device_name, tmp_path):
+    archive = flowsim.run(CONFIGS / name, {"device": device_name}, out=tmp_path / "run")
+    assert archive.status == "complete" and archive.checks
 
 
 @pytest.mark.parametrize("method", ["statevector", "mps"])

@@ -234,7 +234,11 @@ def test_another_version_of_flowsim_is_another_experiment(tmp_path):
     archive = archive_of(tmp_path, BELL)
     experiment = api.load(tmp_path / "source" / "experiment.yaml")
     other = digest_of(experiment.identity, "9.0.0")
-    forge(archive, "provenance.json", lambda text: text.replace(experiment.digest, other))
+    forge(
+        archive,
+        "provenance.json",
+        lambda text: text.replace(experiment.digest, other).replace(experiment.family, other),
+    )
     with pytest.raises(api.ConfigError, match="another experiment"):
         api.run(experiment, out=archive)
 

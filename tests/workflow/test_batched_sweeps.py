@@ -70,7 +70,7 @@ def test_a_point_that_overflows_inside_a_batch_fails_alone(tmp_path):
     with pytest.raises(flowsim.RunError, match=r"point 30 .* not a finite number"):
         flowsim.run(config | {"sweep": {"b": [*range(30), 1.7e308, *range(30, 60)]}}, out=tmp_path / "run")
     statuses = [point.status for point in flowsim.open_archive(tmp_path / "run").points]
-    assert statuses == ["complete"] * 30 + ["failed"] + ["complete"] * 30
+    assert statuses == ["ok"] * 30 + ["failed"] + ["ok"] * 30
 
 
 def test_a_killed_sweep_resumes_to_the_same_results(tmp_path):

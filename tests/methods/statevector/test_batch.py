@@ -266,12 +266,13 @@ def test_trajectories_depend_neither_on_the_batch_nor_on_the_device(device):
     for opening in (
         opened(device, trajectories=20),
         opened(device, batch=BatchBytes(60_000, MIB), trajectories=20),
+        opened(device, batch=BatchBytes(150_000, MIB), trajectories=20),
         plain,
     ):
         with opening as runner:
             outputs = runner.answer(task, {}, 0, Context()).outputs
         found.append([*outputs["e"].values[0], *outputs["e"].stderrs[0], *outputs["c"].values[0].weights])
-    assert found[0] == found[1] == pytest.approx(found[2], abs=1e-12)
+    assert found[0] == found[1] == found[2] == pytest.approx(found[3], abs=1e-12)
 
 
 def test_circuits_that_differ_only_in_their_numbers_share_a_script(device):

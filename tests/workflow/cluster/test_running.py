@@ -156,7 +156,9 @@ def test_a_stopped_search_frees_its_worker_and_resumes_from_its_trace(cluster, t
             raise KeyboardInterrupt
 
     def slowly(trace):
-        return lambda earlier, record: trace(earlier, lambda step: (record(step), time.sleep(0.3)))
+        return lambda earlier, record, start: trace(
+            earlier, lambda step: (record(step), time.sleep(0.3)), start
+        )
 
     with on_workers(cluster, "Trace", slowly), monkeypatch.context() as patch:
         patch.setattr(link.Link, "hear", interrupt)

@@ -118,7 +118,9 @@ class Trajectories:
         averages: dict[tuple[str, int], _BlockMean] = defaultdict(_BlockMean)
         done, none = 0, Events(np.full((1, 1), len(self._rates)), np.zeros((1, 1)), np.zeros(1))
         with self._batches.holding_rows():
-            for events, weight in chain([(none, clean)] * bool(clean), zip(blocks, repeat(1))):
+            for events, weight in chain(
+                [(none, clean)] * bool(clean), zip(map(self._by_first_error, blocks), repeat(1))
+            ):
                 values, indices = defaultdict(list), []
                 for rows, buffers in self._run(events, Bindings(job.values)):
                     outputs = self._batches.device.to_host(buffers.outputs)
@@ -148,6 +150,10 @@ class Trajectories:
             answers[name] = Answer(means, "sampled", stderrs, (0.0,) * len(means))
         return answers
 
+    def _by_first_error(self, events: Events) -> Events:
+        order = np.argsort(self._sites.starts[events.sites].min(axis=1), kind="stable")
+        return Events(*(one[order] for one in events))
+
     @property
     def _course(self) -> _Course:
         assert self.prepared
@@ -165,7 +171,11 @@ class Trajectories:
             yield self._batches.view(buffers.ket[row], self._width, self._course.slots, norm**-0.5)
 
     def _run(self, events: Events, bindings: Bindings) -> Iterator[tuple[slice, Buffers]]:
-        """Takes the trajectories to their ends, a batch at a time."""
+        """Takes the trajectories to their ends, a batch at a time.
+
+        Where they need several batches on a CPU, a spare member meets no error. Each batch starts from a copy
+        of it, at the batch's first error.
+        """
         assert self.prepared
         (loaded, course, arguments), sites, batches = self.prepared, self._sites, self._batches
         script, total = loaded.script, len(events.sites)
@@ -186,13 +196,24 @@ class Trajectories:
         loaded.run(Buffers(kets, kets, numbers, sums, outputs[:1]), arguments.inputs(bindings), range(1))
         order = np.argsort(sites.ranks[events.sites], axis=1, kind="stable")
         places, draws = (np.take_along_axis(one, order, axis=1) for one in events[:2])
+        has_spare, steps, reached = (
+            not batches.device.gpu and 2 < count < total,
+            range(1, len(script.steps)),
+            0,
+        )
+        count -= has_spare
         for start in range(0, total, count):
             rows, size = slice(start, start + count), min(count, total - start)
-            buffers, since = Buffers(kets, kets, numbers, sums, outputs[:size]), np.zeros(size, np.int64)
-            for due, drawn in zip(places[rows].T, draws[rows].T, strict=True):
+            if has_spare:
+                window = np.array([[reached, reached := sites.starts[places[start, 0]]]])
                 loaded.run(
-                    buffers, None, range(1, len(script.steps)), np.column_stack([since, sites.starts[due]])
+                    Buffers(kets[-1:], kets[-1:], numbers, sums[-1:], outputs[-1:]), None, steps, window
                 )
+                for own in (kets, sums, outputs):
+                    own[:size] = own[-1]
+            buffers, since = Buffers(kets, kets, numbers, sums, outputs[:size]), np.full(size, reached)
+            for due, drawn in zip(places[rows].T, draws[rows].T, strict=True):
+                loaded.run(buffers, None, steps, np.column_stack([since, sites.starts[due]]))
                 since = sites.stops[due]
                 if (due == len(self._rates)).all():
                     break
