@@ -2,7 +2,7 @@
 
     python -m benchmarks.studies [POINTS ...]
 
-Five steps with so many points each: two feed a third their parameters, and two have summaries. Each size is
+Five steps with so many points each: a search, and four that take its optimum, two with summaries. Each size is
 one `flowsim run`, watched from outside. Then the last step is edited, and the command is run again.
 """
 
@@ -48,8 +48,9 @@ def main() -> None:
         if [len(step["points"]) for step in results["steps"].values()] != [points] * 5:
             raise SystemExit("some points are missing")
         (seconds, peak), (again, _) = runs
-        rows.append([points, seconds, 1e3 * seconds / points / 5, peak, again])
-    header = "points a step", "seconds", "ms a point", "peak (MiB)", "after an edit (s)"
+        plan = max(step["points"][0]["memory"]["host"]["planned"] for step in results["steps"].values())
+        rows.append([points, seconds, 1e3 * seconds / points / 5, plan >> 20, peak, again])
+    header = "points a step", "seconds", "ms a point", "plan (MiB)", "peak (MiB)", "after an edit (s)"
     print_table("A study of five steps", header, rows)
 
 

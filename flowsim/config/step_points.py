@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from flowsim.config.build.scope import Setting
 from flowsim.config.build.sweep import LABELS, TAKEN
+from flowsim.config.point import Point
 from flowsim.config.steps import SHARED, Step
 from flowsim.config.yaml.data import depth_within, value_at
 from flowsim.config.yaml.document import At
@@ -22,6 +23,23 @@ class Handover(NamedTuple):
     optimum: Mapping[str, float | list[float]] = {}
     states: Mapping[str, Path] = {}
     """By output."""
+
+
+def handed_over(point: Point, optimum: Mapping[str, float | list[float]]) -> dict[str, float | list[float]]:
+    """Where only items of a list were optimised, that is the whole list."""
+    whole: dict[str, Any] = {}
+    for key, value in optimum.items():
+        name, _, item = key.removesuffix("]").partition("[")
+        if item and name not in whole:
+            symbols = itertools.takewhile(
+                point.values.__contains__, map(f"{name}[{{}}]".format, itertools.count())
+            )
+            whole[name] = [point.values[symbol] for symbol in symbols]
+        if item:
+            whole[name][int(item)] = value
+        else:
+            whole[name] = value
+    return whole
 
 
 @dataclass(frozen=True)
@@ -104,8 +122,8 @@ class StepPoints:
                     f"{step.name}.{key}": value for key, value in handover.settings.items()
                 }
                 for name, value in handover.optimum.items() if step in self._lineage else ():
-                    displace(at := _parameter_path(name))
-                    taken[at] = value
+                    displace(("parameters", name))
+                    taken["parameters", name] = value
         row, start = Row(), ("steps", self._step.name, "start")
         for owner, setting in swept:
             key = setting.key
@@ -147,12 +165,3 @@ class StepPoints:
         if into_list is None:
             return True
         return bool(value_at(theirs, at[:into_list]) == value_at(self._step.data, at[:into_list]))
-
-
-def _parameter_path(name: str) -> At:
-    """
-    >>> _parameter_path("theta[2]")
-    ('parameters', 'theta', 2)
-    """
-    name, _, item = name.removesuffix("]").partition("[")
-    return ("parameters", name, int(item)) if item else ("parameters", name)

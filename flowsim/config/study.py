@@ -20,7 +20,7 @@ from flowsim.config.findings import Findings, quoted
 from flowsim.config.point import Point
 from flowsim.config.schema.keys import parameters_of
 from flowsim.config.schema.validation import validate
-from flowsim.config.step_points import Handover, OwnSweep, Row, StepPoints
+from flowsim.config.step_points import Handover, OwnSweep, Row, StepPoints, handed_over
 from flowsim.config.steps import SHARED, Step, read_steps
 from flowsim.config.yaml.data import replaced
 from flowsim.config.yaml.document import At
@@ -79,7 +79,7 @@ def expected_handovers(
                     state.qubits, state.is_mixed, state.outline = key[1:]
                     states[key] = state
                 own[output] = states[key]
-        found.append(Handover(points.settings(index), _near_start(point), own))
+        found.append(Handover(points.settings(index), handed_over(point, _near_start(point)), own))
     return found
 
 

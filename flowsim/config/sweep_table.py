@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 from typing import Any
 
 from flowsim.circuit.formula import brief
@@ -21,11 +22,16 @@ from flowsim.circuit.io.table import (
 from flowsim.codes import Code
 from flowsim.config.build.sweep import MAX_POINTS
 from flowsim.config.schema.keys import parameters_of, steps_of
+from flowsim.config.schema.root import Config
 from flowsim.config.yaml.data import replaced
 from flowsim.config.yaml.document import At, Document, scalar
 from flowsim.config.yaml.layers import Layer, Layers
 from flowsim.errors import ConfigError, Place
 
+_SEPARATORS = ";,\t"
+_VALUE = re.compile(r'"?[-+.0-9[{]')
+_QUOTED = re.compile(r'"[^"]*"')
+_IN_BRACKETS = re.compile(r"\([0-9.,]+\)")
 _COMMA_NUMBER = re.compile(r"[+-]?[0-9]+,[0-9]+(?:[eE][+-]?[0-9]+)?")
 _THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 
@@ -50,6 +56,10 @@ def parse_table(text: str, file: str, parameters: Collection[str] = (), depth: i
         message = f"the table passes the limit of {MAX_POINTS:,} points"
         raise ConfigError.of(Code.LIMIT, message, Place(file), "split it into several runs")
     filled = [line for line in lines_of(text) if not line.is_blank]
+    titled = list(dropwhile(_is_title, filled))
+    # The values under a lone heading may hold commas.
+    if titled and not _is_title(titled[-1]) and not _VALUE.match(titled[0].text):
+        filled = titled
     if len(filled) < 2:
         help = "write the swept keys on the first line, and a point on each further one"
         raise ConfigError.of(Code.VALUE, "the table has no points", Place(file), help)
@@ -63,9 +73,18 @@ def parse_table(text: str, file: str, parameters: Collection[str] = (), depth: i
     return SweepTable(file, first, lines, list(read_rows(lines, file, row)), depth)
 
 
+def _is_title(line: Line) -> bool:
+    """Whether it has only one cell."""
+    return set(_SEPARATORS).isdisjoint(_QUOTED.sub("", line.text).rstrip(f"{_SEPARATORS} "))
+
+
 def _header(line: Line, parameters: Collection[str]) -> Header:
-    separator = next((one for one in ";,\t" if one in line.text), " " if " " in line.text else ",")
-    headings = split(line.text, separator, Code.VALUE)
+    separator = next((one for one in _SEPARATORS if one in line.text), " " if " " in line.text else ",")
+    known = {name.lower(): name for name in (*Config.known_keys(), *parameters)}
+    headings = [
+        heading if heading in parameters else known.get(heading.lower(), heading)
+        for heading in split(line.text, separator, Code.VALUE)
+    ]
     columns = [
         column
         for column, heading in enumerate(headings)
@@ -87,6 +106,9 @@ def _value(cell: str, header: Header) -> Any:
         if _THOUSANDS.fullmatch(cell) or header.separator == " ":
             raise bad_row(Code.VALUE, f"`{brief(cell)}` may be more than one number", cell, "rewrite it")
         cell = cell.replace(",", ".")
+    if _IN_BRACKETS.fullmatch(cell):
+        message = f"`{brief(cell)}` may be a spreadsheet's way to write a negative number"
+        raise ConfigError.of(Code.VALUE, message, help="write the number with its sign")
     if cell[0] not in "[{":
         return scalar(cell)
     document = Document(cell, "")

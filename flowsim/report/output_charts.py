@@ -67,8 +67,12 @@ def sweep_axis(points: Sequence[PointResult]) -> Axis:
     return Axis("point", [point.index for point in points])
 
 
-def series_label(point: PointResult) -> str:
-    return shorten(", ".join(f"{name} = {format_value(value, 4)}" for name, value in point.settings.items()))
+def series_labels(points: Sequence[PointResult]) -> list[str]:
+    names = _varying(points) if points[1:] else [name for point in points for name in point.settings]
+    return [
+        shorten(", ".join(f"{name} = {format_value(point.settings.get(name), 4)}" for name in names))
+        for point in points
+    ]
 
 
 def spread(count: int, most: int) -> list[int]:
@@ -110,8 +114,8 @@ def _time_charts(
             yield _along(_title(name, points, position), name, steps, samples[position], bounds)
         return
     curves = [
-        _series(series_label(point), [sample.numbers()[None] for sample in steps], length)
-        for point, steps in zip(points, samples, strict=True)
+        _series(label, [sample.numbers()[None] for sample in steps], length)
+        for label, steps in zip(series_labels(points), samples, strict=True)
     ]
     time = Axis(snapshot, range(length))
     yield Curves(
@@ -204,9 +208,16 @@ def _title(name: str, points: Sequence[PointResult], position: int) -> str:
 
 
 def _varying(points: Sequence[PointResult]) -> list[str]:
-    names = dict.fromkeys(name for point in points for name in point.settings)
-    first = points[0].settings
-    return [name for name in names if any(point.settings.get(name) != first.get(name) for point in points)]
+    """Without the keys whose values follow from earlier ones', as in a table of coefficients."""
+    names, seen = [], [()] * len(points)
+    for name in dict.fromkeys(name for point in points for name in point.settings):
+        finer: list[Any] = [
+            (*own, repr(point.settings.get(name))) for own, point in zip(seen, points, strict=True)
+        ]
+        if len(set(finer)) > len(set(seen)):
+            names.append(name)
+            seen = finer
+    return names
 
 
 def _axis(label: str, values: list[Any]) -> Axis:

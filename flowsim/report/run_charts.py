@@ -9,7 +9,7 @@ from flowsim.archive.reader import Archive
 from flowsim.records.results import PointResult
 from flowsim.records.text import MIB
 from flowsim.report.charts import Axis, Bars, Chart, Curves, Series
-from flowsim.report.output_charts import MOST_CURVES, series_label, spread, sweep_axis
+from flowsim.report.output_charts import MOST_CURVES, series_labels, spread, sweep_axis
 
 _MOST_POINTS = 2000
 
@@ -84,7 +84,7 @@ def _ragged(
     """A curve for each point, each of its own length."""
     length = max(map(len, curves))
     series = [
-        Series(series_label(point), [*curve, *[math.nan] * (length - len(curve))])
-        for point, curve in zip(points, curves, strict=True)
+        Series(label, [*curve, *[math.nan] * (length - len(curve))])
+        for label, curve in zip(series_labels(points), curves, strict=True)
     ]
     return Curves(title, Axis(x_label, range(1, length + 1)), y_label, series)

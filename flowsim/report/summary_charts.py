@@ -9,7 +9,7 @@ import numpy as np
 from flowsim.archive.reader import Archive
 from flowsim.records.results import PointResult, SummaryRow
 from flowsim.report.charts import Axis, Chart, Fits, Fitted, Series
-from flowsim.report.output_charts import output_charts, series_label, spread
+from flowsim.report.output_charts import output_charts, series_labels, spread
 from flowsim.runtime.fits import curve_of
 
 _MOST_FITS, _MOST_ROWS = 5, 2000
@@ -29,7 +29,11 @@ def summary_charts(archive: Archive, name: str) -> Iterator[Chart]:
         chosen = [fitted[number] for number in spread(len(fitted), _MOST_FITS)]
         fit, of = chosen[0].fit, section[kind]
         assert fit
-        fits = [_fitted(row, list(_sources(archive, of, row)), of, over) for row in chosen]
+        labels = series_labels([row.as_point(name, 0) for row in chosen])
+        fits = [
+            _fitted(row, label, list(_sources(archive, of, row)), of, over)
+            for row, label in zip(chosen, labels, strict=True)
+        ]
         axis = Axis(over if fit.to is not None else f"1 / {over}", ())
         yield Fits(f"{name}: the {fit.kind} fit", axis, of, fits)
 
@@ -44,14 +48,14 @@ def _agrees(settings: Mapping[str, Any], rest: Mapping[str, Any]) -> bool:
     return all(settings.get(key) == value for key, value in rest.items())
 
 
-def _fitted(row: SummaryRow, points: Sequence[PointResult], name: str, key: str) -> Fitted:
+def _fitted(row: SummaryRow, label: str, points: Sequence[PointResult], name: str, key: str) -> Fitted:
     assert row.fit
     x, to = np.array([point.settings[key] for point in points], float), row.fit.to or 0.0
     x = 1 / x if row.fit.to is None else x
     places = np.linspace(to, x[np.abs(x - to).argmax()], 64)
     outputs = [point.outputs[name] for point in points]
     series = Series(
-        series_label(row.as_point(name, 0)),
+        label,
         [one.value for one in outputs],
         [one.stderr or 0.0 for one in outputs],
     )

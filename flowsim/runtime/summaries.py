@@ -23,6 +23,16 @@ class _Sample(NamedTuple):
     """The first that went into it."""
 
 
+class _Group(NamedTuple):
+    """What goes into one row. Each array has a row for each sample, and a column for each key."""
+
+    samples: Sequence[_Sample]
+    keys: Sequence[tuple[Any, Any]]
+    values: Reals
+    stderrs: Reals
+    errors: Reals
+
+
 class _Numbers(NamedTuple):
     """One for each entry of the output."""
 
@@ -93,7 +103,7 @@ def _row(summary: Summary, rest: dict[str, Any], samples: Sequence[_Sample]) -> 
     keys, table = _table(outputs)
     try:
         with np.errstate(over="ignore", invalid="ignore"):
-            found = _KINDS[summary.kind](summary, present, keys, *table)
+            found = _KINDS[summary.kind](summary, _Group(present, keys, *table))
     except ImpossibleFit as error:
         return replace(row, failure=str(error))
     if not all(np.isfinite(one).all() for one in found[:3] if one is not None):
@@ -147,15 +157,9 @@ def _shaped(like: Output, keys: Sequence[tuple[Any, Any]], numbers: list[float])
     return values[0] if like.at is None else values
 
 
-def _mean(
-    summary: Summary,
-    samples: Sequence[_Sample],
-    keys: Sequence[Any],
-    values: Reals,
-    stderrs: Reals,
-    errors: Reals,
-) -> _Numbers:
+def _mean(summary: Summary, group: _Group) -> _Numbers:
     """The scatter holds the points' own noise too, but with few points it may happen to show less."""
+    *_, values, stderrs, errors = group
     count = len(values)
     noise = np.sqrt((stderrs**2).sum(axis=0)) / count
     scatter = values.std(axis=0, ddof=1) / math.sqrt(count) if count > 1 else noise
@@ -163,15 +167,9 @@ def _mean(
     return _Numbers(values.mean(axis=0), stderr, errors.mean(axis=0), {})
 
 
-def _extreme(
-    summary: Summary,
-    samples: Sequence[_Sample],
-    keys: Sequence[Any],
-    values: Reals,
-    stderrs: Reals,
-    errors: Reals,
-) -> _Numbers:
+def _extreme(summary: Summary, group: _Group) -> _Numbers:
     """The standard error is that of the point that wins. Truncation may have hidden a better one."""
+    samples, keys, values, stderrs, errors = group
     sign = 1 if summary.kind == "max" else -1
     chosen = (sign * values).argmax(axis=0), np.arange(len(keys))
     hidden = (sign * values + errors).max(axis=0) - sign * values[chosen]
@@ -180,14 +178,8 @@ def _extreme(
     return _Numbers(values[chosen], stderrs[chosen], hidden, {"where": where})
 
 
-def _extrapolated(
-    summary: Summary,
-    samples: Sequence[_Sample],
-    keys: Sequence[Any],
-    values: Reals,
-    stderrs: Reals,
-    errors: Reals,
-) -> _Numbers:
+def _extrapolated(summary: Summary, group: _Group) -> _Numbers:
+    samples, keys, values, stderrs, errors = group
     x = np.array([sample.settings[summary.over[0]] for sample in samples], np.float64)
     u = 1 / x if summary.to == math.inf else x - summary.to
 

@@ -15,7 +15,7 @@ from flowsim.archive.reuse import holds_earlier
 from flowsim.archive.study import StudyArchive, begin_study, finish_study
 from flowsim.codes import Code
 from flowsim.config.experiment import Experiment
-from flowsim.config.step_points import Handover
+from flowsim.config.step_points import Handover, handed_over
 from flowsim.config.steps import Step
 from flowsim.config.study import Study
 from flowsim.config.yaml.data import value_at
@@ -123,14 +123,18 @@ class _StudyRun:
         self._interruption = outcome.interruption
         assert isinstance(outcome.results, Results)
         if outcome.results.status == "complete" and self._study.is_used(step.name):
-            self._handovers[step.name] = [_handover(point, folder) for point in outcome.results.points]
+            self._handovers[step.name] = [
+                _handover(experiment, point, folder) for point in outcome.results.points
+            ]
         return outcome.results.status
 
 
-def _handover(point: PointResult, folder: Path) -> Handover:
+def _handover(experiment: Experiment, point: PointResult, folder: Path) -> Handover:
     states = {
         name: folder.absolute() / one.value
         for name, one in point.outputs.items()
         if isinstance(one.value, str)
     }
-    return Handover(point.settings, point.optimum or {}, states)
+    return Handover(
+        point.settings, handed_over(experiment.points.like(point.index), point.optimum or {}), states
+    )

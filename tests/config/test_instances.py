@@ -99,6 +99,8 @@ def settings_of(folder, content, *overrides, parameters="{}"):
         '"a","seed"\n"0,5","1"\n"−0.001","2"\n',
         "# A scan\n\na\tseed\n0.5\t1\n-.001\t2  # last\n",
         ",a, seed ,Notes\n0,0.5, 1,first\n1,-0.001, 2,\n",
+        "Scan of March,\n\na,SEED\n0.5,1\n-0.001,2\n",
+        "sep=;\na;seed\n0,5;1\n-0,001;2\n",
         "a   seed\n0.5    1\n-0.001 2\n",
     ],
 )
@@ -114,6 +116,9 @@ def test_a_table_as_people_save_it(content, tmp_path):
         ("a,seed\n0.5,1\n,2\n", 3, "`a` column is empty"),
         ("a,seed\n0.5,1\n\n#DIV/0!,2\n", 4, ""),
         ("a,seed\n0.5,1\n0.5,-2\n", 3, "at least 0"),
+        ("a,seed\n(0.5),1\n", 2, "negative"),
+        ("a,seed\nNA,1\n", 2, "`NA`"),
+        ("a\n1\n0,5\n", 3, "decimal comma"),
         ("0.5,1\n0.6,2\n", 1, "does not name"),
         ("a,a\n0.5,1\n", 1, "two columns"),
         ("a,length\n0.5,1\n", 1, "add `length: 0`"),

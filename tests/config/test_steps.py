@@ -8,7 +8,7 @@ import yaml
 
 import flowsim
 from flowsim.config.schema.json_schema import config_schema
-from flowsim.config.step_points import Handover
+from flowsim.config.step_points import Handover, handed_over
 from flowsim.config.study import expected_handovers
 from tests import commands
 
@@ -58,6 +58,15 @@ def test_what_a_step_writes_sweeps_or_optimises_replaces_what_came_before():
     ]
     steps = {"first": SEARCH | {"parameters": {"b": 3}}, "middle": {"start": "first", "parameters": {"a": 5}}}
     assert shown_and_used(steps | {"last": {"start": "middle"}}) == [({}, 5, 3)]
+
+
+def test_an_optimised_item_is_handed_over_with_the_rest_of_its_drawn_list():
+    parameters = {"w": {"size": 2, "uniform": [3, 3]}, "a": "w(0)", "b": "w(1)"}
+    steps = {"first": {"minimize": {"output": "z", "over": "w(1)"}}, "next": {"start": "first"}}
+    study = flowsim.load(BASE | {"parameters": parameters, "steps": steps})
+    optimum = handed_over(study.experiment("first", {}).points[0], {"w[1]": 7})
+    (point,) = study.experiment("next", {"first": [Handover(optimum=optimum)]}).points
+    assert (point.values["a"], point.values["b"]) == (3, 7)
 
 
 def test_a_swept_key_of_another_steps_own_part_is_only_shown():

@@ -111,7 +111,8 @@ class _Expander:
                 raise ConfigError.of(
                     Code.CONFLICT, "`warm_start` cannot be swept", help="all points share it"
                 )
-            if is_undeclared(key, at, value, self._data):
+            # A faulty cell is reported in its row, and does not put its column's heading in doubt.
+            if is_undeclared(key, at, 0 if key in self._scope.shared.layers.columns else value, self._data):
                 self._undeclared[str(at[1])] = place
         except ConfigError as error:
             finding = error.diagnostics[0]

@@ -152,7 +152,7 @@ class Trajectories:
 
     def _by_first_error(self, events: Events) -> Events:
         order = np.argsort(self._sites.starts[events.sites].min(axis=1), kind="stable")
-        return Events(*(one[order] for one in events))
+        return Events(events.sites[order], events.draws[order], events.shots[order])
 
     @property
     def _course(self) -> _Course:
