@@ -2,8 +2,8 @@
 
     python -m benchmarks.studies [POINTS ...]
 
-Five steps with so many points each: a search, and four that take its optimum, two with summaries. Each size is
-one `flowsim run`, watched from outside. Then the last step is edited, and the command is run again.
+Five steps with so many points each: a search, and four that take its optimum, two with summaries.
+Each size is one `flowsim run`, watched from outside. Then the last step is edited, and it is run again.
 """
 
 import json

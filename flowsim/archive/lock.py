@@ -15,8 +15,10 @@ from flowsim.archive.layout import CONFIG, PLAN, PROVENANCE, RESULTS, WORK, unus
 from flowsim.archive.provenance import Provenance
 from flowsim.archive.reader import read_document
 from flowsim.codes import Code
-from flowsim.config.experiment import Experiment, LoadedConfig, load_experiment
+from flowsim.config.experiment import Experiment, LoadedConfig
+from flowsim.config.study import load_config
 from flowsim.errors import ConfigError, Place
+from flowsim.records.results import STEPS
 
 _ANOTHER_FOLDER = "name a new or empty folder with `--out`, or leave `--out` away"
 
@@ -61,10 +63,10 @@ def _is_of(files: FolderFiles, experiment: LoadedConfig) -> bool:
             and isinstance(experiment, Experiment)
             and stored == digest_then(experiment)
         )
-    if RESULTS not in files or PLAN not in files:
+    if RESULTS not in files or not (PLAN in files or STEPS in files):
         return False
     try:
-        return load_experiment(files.path / CONFIG, root=files.path).digest == experiment.digest
+        return load_config(files.path / CONFIG, root=files.path).digest == experiment.digest
     except ConfigError:
         return False
 

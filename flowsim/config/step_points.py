@@ -8,9 +8,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from flowsim.circuit.expression import Values
 from flowsim.config.build.scope import Setting
 from flowsim.config.build.sweep import LABELS, TAKEN
-from flowsim.config.point import Point
+from flowsim.config.schema.keys import parameters_of
 from flowsim.config.steps import SHARED, Step
 from flowsim.config.yaml.data import depth_within, value_at
 from flowsim.config.yaml.document import At
@@ -23,23 +24,26 @@ class Handover(NamedTuple):
     optimum: Mapping[str, float | list[float]] = {}
     states: Mapping[str, Path] = {}
     """By output."""
+    values: Mapping[str, float] = {}
+    """Where its drawn lists are found."""
 
 
-def handed_over(point: Point, optimum: Mapping[str, float | list[float]]) -> dict[str, float | list[float]]:
+def handed_over(values: Values, optimum: Mapping[str, float | list[float]]) -> dict[str, float | list[float]]:
     """Where only items of a list were optimised, that is the whole list."""
     whole: dict[str, Any] = {}
     for key, value in optimum.items():
         name, _, item = key.removesuffix("]").partition("[")
-        if item and name not in whole:
-            symbols = itertools.takewhile(
-                point.values.__contains__, map(f"{name}[{{}}]".format, itertools.count())
-            )
-            whole[name] = [point.values[symbol] for symbol in symbols]
         if item:
+            whole[name] = whole.get(name) or _list_in(values, name)
             whole[name][int(item)] = value
         else:
             whole[name] = value
     return whole
+
+
+def _list_in(values: Values, name: str) -> list[float]:
+    symbols = (f"{name}[{item}]" for item in itertools.count())
+    return [values[symbol] for symbol in itertools.takewhile(values.__contains__, symbols)]
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,7 @@ class StepPoints:
         self._owners = {one: self._owners_of(one) for one in (*step.earlier, step)}
         self.owners = self._owners[step]
         """Whose sweeps it runs over, the slowest first."""
-        self._fits = cache(self._fits_here)
+        self._fits, self._reseeds = cache(self._fits_here), cache(self._reseeds_here)
 
     def _owners_of(self, step: Step) -> list[str]:
         names = [SHARED] * step.has_shared_sweep + [one.name for one in (*step.earlier, step)]
@@ -112,6 +116,8 @@ class StepPoints:
         add(SHARED)
         for step in (*self._step.earlier, self._step):
             if step in self._lineage:
+                if step.start and self._reseeds(step):
+                    taken = self._drawn(step.start, positions, [one for _, one in swept]) | taken
                 stated = [(owner, one) for owner, one in swept if owner != SHARED]
                 replaced.update((owner, one.key) for owner, one in stated if self._writes(step, one.at))
                 taken = {at: value for at, value in taken.items() if not self._writes(step, at)}
@@ -144,6 +150,18 @@ class StepPoints:
             key = ".".join(map(str, at))
             row.point.setdefault(TAKEN, {})[key], row.origins[f"{TAKEN}.{key}"] = value, origin
         return row
+
+    def _reseeds_here(self, step: Step) -> bool:
+        rows = self._sweeps[step.name].rows if step.name in self._sweeps else ()
+        is_written = any("seed" in one.written for one in (step, step.start) if one)
+        return is_written or any(setting.at == ("seed",) for row in rows for setting in row)
+
+    def _drawn(self, start: Step, positions: Mapping[str, int], swept: Sequence[Setting]) -> dict[At, Any]:
+        """A step with another seed would draw these anew."""
+        values, paths = self._handover(start, positions).values, {setting.at[:2] for setting in swept}
+        names = (name for name, one in parameters_of(start.data).items() if isinstance(one, dict))
+        lists = {("parameters", name): _list_in(values, name) for name in names}
+        return {at: own for at, own in lists.items() if own and at not in paths}
 
     def _writes(self, step: Step, at: At) -> bool:
         """Only parameters pass from step to step."""

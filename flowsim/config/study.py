@@ -79,7 +79,9 @@ def expected_handovers(
                     state.qubits, state.is_mixed, state.outline = key[1:]
                     states[key] = state
                 own[output] = states[key]
-        found.append(Handover(points.settings(index), handed_over(point, _near_start(point)), own))
+        found.append(
+            Handover(points.settings(index), handed_over(point.values, _near_start(point)), own, point.values)
+        )
     return found
 
 

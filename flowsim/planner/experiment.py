@@ -44,10 +44,13 @@ class PlannedPoints(Sequence[PlannedPoint]):
 
     def __init__(self, points: Points, models: Sequence[PlannedPoint], owners: Sequence[int]) -> None:
         self.points, self.models, self.owners = points, models, owners
+        self._is_chained = any(point.previous is not None for point in points.distinct)
         self.plans = Plans([model.plan for model in models], owners, points.settings)
 
     def by_plan(self, indices: Iterable[int]) -> list[tuple[PlannedPoint, list[int]]]:
-        """Each model, with those of the points that have its plan."""
+        """Each model, with those of the points that have its plan. Warm starts keep their order."""
+        if self._is_chained:
+            return [(self.models[self.owners[index]], [index]) for index in indices]
         owned: dict[int, list[int]] = defaultdict(list)
         for index in indices:
             owned[self.owners[index]].append(index)

@@ -128,7 +128,7 @@ class ResultRows(ExitStack):
         self._points, self._room, self._size = points, min(one.results_room for one in sizings), 0
         self._fields: dict[str, tuple[dict[int, Any], ...]] = defaultdict(lambda: ({}, {}, {}))
         self._labels: dict[str, dict[tuple[Any, ...], None]] = defaultdict(dict)
-        self._optima: dict[int, Any] = {}
+        self.optima: dict[int | None, Any] = {}
         self._blocks: list[tuple[Sequence[int], Mapping[str, NDArray[np.float64]]]] = []
         self._count = 0
         self.gradients: dict[str, dict[str, NDArray[np.float64]]] = {}
@@ -147,7 +147,7 @@ class ResultRows(ExitStack):
         if result.truncation or result.optimisation:
             judge(self._points, [result], self.judgement, expect=False)
         if result.optimum:
-            self._optima[result.index] = result.optimum
+            self.optima[result.index] = result.optimum
         for name, output in result.outputs.items():
             self._labels[name][output.accuracy, output.method, output.kind] = None
             for rows, item in zip(
@@ -214,13 +214,13 @@ class ResultRows(ExitStack):
                 kinds[0],
                 self.gradients.get(name),
             )
-        names = dict.fromkeys(name for optimum in self._optima.values() for name in optimum)
+        names = dict.fromkeys(name for optimum in self.optima.values() for name in optimum)
         columns.optimum = {
-            name: self._stacked({row: own.get(name) for row, own in self._optima.items()}) for name in names
+            name: self._stacked({row: own.get(name) for row, own in self.optima.items()}) for name in names
         }
         return columns
 
-    def _stacked(self, rows: Mapping[int, Any], like: Mapping[int, Any] | None = None) -> NDArray[Any]:
+    def _stacked(self, rows: Mapping[Any, Any], like: Mapping[int, Any] | None = None) -> NDArray[Any]:
         """A row that has no errors gets zeros in the shape of its value."""
         items = [
             rows[row] if row in rows else like and _zeros(like.get(row)) for row in range(len(self._points))

@@ -26,7 +26,7 @@ from flowsim.outputs.expectation import Expectation
 from flowsim.outputs.request import Request
 from flowsim.planner.experiment import PlannedPoint, PlannedPoints, plan_experiment, signature
 from flowsim.planner.overheads import RUNTIME
-from flowsim.records.results import ResultColumns
+from flowsim.records.results import ResultColumns, Trace
 from flowsim.records.text import MIB
 from flowsim.runtime.arrays import ResultRows, Rows, as_array
 from flowsim.runtime.bound_rows import BoundRows
@@ -195,7 +195,8 @@ def _at_points(loaded: Loaded) -> ResultRows:
             count = most_together(model.point)
             for some in (indices[start : start + count] for start in range(0, len(indices), count)):
                 if not some[1:]:
-                    collection.add(runner.run(planned[some[0]], collection.folder, clock))
+                    trace = Trace(start=collection.optima.get(points.like(some[0]).previous))
+                    collection.add(runner.run(planned[some[0]], collection.folder, clock, trace))
                     continue
                 for found in runner.run_together(planned, some, collection.folder, clock):
                     if isinstance(found, ResultColumns):

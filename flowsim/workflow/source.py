@@ -82,10 +82,7 @@ class ThisProcess:
 
     def run(self, pending: Sequence[int], context: RunContext) -> Generator[PointOutcome, None, None]:
         with PointRunner() as runner:
-            # A warm start must come after the point before it, whose plan may be another.
-            is_chained = any(point.previous is not None for point in self.planned.points.distinct)
-            for some in ([index] for index in pending) if is_chained else [pending]:
-                yield from attempts(runner, self.planned, some, context, self.most_together)
+            yield from attempts(runner, self.planned, pending, context, self.most_together)
 
 
 def attempts(

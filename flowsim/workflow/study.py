@@ -118,7 +118,12 @@ class _StudyRun:
             donors=[own for donor in donors for own in sorted((donor / STEPS).glob("*"))],
             spent=0.0 if value_at(step.written, ("budget", "time")) else time.monotonic() - self._began,
         )
-        outcome = run_experiment(experiment, options)
+        try:
+            outcome = run_experiment(experiment, options)
+        except CheckError:
+            # The study is unfinished, as a complete one has been checked whole.
+            self._options.observer.say(f"the files of step {step.name} are damaged: it is computed again")
+            outcome = run_experiment(experiment, replace(options, fresh=True))
         self._errors += [of_step(step.name, error) for error in outcome.errors]
         self._interruption = outcome.interruption
         assert isinstance(outcome.results, Results)
@@ -135,6 +140,5 @@ def _handover(experiment: Experiment, point: PointResult, folder: Path) -> Hando
         for name, one in point.outputs.items()
         if isinstance(one.value, str)
     }
-    return Handover(
-        point.settings, handed_over(experiment.points.like(point.index), point.optimum or {}), states
-    )
+    model = experiment.points.like(point.index)
+    return Handover(point.settings, handed_over(model.values, point.optimum or {}), states, model.values)

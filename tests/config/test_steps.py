@@ -27,7 +27,7 @@ def points_of(steps, overrides=(), **shared):
     for name in study.steps:
         experiment = study.experiment(name, handovers)
         handovers[name] = [
-            Handover(one.settings, dict.fromkeys(one.optimum, 10 + k), one.states)
+            Handover(one.settings, dict.fromkeys(one.optimum, 10 + k), one.states, one.values)
             for k, one in enumerate(expected_handovers(name, experiment))
         ]
     return list(experiment.points)
@@ -64,9 +64,17 @@ def test_an_optimised_item_is_handed_over_with_the_rest_of_its_drawn_list():
     parameters = {"w": {"size": 2, "uniform": [3, 3]}, "a": "w(0)", "b": "w(1)"}
     steps = {"first": {"minimize": {"output": "z", "over": "w(1)"}}, "next": {"start": "first"}}
     study = flowsim.load(BASE | {"parameters": parameters, "steps": steps})
-    optimum = handed_over(study.experiment("first", {}).points[0], {"w[1]": 7})
+    optimum = handed_over(study.experiment("first", {}).points[0].values, {"w[1]": 7})
     (point,) = study.experiment("next", {"first": [Handover(optimum=optimum)]}).points
     assert (point.values["a"], point.values["b"]) == (3, 7)
+
+
+@pytest.mark.parametrize("own", [{"seed": 9}, {"sweep": {"seed": [8, 9]}}])
+def test_a_step_with_another_seed_keeps_the_parameters_that_were_drawn(own):
+    parameters = {"w": {"size": 2, "normal": [0, 1]}, "a": "w(0)", "b": "w(1)"}
+    (first,) = points_of({"first": {}}, parameters=parameters)
+    later = points_of({"first": {}, "next": {"start": "first"} | own}, parameters=parameters)
+    assert later[-1].seed == 9 and all(point.values == first.values for point in later)
 
 
 def test_a_swept_key_of_another_steps_own_part_is_only_shown():

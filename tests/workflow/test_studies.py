@@ -196,6 +196,21 @@ def test_a_failed_step_stops_only_what_depends_on_it(monkeypatch):
     assert substance("out") == substance("whole")
 
 
+def test_a_study_that_ran_out_of_time_resumes_and_mends_what_was_damaged_meanwhile():
+    run(STUDY, "--out", "whole")
+    stopped = run(STUDY, "--out", "out", "--set", "steps.noisy.budget.time=1e-9", expect=3)
+    assert (
+        "step `noisy`: the time budget" in stopped.err and flowsim.open_archive("out").status == "incomplete"
+    )
+    next(Path("out/steps/search/arrays").iterdir()).write_bytes(b"")
+    assert "damaged" in run(STUDY, "--out", "out").err
+    assert substance("out") == substance("whole")
+    Path("out/provenance.json").write_text("")
+    run(STUDY, "--out", "out", expect=2)
+    run(STUDY, "--out", "out", "--fresh")
+    assert substance("out") == substance("whole")
+
+
 def kill_once(config, folder, path):
     """As soon as a record stands in that file."""
     words = [sys.executable, "-m", "flowsim", "run", config, "--out", folder]
@@ -239,6 +254,7 @@ def test_merge_names_missing_shards_and_run_finishes_the_archive(computed):
     for shard in (0, 1, 3):
         run(SWEEP, "--shard", f"{shard}/4", "--out", f"s{shard}")
     assert [point.index for point in flowsim.open_archive("s1").points] == [1, 5]
+    run(SWEEP, "--shard", "1/4", "--out", "s1", "--fresh")
     assert "holds shard 1/4" in run(SWEEP, "--shard", "2/4", "--out", "s1", expect=2).err
     run(changed(SWEEP, "seed", 1), "--shard", "2/4", "--out", "other")
     assert "another experiment" in commands.flowsim("merge", "s0", "other", "--out", "merged", expect=2).err
@@ -311,6 +327,7 @@ def test_restarts_leave_a_local_minimum_and_a_warm_start_is_interpolated():
     archive = flowsim.run(config)
     first, last = archive.points[0].optimum["w"]
     assert archive.trace(1)[0].parameters == pytest.approx((first, (first + last) / 2, last))
+    assert flowsim.evaluate(config).optimum["w"][1] == archive.points[1].optimum["w"]
 
 
 def test_spsa_finds_the_minimum_of_a_sampled_objective():
