@@ -13,10 +13,10 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from flowsim.circuit import edges, formula, limits
 from flowsim.circuit.gates import GATES
 from flowsim.circuit.generators import GENERATORS
-from flowsim.circuit.io import edge_files, pauli_sums, sources
+from flowsim.circuit.io import bitstring_files, edge_files, pauli_sums, sources
 from flowsim.codes import Code
 from flowsim.config import steps
-from flowsim.config.build import inline, options, parameters, point_builder, searches, sweep
+from flowsim.config.build import circuits, inline, options, parameters, point_builder, searches, sweep
 from flowsim.config.build.items import ITEM_KINDS
 from flowsim.config.schema.fields import Section, Words
 from flowsim.config.schema.json_schema import config_schema
@@ -24,6 +24,10 @@ from flowsim.config.schema.root import Config
 from flowsim.config.yaml import data, document, layers
 from flowsim.methods.mps import options as mps_options
 from flowsim.outputs import counts
+from flowsim.outputs.correlations import MAX_CORRELATED_QUBITS
+from flowsim.outputs.density_matrix import MAX_REDUCED_QUBITS
+from flowsim.outputs.sampled_expectation import MAX_MEASURED_STRINGS
+from flowsim.outputs.xeb import MAX_SCORED_BITS
 from flowsim.records.text import format_bytes
 
 ROOT = Path(__file__).parents[1]
@@ -85,6 +89,7 @@ TABLES: dict[str, Rows] = {
         ("Lines in an edge file", edge_files.MAX_EDGES),
         ("Terms in an observable, and lines in its file", pauli_sums.MAX_TERMS),
         ("Terms made by multiplying brackets in an observable", pauli_sums.MAX_MULTIPLIED_TERMS),
+        ("Lines in a file of bitstrings", bitstring_files.MAX_BITSTRINGS),
         ("Errors reported for one config", sources.MAX_FINDINGS),
     ],
     "expression limits": [
@@ -105,6 +110,11 @@ TABLES: dict[str, Rows] = {
         ("Qubits of a `unitary`, or under a fractional power", limits.MAX_MATRIX_QUBITS),
         ("Edges of a random graph; it may have a hundred times as many pairs", edges.MAX_DRAWN_EDGES),
         ("Qubits of one noise channel", limits.MAX_CHANNEL_QUBITS),
+        ("The time of one `evolve`, times the sum of its absolute coefficients", limits.MAX_EVOLUTION),
+        ("Qubits of `correlations`", MAX_CORRELATED_QUBITS),
+        ("Qubits of a `density_matrix` output", MAX_REDUCED_QUBITS),
+        ("Bits of `xeb`", MAX_SCORED_BITS),
+        ("Pauli strings of an `expectation` with `shots`", MAX_MEASURED_STRINGS),
     ],
     "OpenQASM limits": [
         ("What", "Limit"),
@@ -125,6 +135,7 @@ TABLES: dict[str, Rows] = {
         ("Shots of one output", counts.MAX_SHOTS),
         ("`trajectories`", options.MAX_TRAJECTORIES),
         ("`max_iterations`", searches.MAX_ITERATIONS),
+        ("`max_iterations` of a ground state", circuits.MAX_GROUND_ITERATIONS),
         ("`restarts`", searches.MAX_RESTARTS),
         ("Steps of a study", steps.MAX_STEPS),
         ("`mps.max_bond`", mps_options.MAX_BOND),

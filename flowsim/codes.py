@@ -26,7 +26,7 @@ class Code(Enum):
     QASM = "G005", "An OpenQASM file is not valid."
     QASM_UNSUPPORTED = "G006", "An OpenQASM statement cannot be simulated."
     EDGES = "G007", "An edge list cannot be read."
-    INITIAL_STATE = "G008", "An initial state does not fit the circuit."
+    INITIAL_STATE = "G008", "A saved state does not fit the circuit."
     CHANNEL = "G009", "A noise channel is not physical."
     NOISE_UNMATCHED = "G010", "A noise rule, or a gate that it lists, matches nothing."
     NOISE_AMBIGUOUS = "G011", "A noise rule could mean more gates, or fewer."
@@ -54,6 +54,7 @@ class Code(Enum):
     CONVERGENCE = "K004", "A search with no stated `max_iterations` did not converge."
     SUMMARY = "K005", "A summary has no value, as when its fit is impossible."
 
+    GROUND_STATE = "K006", "The search for a ground state did not converge."
     UNUSED_PARAMETER = "W001", "A parameter is never used."
     IGNORED_OPTION = "W002", "An option has no effect with these settings."
     TOLERANCE = "W003", "A tolerance is finer than the precision can meet."
@@ -64,6 +65,7 @@ class Code(Enum):
     REPEATED_EDGE = "W008", "An edge is listed more than once."
     EARLIER_RELEASE = "W009", "An archive was made by a release that read its inputs differently."
     POINTS_MISSING = "W010", "A summary lacks some of its points."
+    DEGENERATE = "W011", "A ground state is degenerate, so outputs depend on which one was found."
 
     def __init__(self, identifier: str, description: str) -> None:
         self.identifier = identifier

@@ -63,12 +63,15 @@ def _setting_name(key: str, outputs: Any) -> str:
 
 
 def _variables(point: PointResult) -> dict[str, Output]:
-    return point.outputs | {f"optimum.{name}": Output(value) for name, value in (point.optimum or {}).items()}
+    further = {f"optimum.{name}": value for name, value in (point.optimum or {}).items()}
+    if ground := point.ground_state:
+        further |= {"ground_state.energy": ground.energy, "ground_state.variance": ground.variance}
+    return point.outputs | {name: Output(value) for name, value in further.items()}
 
 
 def _cells(name: str, output: Output) -> Iterator[tuple[str, Any]]:
     for entry in output.entries():
-        label = name + "".join(f"[{place}]" for place in entry[:2] if place is not None)
+        label = name + "".join(f"[{place}]" for place in (entry.step, *entry.places) if place is not None)
         yield from (
             (label + end, one) for part, end in _PARTS.items() if (one := getattr(entry, part)) is not None
         )
@@ -134,18 +137,24 @@ def _arrays(
     name: str, outputs: Mapping[tuple[int, ...], Output], shape: tuple[int, ...]
 ) -> tuple[dict[str, list[Any]], dict[str, Any]]:
     """An output's own dimensions, and an array for its values and for each kind of error that it has."""
-    entries = [(cell, entry) for cell, output in outputs.items() for entry in output.entries()]
     first = next(iter(outputs.values()))
-    inner = [
-        sorted({entry[side] for _, entry in entries}, key=lambda one: (type(one).__name__, one or 0))
-        for side in (0, 1)
+    names = ["bitstring"] if first.has_bitstrings() else ["row", "column"] if first.is_matrix() else ["index"]
+    labels = [f"{name}.{one}" for one in (first.at or "step", *names)]
+    entries = [
+        (cell, entry, (entry.step, *(output.label_of(place) for place in entry.places), None, None))
+        for cell, output in outputs.items()
+        for entry in output.entries()
     ]
-    labels = f"{name}.{first.at or 'step'}", f"{name}.{'bitstring' if first.has_bitstrings() else 'index'}"
-    sides = [side for side in (0, 1) if inner[side] != [None]]
+    inner = [list(dict.fromkeys(own[side] for *_, own in entries)) for side in range(len(labels))]
+    if first.has_bitstrings():
+        inner[1].sort()
+    sides = [side for side, axis in enumerate(inner) if axis != [None]]
     places = [{key: place for place, key in enumerate(axis)} for axis in inner]
     arrays: dict[str, Any] = {}
     for part, end in _PARTS.items():
-        found = [(cell, entry, one) for cell, entry in entries if (one := getattr(entry, part)) is not None]
+        found = [
+            (cell, own, one) for cell, entry, own in entries if (one := getattr(entry, part)) is not None
+        ]
         if found:
             kind = {str: object, complex: complex}.get(type(found[0][2]), float)
             array = arrays[name + end] = np.full(
@@ -153,6 +162,6 @@ def _arrays(
             )
             for cell in outputs if first.has_bitstrings() else ():
                 array[cell] = 0
-            for cell, entry, one in found:
-                array[(*cell, *(places[side][entry[side]] for side in sides))] = one
+            for cell, own, one in found:
+                array[(*cell, *(places[side][own[side]] for side in sides))] = one
     return {labels[side]: inner[side] for side in sides}, arrays

@@ -23,6 +23,7 @@ from flowsim.records.results import (
 
 _COLUMNS = ("output", "step", "key", "value", "imaginary", "stderr", "accuracy")
 _OF_TRUNCATION = ("max_bond", "discarded_weight", "fidelity_estimate", "fidelity_bound", "fidelity_checked")
+_OF_GROUND_STATE = ("energy", "variance", "gap", "degenerate", "converged")
 _FORMULA = re.compile(r"[\t\r]|\s*[=+@-]")
 _CHUNK_ROWS, _CHUNK_CHARACTERS = 256, 1 << 16
 
@@ -184,6 +185,8 @@ def _further(point: PointResult) -> dict[str, Any]:
     facts: dict[str, Any] = {"bit_order": point.bit_order}
     facts |= {f"optimum.{name}": value for name, value in (point.optimum or {}).items()}
     facts |= {name: getattr(point.truncation, name) for name in _OF_TRUNCATION if point.truncation}
+    if point.ground_state:
+        facts |= {f"ground_state.{name}": getattr(point.ground_state, name) for name in _OF_GROUND_STATE}
     return {name: value for name, value in facts.items() if value is not None}
 
 
@@ -195,4 +198,4 @@ def _cell(value: Any) -> Any:
     """
     if isinstance(value, str):
         return f"'{value}" if _FORMULA.match(value) else value
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, (list, dict)) else value
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, (list, tuple, dict)) else value

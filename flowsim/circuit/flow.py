@@ -11,6 +11,7 @@ from flowsim.circuit.operations import (
     Channel,
     Circuit,
     Composite,
+    Evolution,
     Gate,
     If,
     Measure,
@@ -34,6 +35,7 @@ class Flow:
     collapses: int
     """Measurements and resets in `body`, each counted once as it is written."""
     channels: int
+    evolutions: tuple[Evolution, ...]
     has_conditions: bool
     """Whether `body` holds an If, While, Store or Assign."""
     has_loops: bool
@@ -70,6 +72,8 @@ def qubits_of(operation: Operation) -> tuple[int, ...]:
         return operation.support
     if isinstance(operation, Channel | Composite):
         return operation.qubits
+    if isinstance(operation, Evolution):
+        return operation.hamiltonian.qubits
     if isinstance(operation, Measure | Reset):
         return (operation.qubit,)
     if isinstance(operation, If | While):
@@ -103,7 +107,7 @@ def _analyse(circuit: Circuit) -> Flow:
     operations: Sequence[Operation] = circuit.operations
     kinds = set(map(type, operations))
     final: dict[int, int] = {}
-    if Reset in kinds and circuit.initial_state is None:
+    if Reset in kinds and circuit.starts_at_zero:
         operations = _without_idle_resets(operations)
     if Measure in kinds:
         operations, final = _split_final(operations)
@@ -115,6 +119,7 @@ def _analyse(circuit: Circuit) -> Flow:
         final=final,
         collapses=counts[Measure] + counts[Reset],
         channels=counts[Channel],
+        evolutions=tuple(step for step in steps if isinstance(step, Evolution)),
         has_conditions=any(counts[kind] for kind in (If, While, Store, Assign)),
         has_loops=counts[While] > 0,
         snapshots=Counter(step.name for step in steps if isinstance(step, Snapshot)),

@@ -14,6 +14,8 @@ MAX_LOOP_TURNS = 10_000
 MAX_MATRIX_QUBITS = 10
 """The width of a gate that is held as a dense matrix."""
 MAX_CHANNEL_QUBITS = 5
+MAX_EVOLUTION = 10_000_000
+"""The time of one `evolve`, times the sum of its absolute coefficients."""
 MAX_DEFINITIONS = 10_000
 """Gate definitions in one OpenQASM program."""
 MAX_INCLUDES = 1_000
@@ -39,6 +41,12 @@ def too_many_operations(place: Place | None) -> ConfigError:
     """The refusal of a circuit past MAX_OPERATIONS."""
     help = "loops and gate definitions count as expanded: shorten them, or split the run with a saved state"
     return past_limit("operations", MAX_OPERATIONS, place, help)
+
+
+def too_long_evolution(size: float, place: Place | None) -> ConfigError:
+    """The refusal of an `evolve` past MAX_EVOLUTION."""
+    message = f"the time times the summed coefficients is {size:.3g}, past the limit of {MAX_EVOLUTION:,}"
+    return ConfigError.of(Code.LIMIT, message, place, "give both in the same units, with ħ = 1")
 
 
 def too_deep(place: Place | None) -> ConfigError:

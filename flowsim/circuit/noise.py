@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 from flowsim.circuit.channels import Depolarizing, Noise, check_probability
 from flowsim.circuit.formula import brief
@@ -16,17 +16,20 @@ from flowsim.circuit.operations import (
     Channel,
     Circuit,
     Composite,
+    Evolution,
     Gate,
     If,
     Operation,
     While,
     gates_in,
 )
+from flowsim.circuit.trotter import commutes, product_formula
 from flowsim.codes import Code
 from flowsim.errors import ConfigError, Diagnostic, Place, did_you_mean
 
 _NO_GATES = {
     "measure": "for errors in measuring, add the rule `{readout: P}`",
+    "evolve": "give it `trotter`, and name its gates, such as `rzz`; or name an `id` gate after it",
     "reset": "write an `id` gate after the reset, and name that",
 }
 
@@ -109,8 +112,10 @@ class _Lowering:
         for rule in rules:
             for name in set().union(*map(_spellings, rule.after)):
                 self._rules.setdefault(name, []).append(rule)
-        self._channels: dict[tuple[str, tuple[int, ...], bool], list[Channel]] = {}
+        self._channels: dict[tuple[str, tuple[int, ...], bool, bool], list[Channel]] = {}
+        self._positions = {rule: position for position, rule in enumerate(rules)}
         self._unpacked: dict[tuple[int, frozenset[str]], list[Operation]] = {}
+        self._exact = cache(_as_gates_if_exact)
 
     def of(self, operations: Iterable[Operation]) -> tuple[Operation, ...]:
         lowered: list[Operation] = []
@@ -123,6 +128,8 @@ class _Lowering:
                 self._add(operation, (), lowered)
             elif isinstance(operation, Composite):
                 lowered += gates_in(operation.body)
+            elif isinstance(operation, Evolution):
+                lowered += self._exact(operation)
             else:
                 lowered.append(operation)
         return tuple(lowered)
@@ -136,7 +143,8 @@ class _Lowering:
         else:
             lowered += self._body(step, (*callers, name))
         if qubits and name not in callers:
-            lowered += self._after(name, qubits, callers)
+            is_term = isinstance(step, Gate) and bool(step.paulis) and name == step.name != PAULI_ROTATION
+            lowered += self._after(name, qubits, callers, is_term)
         if len(lowered) > MAX_OPERATIONS:
             raise too_many_operations(next(iter(self._rules.values()))[0].place)
 
@@ -155,11 +163,15 @@ class _Lowering:
                         self._refuse(rule, message, "write the power as a loop, or add `inside: false`")
         return self._unpacked[key]
 
-    def _after(self, name: str, qubits: tuple[int, ...], callers: tuple[str, ...]) -> list[Channel]:
-        key = name, qubits, bool(callers)
+    def _after(
+        self, name: str, qubits: tuple[int, ...], callers: tuple[str, ...], is_term: bool
+    ) -> list[Channel]:
+        """A term of a product formula answers to `pauli_rotation` as well as to its own name."""
+        key = name, qubits, bool(callers), is_term
         if key not in self._channels:
-            self.calls[name].add(qubits)
-            rules = [rule for rule in self._rules.get(name, ()) if rule.covers(qubits)]
+            names = (name, PAULI_ROTATION) if is_term else (name,)
+            named = {rule for one in names for rule in self._rules.get(one, ())}
+            rules = [rule for rule in sorted(named, key=self._positions.__getitem__) if rule.covers(qubits)]
             for rule in rules if callers else ():
                 if rule.inside is None:
                     message = (
@@ -170,7 +182,9 @@ class _Lowering:
                     )
             rules = [rule for rule in rules if not callers or rule.inside is not False]
             self._check_directions(name, rules)
-            self.followed[name, qubits].update(rules)
+            for one in names:
+                self.calls[one].add(qubits)
+                self.followed[one, qubits].update(rules)
             self._channels[key] = [channel for rule in rules for channel in _channels(rule, name, qubits)]
         return self._channels[key]
 
@@ -191,6 +205,12 @@ class _Lowering:
 
     def _refuse(self, rule: NoiseRule, message: str, help: str) -> None:
         self.findings.setdefault(rule, Diagnostic(Code.NOISE_AMBIGUOUS, message, rule.place, help))
+
+
+def _as_gates_if_exact(evolution: Evolution) -> Sequence[Operation]:
+    """Commuting terms are gates, which every method takes. No noise follows them."""
+    hamiltonian = evolution.hamiltonian
+    return product_formula(hamiltonian, evolution.time) if commutes(hamiltonian) else [evolution]
 
 
 def _channels(rule: NoiseRule, name: str, qubits: tuple[int, ...]) -> list[Channel]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from flowsim.circuit.expression import Expression, Values, evaluate
 from flowsim.circuit.gates import GATES, Matrix, rotation
+from flowsim.circuit.pauli import PauliSum
 from flowsim.errors import Place
 
 UNITARY = "unitary"
@@ -34,7 +35,7 @@ class Gate(NamedTuple):
     matrix: Matrix | None = None
     """For `unitary`: the first of `qubits` is the index's lowest bit."""
     paulis: str = ""
-    """For `pauli_rotation`: X, Y or Z for each of `qubits`."""
+    """For `pauli_rotation`, and for any gate of a product formula: X, Y or Z for each of `qubits`."""
 
     @property
     def targets(self) -> tuple[int, ...]:
@@ -126,6 +127,26 @@ class Channel:
     """Channels of one rule share this tuple, so what is derived from it can be cached by identity."""
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Evolution:
+    """exp(-i `hamiltonian` `time`), by whatever means a method has."""
+
+    hamiltonian: PauliSum
+    time: Expression
+    size: float = 1.0
+    """For estimates: the time times the sum of the absolute coefficients, at the first point."""
+    place: Place | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class GroundState:
+    """The lowest eigenstate of a Hamiltonian."""
+
+    hamiltonian: PauliSum
+    max_iterations: int | None = None
+    place: Place | None = None
+
+
 @dataclass(frozen=True, slots=True)
 class Measure:
     qubit: int
@@ -172,7 +193,9 @@ class While:
     place: Place | None = None
 
 
-Operation: TypeAlias = Gate | Composite | Channel | Measure | Reset | Snapshot | Store | Assign | If | While
+Operation: TypeAlias = (
+    Gate | Composite | Channel | Evolution | Measure | Reset | Snapshot | Store | Assign | If | While
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,6 +212,12 @@ class Circuit:
     initial_state: Path | None = None
     readout: tuple[tuple[float, float], ...] = ()
     """For each qubit p(1|0) and p(0|1), or nothing for perfect readout."""
+    ground_state: GroundState | None = None
+    """To start from, in place of an `initial_state`."""
+
+    @property
+    def starts_at_zero(self) -> bool:
+        return self.initial_state is None and self.ground_state is None
 
 
 def walk(operations: Iterable[Operation]) -> Iterator[Operation]:

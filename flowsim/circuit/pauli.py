@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import or_
 from typing import NamedTuple
 
-from flowsim.circuit.expression import Expression
+from flowsim.circuit.bits import members_of
+from flowsim.circuit.expression import Expression, is_constant
 
 
 class PauliString(NamedTuple):
@@ -34,6 +37,9 @@ class PauliString(NamedTuple):
             yield qubit, "IXZY"[(self.x >> qubit & 1) + 2 * (self.z >> qubit & 1)]
             rest &= rest - 1
 
+    def commutes_with(self, other: "PauliString") -> bool:
+        return not (self.x & other.z ^ self.z & other.x).bit_count() % 2
+
     def __str__(self) -> str:
         return " ".join(f"{letter}{qubit}" for qubit, letter in self.factors()) or "I"
 
@@ -44,3 +50,12 @@ class PauliSum:
 
     strings: tuple[PauliString, ...]
     coefficients: tuple[Expression, ...]
+
+    @cached_property
+    def formulas(self) -> tuple[Expression, ...]:
+        """The distinct coefficients that depend on parameters."""
+        return tuple(dict.fromkeys(one for one in self.coefficients if not is_constant(one)))
+
+    @cached_property
+    def qubits(self) -> tuple[int, ...]:
+        return tuple(members_of(reduce(or_, (string.x | string.z for string in self.strings), 0)))

@@ -14,7 +14,8 @@ import numpy as np
 
 from flowsim.circuit.expression import Expression, Symbol, is_constant, substituted, symbols_of
 from flowsim.circuit.io.jumps import is_variable
-from flowsim.circuit.operations import Assign, Channel, Circuit, Gate, If, Operation, Store, While
+from flowsim.circuit.operations import Assign, Channel, Circuit, Evolution, Gate, If, Operation, Store, While
+from flowsim.circuit.pauli import PauliSum
 
 _PRIME = 2**61 - 1
 _RATIO = 0x1B873593CC9E2D51
@@ -32,8 +33,11 @@ class SeedDigest:
         """For each expression over parameters, the sum of its uses' weights."""
         self._weight, self._constant = 1, 0
         self._arrays: dict[int, str] = {}
+        self._sums: dict[PauliSum, int] = {}
         self._parts = [repr((circuit.qubits, circuit.bits, initial_state, circuit.readout))]
         self._structure = hashlib.sha256()
+        if circuit.ground_state:
+            self._add_sum(circuit.ground_state.hamiltonian)
         self._add(circuit.operations)
         self._flush()
 
@@ -56,6 +60,9 @@ class SeedDigest:
                 self._add_gate(operation)
             elif isinstance(operation, Channel):
                 self._parts.append(f"{operation.qubits}{self._array(operation.kraus)}")
+            elif isinstance(operation, Evolution):
+                self._add_sum(operation.hamiltonian)
+                self._add_angle(operation.time)
             elif isinstance(operation, If | While):
                 self._parts.append(type(operation).__name__)
                 self._add_classical(operation.condition)
@@ -82,6 +89,14 @@ class SeedDigest:
                 self._add_angle(angle)
             else:
                 self._add_classical(angle)
+
+    def _add_sum(self, hamiltonian: PauliSum) -> None:
+        """One that comes again counts by its number."""
+        if hamiltonian not in self._sums:
+            self._parts += (f"{x:x},{z:x}" for x, z in hamiltonian.strings)
+            for coefficient in hamiltonian.coefficients:
+                self._add_angle(coefficient)
+        self._parts.append(f"sum {self._sums.setdefault(hamiltonian, len(self._sums))}")
 
     def _add_angle(self, angle: Any) -> None:
         self._weight = self._weight * _RATIO % _PRIME

@@ -19,9 +19,6 @@ from flowsim.errors import ConfigError, did_you_mean
 MAX_STEPS = 200
 SHARED = ""
 """Stands for the study itself where a step's name would."""
-STATE_KEYS: tuple[At, ...] = (("circuit", "initial_state"),)
-"""Where a saved state may stand."""
-
 _STEPS: At = ("steps",)
 _NAME = re.compile(r"[^\W][\w-]{0,59}")
 _NOT_MERGED = "steps", "sweep", "start"
@@ -127,8 +124,11 @@ def _uses(
     found: dict[At, tuple[At, Any]] = {}
     if own.get("start") is not None:
         found["start",] = (*_STEPS, name, "start"), own["start"]
-    for at in STATE_KEYS:
-        if isinstance(state := value_at(merged(scope.shared.layers.data, own), at), dict):
+    data = merged(scope.shared.layers.data, own)
+    outputs = data["outputs"] if isinstance(data.get("outputs"), dict) else ()
+    for at in (("circuit", "initial_state"), *(("outputs", output, "fidelity") for output in outputs)):
+        state = value_at(data, at)
+        if isinstance(state, dict) and (state.keys() & {"step", "output"} or "ground_state" not in state):
             origin = (*_STEPS, name, *at) if value_at(own, at) else at
             if state.keys() != {"step", "output"}:
                 help = "write `{step: NAME, output: NAME}`"

@@ -25,7 +25,7 @@ from flowsim.methods.statevector.engine import open_backend
 from flowsim.methods.statevector.method import StateVector
 from flowsim.outputs.amplitudes import Amplitudes
 from flowsim.outputs.counts import Counts
-from flowsim.outputs.entropy import Entropy, shannon_entropy
+from flowsim.outputs.entropy import Entropy, spectrum_entropy
 from flowsim.outputs.expectation import Expectation
 from flowsim.outputs.probabilities import Probabilities
 from flowsim.outputs.request import Request
@@ -162,7 +162,7 @@ def _closed_forms(
     )
     # Only one CZ crosses the cut.
     concurrence = np.sin(theta[middle - 1 : middle + 1]).prod()
-    entropy = shannon_entropy((1 + np.array([1, -1]) * np.sqrt(1 - concurrence**2)) / 2)
+    entropy = spectrum_entropy((1 + np.array([1, -1]) * np.sqrt(1 - concurrence**2)) / 2)
     bits = np.random.default_rng(0).random((64, len(qubits))) < (1 - z) / 2
     texts = tuple("".join(map(str, row)) for row in bits.astype(int))
     factors = np.where(bits, np.sin(theta / 2) * np.exp(1j * phi), np.cos(theta / 2))

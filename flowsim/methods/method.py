@@ -115,6 +115,8 @@ class Method(ABC):
     """The qubits of its state for each qubit of the circuit."""
     exact_noise: ClassVar[bool] = False
     """Whether it follows channels without trajectories."""
+    rounds: ClassVar[bool] = True
+    """Whether it holds its state in floating-point numbers."""
     tolerance: ClassVar[float] = 0.0
     """How far its exact values may lie from another run's, where that is more than rounding."""
 

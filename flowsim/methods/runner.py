@@ -23,7 +23,7 @@ from flowsim.methods.gradients.shifts import allows_shifts, differences, shifted
 from flowsim.outputs.expectation import Expectation
 from flowsim.outputs.request import Answer, Reads, Request
 from flowsim.outputs.tables import ResultBudget
-from flowsim.records.results import Truncation
+from flowsim.records.results import GroundStateSearch, Truncation
 from flowsim.records.settings import EngineName, Precision
 
 _DIFFERENCE_STEP: dict[Precision, float] = {"double": 1e-5, "single": 5e-3}
@@ -73,6 +73,16 @@ class Task:
     @cached_property
     def reads(self) -> list[Reads]:
         return [request.reads for request in self.requests.values()]
+
+    @cached_property
+    def references(self) -> list[Path]:
+        """The saved states that it is compared with."""
+        return list(dict.fromkeys(one.reference for one in self.reads if isinstance(one.reference, Path)))
+
+    @property
+    def has_hamiltonians(self) -> bool:
+        """Whether it starts from a ground state, or evolves by more than gates."""
+        return bool(self.circuit.ground_state or flow_of(self.circuit).evolutions)
 
     @cached_property
     def moments(self) -> list[tuple[int, list[Reads]]]:
@@ -204,6 +214,7 @@ class Answers:
     evolve_seconds: float = 0.0
     """Without the time spent compiling, like `measure_seconds`."""
     measure_seconds: float = 0.0
+    ground_state: GroundStateSearch | None = None
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ from flowsim.records.settings import BitOrder
 @dataclass(frozen=True, eq=False)
 class Amplitudes(WholeState):
     key, written_as, number, quantity = "amplitudes", "bitstrings", "complex", "|amplitude|"
-    doc = "The amplitudes of these bitstrings over all qubits."
+    doc = "The amplitudes of these bitstrings over all qubits, or of those in `{file: PATH}`."
 
     bitstrings: tuple[str, ...]
 
@@ -52,7 +52,7 @@ class Amplitudes(WholeState):
     def read(self, state: Readable, width: int, path: Callable[[], Path]) -> NDArray[Any]:
         return state.amplitudes(bit_rows(self.bitstrings, width))
 
-    def error(self, spans: NDArray[np.float64], distance: float) -> float:
+    def error(self, spans: NDArray[np.float64], distance: float, value: Any) -> float:
         return 2.0 if distance == 1 else 2 * math.sin(math.asin(distance) / 2)
 
     def plain(self, value: Any, bit_order: BitOrder) -> Any:

@@ -34,6 +34,7 @@ class Counts(Measured):
     doc = "This many shots of the measured bits."
 
     shots: int
+    experiments: int = 1
 
     @classmethod
     def parse(cls, statement: Statement) -> Self:
@@ -41,7 +42,7 @@ class Counts(Measured):
 
     @property
     def reads(self) -> Reads:
-        return Reads(shots=self.shots, qubits=len(self.qubits or ()))
+        return Reads(shots=self.shots, qubits=len(self.qubits or ()), experiments=self.experiments)
 
     @property
     def keys(self) -> tuple[int, None]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self, cast
@@ -27,6 +27,8 @@ from flowsim.outputs.request import (
     Statement,
 )
 
+STRING_BYTES = 640
+"""What a list of expectations holds for each string, besides its masks."""
 _LARGEST = 1e300
 _MANY_ROWS = 512
 
@@ -89,16 +91,30 @@ def sums_by(bins: NDArray[np.intp], numbers: NDArray[np.float64], count: int) ->
 
 @dataclass(frozen=True, eq=False)
 class Expectation(Average):
-    key, written_as = "expectation", "observable"
-    doc = "A Pauli sum such as `0.5 Z0 Z1 - X2`, `maxcut`, or a mapping."
+    key, written_as, options, axis = "expectation", "observable", ("shots",), "observable"
+    doc = (
+        "A Pauli sum such as `0.5 Z0 Z1 - X2`, an observable's name, `maxcut`, a mapping, or a list of these."
+    )
 
     observables: tuple[PauliSum, ...]
     each: bool = False
     """The value is a list, one number for each observable, not the only observable's number."""
+    names: tuple[str, ...] | None = None
 
     @classmethod
-    def parse(cls, statement: Statement) -> Self:
-        return cls(*statement.observables())
+    def parse(cls, statement: Statement) -> Request:
+        exact = cls(*statement.observables())
+        if (shots := statement.option("shots")).raw is None:
+            return exact
+        from flowsim.outputs.sampled_expectation import SampledExpectation
+
+        return SampledExpectation.of(exact, shots)
+
+    @classmethod
+    def of_strings(cls, strings: Iterable[PauliString], like: Request) -> Self:
+        """A list of their means, where and when `like` is read."""
+        one = (1.0,)
+        return cls(tuple(PauliSum((string,), one) for string in strings), True, at=like.at, place=like.place)
 
     @cached_property
     def terms(self) -> Terms:
@@ -114,8 +130,12 @@ class Expectation(Average):
         return list(self.terms.formulas.values())
 
     @property
-    def length(self) -> int | None:
-        return len(self.observables) if self.each else None
+    def shape(self) -> tuple[int, ...]:
+        return (len(self.observables),) if self.each else ()
+
+    @property
+    def labels(self) -> Sequence[str] | None:
+        return self.names
 
     def reader(self, values: Values) -> Callable[[Readable], NDArray[np.float64]]:
         terms, coefficients = self.terms, self.terms.coefficients(values)

@@ -75,7 +75,7 @@ def _random_bits(circuit: Circuit, enough: int) -> int:
     >>> _random_bits(Circuit(3, (Gate("h", (0,)), Gate("cx", (0, 1)), Gate("rzz", (1, 2), (0.3,)))), 3)
     1
     """
-    if circuit.initial_state or circuit.readout:
+    if not circuit.starts_at_zero or circuit.readout:
         return enough
     bits = 0
     for operation in circuit.operations:

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from statistics import NormalDist
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol, Self, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flowsim.circuit.expression import Expression, Values
 from flowsim.circuit.gates import Matrix
-from flowsim.circuit.operations import Circuit
+from flowsim.circuit.operations import Circuit, GroundState
 from flowsim.circuit.pauli import PauliString, PauliSum
-from flowsim.errors import Place
+from flowsim.codes import Code
+from flowsim.errors import ConfigError, Place
 from flowsim.outputs.tables import Outcomes, ResultBudget, by_bitstring, by_listed
 from flowsim.records.results import Accuracy, Entry, Output
 from flowsim.records.settings import BitOrder, Precision
@@ -58,8 +60,8 @@ class Readable(Protocol):
     def amplitudes(self, bits: NDArray[np.uint8]) -> NDArray[np.complex128]:
         """For each row of `bits`, over all qubits, the amplitude with its global phase."""
 
-    def entropy(self, qubits: Sequence[int]) -> float:
-        """The von Neumann entropy of these qubits, in bits."""
+    def entropy(self, qubits: Sequence[int], order: float = 1) -> float:
+        """The Rényi entropy of these qubits, in bits. That of order 1 is von Neumann's."""
 
     def save(self, stem: Path) -> Path:
         """Write the state to `stem` plus the engine's suffix, and return that path."""
@@ -75,10 +77,14 @@ class Reads:
     """The bitstrings whose probability or amplitude is read, at most."""
     qubits: int = 0
     """Those that the shots or the bitstrings cover. Classical bits count as none."""
-    subsystems: Sequence[tuple[int, ...]] = ()
+    subsystems: Sequence[Sequence[int]] = ()
     """The sets of qubits whose entropy is taken."""
     amplitudes: bool = False
     whole_state: bool = False
+    reference: Path | GroundState | None = None
+    """A second state, which is held for its overlap with this one."""
+    experiments: int = 1
+    """The passes of its snapshot belong in turn to this many experiments, each with shots of its own."""
 
 
 class Size(NamedTuple):
@@ -98,8 +104,24 @@ class Statement(Protocol):
     @property
     def raw(self) -> Any: ...
 
+    @property
+    def name(self) -> str: ...
+
     def width(self) -> int:
         """The circuit's qubits."""
+
+    def option(self, key: str) -> Statement:
+        """One of the keys that go with the kind's. Its `raw` is None if it is absent."""
+
+    def is_word(self, word: str) -> bool:
+        """Whether the value is this word, and no parameter of that name."""
+
+    def error(self, code: Code, message: str, help: str) -> ConfigError: ...
+
+    def expect(self, size: int) -> None:
+        """Announces memory that the request is about to take."""
+
+    def number(self) -> float: ...
 
     def integer(self, low: int, high: int) -> int: ...
 
@@ -107,8 +129,14 @@ class Statement(Protocol):
 
     def bitstrings(self, width: int, noun: str) -> tuple[str, ...]: ...
 
-    def observables(self) -> tuple[tuple[PauliSum, ...], bool]:
-        """The sums, and whether they were asked for as a list."""
+    def samples(self, width: int) -> Mapping[str, int]:
+        """The bitstrings of a file, with their counts."""
+
+    def observables(self) -> tuple[tuple[PauliSum, ...], bool, tuple[str, ...] | None]:
+        """The sums, whether they were asked for as a list, and the names of a written list's items."""
+
+    def state(self) -> Path | GroundState | None:
+        """A pure state as wide as the circuit. None stands for all zeros."""
 
     def measured(self) -> dict[str, Any]:
         """`qubits` or `bits`, with the indices that an outcome covers."""
@@ -133,19 +161,24 @@ class Request:
 
     key: ClassVar[str]
     doc: ClassVar[str]
-    written_as: ClassVar[Literal["number", "qubits", "bitstrings", "observable", "true"]]
+    written_as: ClassVar[
+        Literal["number", "qubits", "bitstrings", "observable", "true", "text", "file", "state"]
+    ]
     options: ClassVar[tuple[str, ...]] = ()
     """The keys that go with it, besides `at`."""
     number: ClassVar[Literal["real", "complex", "count", "file"]] = "real"
     quantity: ClassVar[str] = ""
     """What a chart calls its numbers, if not by the output's name."""
 
+    axis: ClassVar[str] = "qubit"
+    """What its `labels` are."""
+
     at: str | None = None
     """A snapshot's name: the value is then a list, one for each time the circuit passes it."""
     place: Place | None = None
 
     @classmethod
-    def parse(cls, statement: Statement) -> Self:
+    def parse(cls, statement: Statement) -> Request:
         raise NotImplementedError
 
     @property
@@ -158,9 +191,32 @@ class Request:
         return ()
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the value, if that is a list or a matrix."""
+        return ()
+
+    @property
     def length(self) -> int | None:
-        """Of the value, if that is a list."""
+        """The numbers in such a value."""
+        return math.prod(self.shape) if self.shape else None
+
+    @property
+    def labels(self) -> Sequence[int] | Sequence[str] | None:
+        """What its positions stand for, if not all qubits."""
         return None
+
+    @property
+    def asked(self) -> Request:
+        """What methods are asked in its place."""
+        return self
+
+    def prepared(self, circuit: Circuit) -> Circuit:
+        """The circuit of which that is asked."""
+        return circuit
+
+    def derived(self, answer: Answer, values: Values) -> Answer:
+        """Its own answer, from the answer to that."""
+        return answer
 
     @property
     def keys(self) -> tuple[int, Sequence[str] | None] | None:
@@ -182,9 +238,18 @@ class Request:
         """How far apart the least and the greatest possible value of each number lie, at most."""
         return np.ones(1)
 
-    def error(self, spans: NDArray[np.float64], distance: float) -> NDArray[np.float64] | float:
-        """How far its numbers can differ between states that lie this far apart, in trace distance."""
+    def error(self, spans: NDArray[np.float64], distance: float, value: Any) -> NDArray[np.float64] | float:
+        """How far its numbers can be from `value` for a state that lies this far off, in trace distance."""
         return spans * distance
+
+    def scale(self, spans: NDArray[np.float64]) -> float:
+        """The size of what is rounded on the way to its value."""
+        return float(spans.max())
+
+    @property
+    def magnifies_rounding(self) -> bool:
+        """Whether the last digits of a state can move the first ones of its value."""
+        return False
 
     def plain(self, value: Any, bit_order: BitOrder) -> Any:
         """A value, or its errors, as JSON data."""
@@ -192,7 +257,8 @@ class Request:
             return by_bitstring(value, bit_order)
         if self.keys:
             return by_listed(self.keys[1] or (), value, bit_order)
-        return value.item() if self.length is None else value.tolist()
+        numbers = value.reshape(self.shape)
+        return (np.stack([numbers.real, numbers.imag], -1) if value.dtype.kind == "c" else numbers).tolist()
 
     @classmethod
     def differences(cls, one: Output, other: Output, allowance: Allowance) -> Iterator[tuple[Any, str]]:
@@ -214,6 +280,14 @@ class Request:
             if not distance <= allowed:
                 numbers = f"{a.value:.12g} against {b.value:.12g}"
                 yield key, f"is {numbers}: off by {distance:.3g}, with {allowed:.3g} allowed"
+
+
+class Derived(Request):
+    """Follows from another request's answer, so every method that gives that one gives this too."""
+
+    @property
+    def reads(self) -> Reads:
+        return self.asked.reads
 
 
 class Average(Request):

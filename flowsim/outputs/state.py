@@ -43,7 +43,7 @@ class SavedState(WholeState):
         np.save(file, density.astype(dtype, copy=False))
         return file
 
-    def error(self, spans: NDArray[np.float64], distance: float) -> float:
+    def error(self, spans: NDArray[np.float64], distance: float, value: Any) -> float:
         return 2.0 if distance == 1 else 2 * math.sin(math.asin(distance) / 2)
 
     def plain(self, value: Any, bit_order: BitOrder) -> Any:

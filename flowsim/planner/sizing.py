@@ -11,6 +11,7 @@ from flowsim.config.point import Point, Share
 from flowsim.devices.limits import Limit
 from flowsim.methods.method import Aim, Estimate, Method, Target
 from flowsim.methods.runner import Settings, Task
+from flowsim.outputs.expectation import Expectation
 from flowsim.planner.overheads import (
     RESULTS,
     ExperimentSize,
@@ -278,7 +279,11 @@ class Sizer:
         )
 
     def task(self, names: Sequence[str]) -> Task:
-        return Task(self.point.circuit, {name: self.point.outputs[name] for name in names})
+        """What methods are asked for these outputs."""
+        circuit, outputs = self.point.circuit, self.point.outputs
+        for name in names:
+            circuit = outputs[name].prepared(circuit)
+        return Task(circuit, {name: outputs[name].asked for name in names})
 
     def sized(
         self,
@@ -300,14 +305,14 @@ class Sizer:
         return sizing
 
     def _decomposed(self, method: Method, names: tuple[str, ...], aim: Aim | None) -> Decomposition:
-        circuit, known = self.point.circuit, {} if self.decompositions is None else self.decompositions
-        key = circuit, id(self.point.outputs), names, aim, aim and method.copies
+        known = {} if self.decompositions is None else self.decompositions
+        key = self.point.circuit, id(self.point.outputs), names, aim, aim and method.copies
         if key not in known:
-            requests = self.task(names).requests
+            task = self.task(names)
             known[key] = (
-                simplify(circuit, requests, aim, method.copies)
+                simplify(task.circuit, task.requests, aim, method.copies)
                 if aim
-                else Decomposition.whole(circuit, requests)
+                else Decomposition.whole(task.circuit, task.requests)
             )
         return known[key]
 
@@ -325,10 +330,14 @@ class Sizer:
             tasks = [task.only(name) for task in decomposition.tasks if name in task.requests]
             # An objective that is sampled has no slope.
             is_noisy = not method.exact_noise and any(flow_of(task.circuit).channels for task in tasks)
-            optimizer = objective.optimizer or self.kept_optimizer or ("cobyla" if is_noisy else "l-bfgs-b")
+            request = self.point.outputs[name]
+            usual: Optimizer = "spsa" if request.reads.shots else "cobyla" if is_noisy else "l-bfgs-b"
+            optimizer = objective.optimizer or self.kept_optimizer or usual
             runs = evaluations(self.point)
             if optimizer == "l-bfgs-b":
-                settings = replace(settings, differentiated=name)
+                settings = replace(
+                    settings, differentiated=name if isinstance(request, Expectation) else None
+                )
                 runs *= (
                     _ADJOINT_RUNS if all(map(method.has_adjoint, tasks)) else 1 + 2 * len(objective.symbols)
                 )

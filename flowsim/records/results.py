@@ -25,8 +25,8 @@ class Entry(NamedTuple):
 
     step: int | None
     """Which pass of the snapshot, for an output with `at`."""
-    key: str | int | None
-    """The bitstring, or the position in a list."""
+    key: str | int | tuple[int, int] | None
+    """The bitstring, the position in a list, or the row and the column of a matrix."""
     value: Any
     """An amplitude is a complex number here."""
     stderr: float | None
@@ -37,8 +37,13 @@ class Entry(NamedTuple):
         >>> Entry(3, 0, 1.0, None).label("z")
         '`z[0]` at step 3'
         """
-        name = f"`{output}`" if self.key is None else f"`{output}[{self.key}]`"
+        name = f"`{output}{''.join(f'[{place}]' for place in self.places)}`"
         return name if self.step is None else f"{name} at step {self.step}"
+
+    @property
+    def places(self) -> tuple[str | int, ...]:
+        """The parts of its key."""
+        return self.key if isinstance(self.key, tuple) else () if self.key is None else (self.key,)
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,8 @@ class Output:
     """The key that asked for it, such as `counts` or `expectation`."""
     method: str | None = None
     """The method that answered it."""
+    labels: list[int] | list[str] | None = None
+    """What the positions of a list, or the rows and columns of a matrix, stand for, if not all qubits."""
 
     def steps(self) -> list["Output"]:
         """An output for each pass of the snapshot, or this one alone."""
@@ -84,6 +91,15 @@ class Output:
             if not isinstance(value, dict | list):
                 yield Entry(step, None, value, stderrs, errors)
                 continue
+            if output.is_matrix():
+                for row, cells in enumerate(value):
+                    blank = [None] * len(cells)
+                    beside = (stderrs[row] if stderrs else blank), (errors[row] if errors else blank)
+                    for column, (cell, *rest) in enumerate(zip(cells, *beside, strict=True)):
+                        yield Entry(
+                            step, (row, column), complex(*cell) if isinstance(cell, list) else cell, *rest
+                        )
+                continue
             for key, item in value.items() if isinstance(value, dict) else enumerate(value):
                 number = complex(*item) if isinstance(item, list) else item
                 yield Entry(
@@ -92,6 +108,13 @@ class Output:
 
     def has_bitstrings(self) -> bool:
         return isinstance(self.value if self.at is None else next(iter(self.value), None), dict)
+
+    def label_of(self, place: str | int) -> str | int:
+        return self.labels[place] if self.labels and isinstance(place, int) else place
+
+    def is_matrix(self) -> bool:
+        step = self.value if self.at is None else next(iter(self.value), None)
+        return isinstance(step, list) and any(isinstance(row, list) for row in step[:1])
 
     def is_counts(self) -> bool:
         return self.kind == "counts"
@@ -103,7 +126,7 @@ class Output:
 
 @dataclass(frozen=True)
 class Truncation:
-    """What an MPS's splits removed. Trotter error and rounding are not counted."""
+    """What an MPS's splits removed. The bound also counts the errors of `evolve` and of a ground state."""
 
     max_bond: int
     """The largest bond reached."""
@@ -117,6 +140,25 @@ class Truncation:
     """The final state's bond dimensions, along the chain."""
     fidelity_checked: float | None = None
     """The fidelity as a run at a second cap shows it. Taken where the bound does not prove `min_fidelity`."""
+
+
+@dataclass(frozen=True)
+class GroundStateSearch:
+    """How the initial ground state was found."""
+
+    algorithm: Literal["lanczos", "dmrg"]
+    energy: float
+    variance: float
+    """<H²> - <H>²."""
+    converged: bool
+    iterations: int
+    """Lanczos steps, or sweeps from end to end and back."""
+    degenerate: bool
+    """Another state has the same energy, as far as the search can tell them apart."""
+    gap: float | None = None
+    """An estimate of how far the next energy lies above. A degenerate state has none."""
+    two_site_variance: bool | None = None
+    """True if the MPO was too wide for the whole variance, so that its long-range part is left out."""
 
 
 @dataclass(frozen=True)
@@ -172,6 +214,7 @@ class PointResult:
     memory: dict[Space, MemoryUse] = field(default_factory=dict)
     seconds: Seconds = Seconds()
     truncation: Truncation | None = None
+    ground_state: GroundStateSearch | None = None
     optimum: dict[str, float | list[float]] | None = None
     """The value of each parameter that was optimised."""
     optimisation: Optimisation | None = None
@@ -292,6 +335,8 @@ class SummaryRow:
     """How far the points' truncation can have moved the value."""
     at: str | None = None
     """The output's snapshot."""
+    labels: list[int] | list[str] | None = None
+    """The output's."""
     residual: Any = None
     """The root mean square of a fit's misses, if it has more points than unknowns."""
     fit: Fit | None = None
@@ -302,7 +347,9 @@ class SummaryRow:
     """Why it has no value."""
 
     def output(self) -> Output:
-        return Output(self.value, cast(Accuracy, self.accuracy), self.stderr, self.at, self.error)
+        return Output(
+            self.value, cast(Accuracy, self.accuracy), self.stderr, self.at, self.error, labels=self.labels
+        )
 
     def as_point(self, name: str, index: int) -> "PointResult":
         """For the tables and charts that show points."""
@@ -410,7 +457,7 @@ class Verdict:
     maximum: float | None = None
     miss: str | None = None
     """What was found and what was allowed."""
-    check: Literal["expect", "min_fidelity", "convergence", "summary"] = "expect"
+    check: Literal["expect", "min_fidelity", "convergence", "ground_state", "summary"] = "expect"
     is_of_summary: bool | None = None
     """Then `output` names a summary, and `point` is the number of its row."""
     step: str | None = None

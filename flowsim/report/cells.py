@@ -7,11 +7,11 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from flowsim.records.results import Entry, Output, PointResult, SummaryRow
+from flowsim.records.results import Entry, GroundStateSearch, Output, PointResult, SummaryRow
 from flowsim.records.text import format_value, plural, shorten
 
 _MOST_ITEMS = 3
-_COLUMN_KINDS = ("index", "setting", "output", "order", "optimum", "truncation", "error")
+_COLUMN_KINDS = ("index", "setting", "output", "order", "optimum", "ground", "truncation", "error")
 
 
 def format_number(value: Any, stderr: float | None = None, digits: int = 12, rounding: float = 0.0) -> str:
@@ -21,7 +21,11 @@ def format_number(value: Any, stderr: float | None = None, digits: int = 12, rou
     ('0.812 ± 0.012', '0.5 - 1i', '0.5')
     """
     if isinstance(value, complex):
-        return f"{value.real:.{digits}g} {'-' if value.imag < 0 else '+'} {abs(value.imag):.{digits}g}i"
+        real, imaginary = (format_number(part, None, digits, rounding) for part in (value.real, value.imag))
+        text = f"{real} {'-' if imaginary[0] == '-' else '+'} {imaginary.lstrip('-')}i".replace(
+            "- 0i", "+ 0i"
+        )
+        return f"{text} ± {stderr:.2g}" if stderr else text
     if stderr and 1e-12 < stderr < math.inf:
         places = max(0, 1 - math.floor(math.log10(stderr)))
         return f"{value:.{places}f} ± {stderr:.{places}f}"
@@ -50,6 +54,8 @@ def summary(output: Output, digits: int = 10) -> str:
         return f"{plural(len(steps), 'step')}{last}"
     if not isinstance(output.value, dict | list):
         return format_entry(next(output.entries()), output, digits)
+    if output.is_matrix():
+        return f"{len(output.value)}×{len(output.value)} matrix"
     is_table = isinstance(output.value, dict)
     entries = largest(output, _MOST_ITEMS - 1) if is_table else islice(output.entries(), _MOST_ITEMS)
     items = [
@@ -82,6 +88,16 @@ def largest(output: Output, count: int) -> list[Entry]:
     return list(replace(output, value={key: values[key] for key in sorted(keys)}).entries())
 
 
+def ground_note(search: GroundStateSearch) -> str:
+    variance = f"{'two-site ' * bool(search.two_site_variance)}variance {search.variance:.2g}"
+    work = plural(search.iterations, "Lanczos step" if search.algorithm == "lanczos" else "DMRG sweep")
+    return f"{variance}, {_level(search)}, {work}"
+
+
+def _level(search: GroundStateSearch) -> str:
+    return "degenerate" if search.degenerate else f"gap {search.gap:.2g}" if search.gap else "not converged"
+
+
 def how_it_ran(point: PointResult) -> str:
     return f"{' and '.join(point.methods())} ({point.engine}) on {point.device}, {point.precision} precision"
 
@@ -103,6 +119,10 @@ def point_cells(point: PointResult) -> dict[tuple[str, str], str]:
         )
     for name, value in (point.optimum or {}).items():
         cells["optimum", f"best {name}"] = format_parameter(value, 2, 6)
+    if ground := point.ground_state:
+        cells["ground", "ground energy"] = f"{ground.energy:.12g}"
+        cells["ground", "variance"] = f"{ground.variance:.2g}"
+        cells["ground", "gap"] = _level(ground).removeprefix("gap ")
     if loss := point.truncation:
         cells["truncation", "bond"] = str(loss.max_bond)
         cells["truncation", "fidelity estimate"] = f"{loss.fidelity_estimate:.6g}"

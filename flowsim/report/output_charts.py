@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -50,7 +50,9 @@ def output_charts(name: str, points: Sequence[PointResult], verdicts: Sequence[V
     samples = [_samples(point.outputs[name], judged.get(point.index)) for point in points]
     if not points or not all(samples):
         return []
-    if any(point.outputs[name].at is not None for point in points):
+    if any(point.outputs[name].is_matrix() for point in points):
+        charts = _matrix_charts(name, [point for point in points if point.outputs[name].is_matrix()])
+    elif any(point.outputs[name].at is not None for point in points):
         charts = _time_charts(name, points, samples, bounds)
     else:
         charts = _sweep_charts(name, points, [steps[0] for steps in samples], bounds)
@@ -91,6 +93,35 @@ def _samples(output: Output, verdict: Verdict | None) -> list[_Sample]:
     return [_Sample(step, expected) for step in steps]
 
 
+def _matrix_charts(name: str, points: Sequence[PointResult]) -> Iterator[Chart]:
+    """Over time: its first, middle and last pass, and how its middle row changes."""
+    for position in spread(len(points), _MOST_SINGLE_POINTS if len(points) <= _MOST_SINGLE_POINTS else 2):
+        output, title = points[position].outputs[name], _title(name, points, position)
+        steps, quantity = output.steps(), _quantity(name, output)
+        side = len(steps[0].value)
+        axis = _positions(output, range(side))
+
+        def heights(step: Output, side: int = side) -> list[list[float]]:
+            flat = list(map(_height, step.entries()))
+            return [flat[start : start + side] for start in range(0, len(flat), side)]
+
+        for turn in spread(len(steps), 3):
+            when = "" if output.at is None else f", {output.at} = {turn}"
+            yield HeatMap(title + when, axis, axis, quantity, heights(steps[turn]))
+        if output.at is not None and steps[1:]:
+            rows = list(zip(*(heights(step)[side // 2] for step in steps), strict=True))
+            time, row = Axis(output.at, range(len(steps))), output.label_of(side // 2)
+            yield HeatMap(f"{title}, row {row}", time, axis, quantity, rows)
+
+
+def _positions(output: Output, keys: Iterable[int]) -> Axis:
+    """Along a list, or a side of a matrix."""
+    name = KINDS[output.kind].axis if output.kind in KINDS else "item"
+    labels = (output.label_of(key) for key in keys)
+    values: Any = [shorten(label, 21) if isinstance(label, str) else label for label in labels]
+    return Axis(name if output.labels else "qubit", values)
+
+
 def _sweep_charts(
     name: str, points: Sequence[PointResult], samples: list[_Sample], bounds: list[float]
 ) -> Iterator[Chart]:
@@ -111,7 +142,17 @@ def _time_charts(
     if not all(_is_scalar(sample) for steps in samples for sample in steps):
         for position in spread(len(points), _MOST_SINGLE_POINTS):
             steps = Axis(snapshot, range(len(samples[position])))
-            yield _along(_title(name, points, position), name, steps, samples[position], bounds)
+            title, first = _title(name, points, position), samples[position][0].output
+            chart = _along(title, name, steps, samples[position], bounds)
+            yield chart
+            if isinstance(chart, Curves) and _is_profile(first) and samples[position][1:]:
+                yield HeatMap(
+                    title,
+                    steps,
+                    _positions(first, range(len(first.value))),
+                    name,
+                    [one.values for one in chart.series],
+                )
         return
     curves = [
         _series(label, [sample.numbers()[None] for sample in steps], length)
@@ -134,10 +175,10 @@ def _along(title: str, name: str, axis: Axis, samples: list[_Sample], bounds: li
         weights.update({key: abs(value) for key, (value, _, _) in found.items()})
     if all(isinstance(sample.output.value, list) for sample in samples) and len(weights) > MOST_CURVES:
         rows = [[found.get(key, (math.nan,))[0] for found in numbers] for key in sorted(weights)]
-        return HeatMap(title, axis, Axis("qubit", sorted(weights)), name, rows)
+        return HeatMap(title, axis, _positions(first, sorted(weights)), name, rows)
     keys = sorted((key for key, _ in weights.most_common(MOST_CURVES)), key=str)
     absent = (0.0 if isinstance(first.value, dict) else math.nan, math.nan, math.nan)
-    curves = [_series(_key_label(key), [found.get(key, absent) for found in numbers]) for key in keys]
+    curves = [_series(_key_label(key, first), [found.get(key, absent) for found in numbers]) for key in keys]
     title += f": the {len(keys)} largest of {len(weights):,}" * (len(weights) > len(keys))
     return Curves(title, axis, _quantity(name, first), curves, bounds)
 
@@ -168,11 +209,11 @@ def _grid_charts(name: str, points: Sequence[PointResult], samples: list[_Sample
 
 def _bars(title: str, name: str, sample: _Sample) -> Bars:
     output = sample.output
-    axis = Axis("qubit", range(len(output.value)))
+    axis = _positions(output, range(len(output.value)))
     if isinstance(output.value, dict):
         shown = {entry.key: output.value[entry.key] for entry in largest(output, _MOST_BARS)}
         sample = replace(sample, output=replace(output, value=shown))
-        axis = Axis("bitstring", [_key_label(key) for key in shown])
+        axis = Axis("bitstring", [_key_label(key, output) for key in shown])
         title += f": the {len(shown)} largest of {len(output.value):,}" * (len(output.value) > len(shown))
     return Bars(title, axis, _quantity(name, output), [_series("", list(sample.numbers().values()))])
 
@@ -199,8 +240,16 @@ def _quantity(name: str, output: Output) -> str:
     return KINDS.get(output.kind or "", Request).quantity or name
 
 
-def _key_label(key: str | int | None) -> str:
-    return "" if key is None else f"qubit {key}" if isinstance(key, int) else shorten(key, 21)
+def _key_label(key: Any, output: Output) -> str:
+    if not isinstance(key, int):
+        return shorten(key or "", 21)
+    axis = _positions(output, [key])
+    return axis.values[0] if isinstance(axis.values[0], str) else f"{axis.label} {axis.values[0]}"
+
+
+def _is_profile(output: Output) -> bool:
+    """Whether it is a list along the qubits or the cuts."""
+    return isinstance(output.value, list) and len(output.value) > 2 and isinstance(output.label_of(0), int)
 
 
 def _title(name: str, points: Sequence[PointResult], position: int) -> str:

@@ -19,6 +19,7 @@ from flowsim.report.cells import (
     error_note,
     format_parameter,
     grid,
+    ground_note,
     how_it_ran,
     point_cells,
     summary,
@@ -199,6 +200,8 @@ def _headline_figures(point: PointResult, verdicts: Sequence[Verdict]) -> Iterat
             yield name, summary(output, 13), output.accuracy + error_note(output) + expected.get(name, "")
     for name, value in (point.optimum or {}).items():
         yield name, format_parameter(value, 3, 8), "at the optimum"
+    if ground := point.ground_state:
+        yield "ground state's energy", f"{ground.energy:.13g}", ground_note(ground)
     if loss := point.truncation:
         remark = f"at least {loss.fidelity_bound:.4g}; bond {loss.max_bond}"
         yield "fidelity estimate", f"{loss.fidelity_estimate:.6g}", remark

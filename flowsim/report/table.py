@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
-from typing import Any
+from typing import Any, cast
 
 from flowsim.records.results import (
     Output,
@@ -21,6 +21,7 @@ from flowsim.report.cells import (
     format_entry,
     format_parameter,
     grid,
+    ground_note,
     how_it_ran,
     largest,
     order_note,
@@ -31,7 +32,7 @@ from flowsim.report.cells import (
 )
 
 _MOST_BARS = 16
-_MOST_ROWS = 40
+_MOST_ROWS, _MOST_SIDE = 40, 8
 _MOST_POINTS = 64
 _END_POINTS = 10
 _BAR_CELLS = 24
@@ -95,6 +96,8 @@ def _point_lines(point: PointResult) -> Iterator[str]:
             f"bond {loss.max_bond}, discarded weight {loss.discarded_weight:.3g}, "
             f"fidelity estimate {loss.fidelity_estimate:.6g}, bound {loss.fidelity_bound:.6g}"
         ) + ("" if loss.fidelity_checked is None else f", {loss.fidelity_checked:.4g} by a second cap")
+    if ground := point.ground_state:
+        yield f"ground state: energy {ground.energy:.13g}, {ground_note(ground)}"
     if search := point.optimisation:
         yield (
             f"{search.optimizer} (gradient: {search.gradient}) "
@@ -116,11 +119,26 @@ def _output_lines(name: str, output: Output) -> list[str]:
     if isinstance(output.value, dict):
         shots = f", {plural(sum(output.value.values()), 'shot')}" if output.is_counts() else ""
         return [f"{name} ({output.accuracy}{shots})", *_histogram(output)]
+    if output.is_matrix():
+        return [f"{name} ({output.accuracy})", *_matrix_lines(output)]
     if isinstance(output.value, list):
         entries = islice(output.entries(), _MOST_ROWS)
-        rows = [[str(entry.key), format_entry(entry, output)] for entry in entries]
+        rows = [[str(output.label_of(entry.places[0])), format_entry(entry, output)] for entry in entries]
         return [f"{name} ({output.accuracy})", *columns(rows), *_rest(len(output.value), len(rows), "value")]
     return [f"{name} = {summary(output, 13)} ({output.accuracy})"]
+
+
+def _matrix_lines(output: Output) -> list[str]:
+    """Its top left corner."""
+    side, is_complex = len(output.value), isinstance(output.value[0][0], list)
+    shown = min(side, _MOST_SIDE // (1 + is_complex))
+    rows = [["", *(str(output.label_of(place)) for place in range(shown))]]
+    rows += [[label] for label in rows[0][1:]]
+    for entry in islice(output.entries(), shown * side):
+        row, column = cast(tuple[int, int], entry.key)
+        if column < shown:
+            rows[row + 1].append(format_entry(entry, output, 6))
+    return [*columns(rows), *_rest(side**2, shown**2, "value")]
 
 
 def _series_lines(output: Output) -> list[str]:

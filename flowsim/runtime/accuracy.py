@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from flowsim.circuit.expression import Values
 from flowsim.circuit.flow import qubits_of
-from flowsim.circuit.operations import Circuit, If, While, walk
+from flowsim.circuit.operations import Circuit, Evolution, If, While, walk
 from flowsim.codes import Code
 from flowsim.config.point import Point
 from flowsim.errors import RunError
+from flowsim.methods.registry import METHODS
 from flowsim.methods.runner import Bindings
 from flowsim.outputs.expectation import Expectation
 from flowsim.outputs.request import Answer, Value
@@ -22,6 +23,7 @@ from flowsim.records.results import Output
 from flowsim.records.settings import EXACT_WITHIN, Precision
 
 _UNIT_ROUNDING: dict[Precision, float] = {"double": 2.0**-53, "single": 2.0**-24}
+_GROUND_STEPS = 50
 _ROUNDING_STEPS: WeakKeyDictionary[Circuit, float] = WeakKeyDictionary()
 
 
@@ -33,17 +35,20 @@ def finished(name: str, answer: Answer, point: Point, values: Values, method: st
         raise RunError.of(Code.NOT_FINITE, f"output `{name}` is not a finite number", request.place, help)
     spans = request.spans(values)
     # Scatter cannot show an error that no trajectory drew. One that did could move the mean this far.
-    stderrs = stderrs and tuple(np.maximum(own, spans / point.trajectories) for own in stderrs)
+    draws = request.reads.shots or point.trajectories
+    stderrs = stderrs and tuple(np.maximum(own, spans / draws) for own in stderrs)
     if 2 * max(answer.distances, default=0) > EXACT_WITHIN[point.precision]:
         accuracy = "truncated"
-    rounding = _rounding(point) * float(spans.max())
-    errors = None
-    if accuracy == "truncated" and request.number != "count":
-        pairs = zip(answer.values, answer.distances, strict=True)
+    rounding, errors = _rounding(point) * request.scale(spans), None
+    blur = _rounding(point) * (request.magnifies_rounding and METHODS[method].rounds)
+    if blur or (accuracy == "truncated" and request.number != "count"):
+        pairs = zip(map(_numbers, answer.values), answer.distances, strict=True)
         errors = [
-            np.full(len(_numbers(value)), request.error(spans, min(far, 1)) + rounding)
-            for value, far in pairs
+            np.full(len(own), request.error(spans, min(far + blur, 1), own) + rounding) for own, far in pairs
         ]
+        if blur and max(one.max() for one in errors) > EXACT_WITHIN[point.precision]:
+            accuracy = "truncated"
+        errors = errors if accuracy == "truncated" else None
 
     def plain(numbers: Sequence[Any] | None) -> Any:
         if numbers is None:
@@ -65,6 +70,7 @@ def finished(name: str, answer: Answer, point: Point, values: Values, method: st
         digits,
         request.key,
         method,
+        None if request.labels is None else cast(list[int], list(request.labels)),
     )
 
 
@@ -93,8 +99,11 @@ def _rounding_steps(circuit: Circuit) -> float:
         depths, count = [0] * circuit.qubits, 0
         for operation in walk(circuit.operations):
             if not isinstance(operation, If | While) and (qubits := qubits_of(operation)):
-                depth, count = 1 + max([depths[qubit] for qubit in qubits]), count + 1
+                steps = 10 + math.ceil(operation.size) if isinstance(operation, Evolution) else 1
+                depth, count = steps + max([depths[qubit] for qubit in qubits]), count + steps
                 for qubit in qubits:
                     depths[qubit] = depth
-        _ROUNDING_STEPS[circuit] = 2 + math.sqrt(count * max(depths))
+        _ROUNDING_STEPS[circuit] = (
+            2 + _GROUND_STEPS * bool(circuit.ground_state) + math.sqrt(count * max(depths))
+        )
     return _ROUNDING_STEPS[circuit]

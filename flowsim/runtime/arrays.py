@@ -144,15 +144,16 @@ class ResultRows(ExitStack):
         self.hold(2 * sum(own.nbytes for own in values.values()), len(rows))
 
     def add(self, result: PointResult) -> None:
-        if result.truncation or result.optimisation:
+        if result.truncation or result.optimisation or result.ground_state:
             judge(self._points, [result], self.judgement, expect=False)
         if result.optimum:
             self.optima[result.index] = result.optimum
         for name, output in result.outputs.items():
             self._labels[name][output.accuracy, output.method, output.kind] = None
-            for rows, item in zip(
-                self._fields[name], (output.value, output.stderr, output.error), strict=True
-            ):
+            value = output.value
+            if output.is_matrix() and KINDS[output.kind or ""].number == "complex":
+                value = (np.array(value) @ [1, 1j]).tolist()
+            for rows, item in zip(self._fields[name], (value, output.stderr, output.error), strict=True):
                 if item is not None:
                     rows[result.index] = self._kept(item, output.kind)
         self.hold(0, 1)

@@ -107,7 +107,11 @@ class BoundRows:
                 )
                 self.collection.add(
                     result_of(
-                        self.planned.plan, index=index, outputs=outputs, truncation=evaluator.truncation
+                        self.planned.plan,
+                        index=index,
+                        outputs=outputs,
+                        truncation=evaluator.truncation,
+                        ground_state=evaluator.ground_state,
                     )
                 )
                 self.done += 1

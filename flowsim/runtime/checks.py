@@ -11,6 +11,7 @@ from flowsim.errors import Diagnostic, Place
 from flowsim.methods.registry import METHODS
 from flowsim.records.results import (
     Entry,
+    GroundStateSearch,
     Optimisation,
     Output,
     PointResult,
@@ -27,6 +28,7 @@ DEFAULT_SIGMAS = 5.0
 _ROUNDING: dict[Precision, float] = {"double": 1e-13, "single": 1e-6}
 _MOST_FINDINGS = 1000
 _SUMMARY_HELP = "the points are kept: change the summary, or sweep more values, and run again"
+_GROUND_HELP = "raise `circuit.initial_state.max_iterations` or, for an MPS, `mps.max_bond`"
 _CONVERGENCE_HELP = "start from other values, or state `max_iterations` to take whatever that many reach"
 
 
@@ -52,7 +54,9 @@ def judge(
     judgement, points = into or Judgement(), Points.of(points)
     for result in (one for run in in_runs(results) for one in _to_judge(run, points)):
         point = points.like(result.index)
-        has_findings = (point.checks and expect) or result.truncation or result.optimisation
+        has_findings = (
+            (point.checks and expect) or result.truncation or result.optimisation or result.ground_state
+        )
         if result.status != "ok" or not has_findings:
             continue
         where = f"{result.label()}: " if len(points) > 1 else ""
@@ -65,6 +69,10 @@ def judge(
                     result.index, "", False, minimum=floor, miss=finding.message, check="min_fidelity"
                 )
                 judgement.add(verdict, finding.code, where, point.place, finding.help)
+        if (ground := result.ground_state) and not ground.converged:
+            verdict = Verdict(result.index, "", False, miss=_no_ground_state(ground), check="ground_state")
+            place = point.circuit.ground_state.place if point.circuit.ground_state else None
+            judgement.add(verdict, Code.GROUND_STATE, where, place, _GROUND_HELP)
         search, goal = result.optimisation, point.objective
         must_converge = goal is not None and goal.max_iterations is None
         if search and goal and must_converge and not search.converged:
@@ -216,11 +224,24 @@ def _unconverged(search: Optimisation) -> str:
     return f"{search.optimizer} did not converge in {search.iterations} iterations: {search.message}"
 
 
+def _no_ground_state(search: GroundStateSearch) -> str:
+    return (
+        f"the ground state did not converge in {plural(search.iterations, 'iteration')}: "
+        f"its energy is {search.energy:.10g}, with a variance of {search.variance:.2g}"
+    )
+
+
 def result_warnings(result: PointResult, where: str) -> Iterator[Diagnostic]:
     search = result.optimisation
     for method in filter(None, map(METHODS.get, result.methods())):
         if warning := result.truncation and method.warning(result.truncation):
             yield replace(warning, message=where + warning.message)
+    if result.ground_state and result.ground_state.degenerate:
+        message = (
+            "the ground state is degenerate, or too nearly so to tell: outputs depend on which one was found"
+        )
+        help = "add a small term, such as a field on one qubit, that favours the one you mean"
+        yield Diagnostic(Code.DEGENERATE, where + message, help=help, severity="warning")
     if search and not search.converged:
         yield Diagnostic(
             Code.NOT_CONVERGED,

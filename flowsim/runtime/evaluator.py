@@ -17,9 +17,9 @@ from flowsim.methods.gradients.calculus import depends_on
 from flowsim.methods.runner import Bindings, Context, Gradient, Runner, Task
 from flowsim.outputs.combining import Direct, Product, Slot, Sums
 from flowsim.outputs.expectation import Expectation
-from flowsim.outputs.request import Answer, Assembly, Request
+from flowsim.outputs.request import Answer, Assembly, Derived, Request
 from flowsim.planner.sizing import Sizing, Workload, evaluations
-from flowsim.records.results import Output, Trace, Truncation
+from flowsim.records.results import GroundStateSearch, Output, Trace, Truncation
 from flowsim.runtime.accuracy import finished
 
 if TYPE_CHECKING:
@@ -43,6 +43,8 @@ class Evaluator:
         self.evolve_seconds = self.measure_seconds = 0.0
         self.truncation: Truncation | None = None
         """That of the last row: the worst among its tasks."""
+        self.ground_state: GroundStateSearch | None = None
+        """The same: the search with the highest variance."""
 
     @property
     def compile_seconds(self) -> float:
@@ -64,7 +66,7 @@ class Evaluator:
         ]
         for row in range(bindings.rows):
             parts: dict[str, dict[int, Answer]] = {name: {} for name in names}
-            losses = []
+            losses, searches = [], []
             for own, number, stream in streams:
                 self._current = _weight(own) / len(own.tasks)
                 found = next(stream)
@@ -72,12 +74,14 @@ class Evaluator:
                 self.evolve_seconds += found.evolve_seconds
                 self.measure_seconds += found.measure_seconds
                 losses += [found.truncation] if found.truncation else []
+                searches += [found.ground_state] if found.ground_state else []
                 for name, answer in found.outputs.items():
                     parts[name][number] = answer
+            self.ground_state = max(searches, key=lambda one: (not one.converged, one.variance), default=None)
             self.truncation = min(losses, key=lambda loss: loss.fidelity_bound, default=None)
             started, self._current = time.perf_counter(), 0.0
             with np.errstate(over="ignore", invalid="ignore"):
-                combined = {name: self._combine(name, own, row) for name, own in parts.items()}
+                combined = {name: self._combine(name, own, bindings, row) for name, own in parts.items()}
             self.measure_seconds += time.perf_counter() - started
             yield combined
 
@@ -116,14 +120,19 @@ class Evaluator:
         return {name: _shaped(column, self._point.outputs[name]) for name, column in columns.items()}
 
     def _passes(self, name: str) -> int:
-        at = self._point.outputs[name].at
-        return 1 if at is None else flow_of(self._point.circuit).snapshots[at]
+        request = self._point.outputs[name]
+        at = request.asked.at
+        return 1 if at is None else flow_of(request.prepared(self._point.circuit)).snapshots[at]
 
-    def _combine(self, name: str, parts: Mapping[int, Answer], row: int) -> Answer:
+    def _combine(self, name: str, parts: Mapping[int, Answer], bindings: Bindings, row: int) -> Answer:
         point, context = self._point, self._context
         rng = partial(context.rng, row, "pairing", name)
         assembly = Assembly(self._passes(name), point.precision, context.budget, rng, self._advance)
-        return self._workload_of[name].decomposition.combiners[name].combine(parts, assembly)
+        answer, request = (
+            self._workload_of[name].decomposition.combiners[name].combine(parts, assembly),
+            point.outputs[name],
+        )
+        return request.derived(answer, bindings.row(row)) if isinstance(request, Derived) else answer
 
     def outputs(
         self, answers: Mapping[str, Answer], values: Values, point: Point | None = None
@@ -145,8 +154,12 @@ class Evaluator:
             return float(np.asarray(found[name].values[-1]).item())
 
         is_default = objective.optimizer is None and point.precision == "double"
-        gradient = None if is_default and self._differences_pay(objective) else partial(self.gradient, name)
-        return optimise(point, self._optimizer, evaluate, gradient, trace)
+        has_gradient = isinstance(point.outputs[name], Expectation) and not (
+            is_default and self._differences_pay(objective)
+        )
+        return optimise(
+            point, self._optimizer, evaluate, partial(self.gradient, name) if has_gradient else None, trace
+        )
 
     def _differences_pay(self, objective: Objective) -> bool:
         """Shifts take two runs for each angle, and differences two for each parameter."""

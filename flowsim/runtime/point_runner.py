@@ -73,6 +73,7 @@ class PointRunner:
             memory=meter.read(sizing),
             seconds=clock.lap(),
             truncation=evaluator.truncation,
+            ground_state=evaluator.ground_state,
             optimum=optimum.parameters if optimum else None,
             optimisation=optimum.optimisation if optimum else None,
         )
@@ -129,6 +130,7 @@ class PointRunner:
                     memory=memory,
                     seconds=clock.lap(),
                     truncation=evaluator.truncation,
+                    ground_state=evaluator.ground_state,
                 )
                 clock.restart()
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from flowsim.config.point import Summary
 from flowsim.config.points import Points
 from flowsim.records.results import Entry, Fit, Output, PointResult, Summaries, SummaryAccuracy, SummaryRow
 from flowsim.runtime.fits import ImpossibleFit, Reals, extrapolate
+
+_Key: TypeAlias = tuple[Any, Any, int | None]
+"""The step, the entry's key, and 0 or 1 for the parts of a complex number."""
 
 
 class _Sample(NamedTuple):
@@ -27,7 +30,7 @@ class _Group(NamedTuple):
     """What goes into one row. Each array has a row for each sample, and a column for each key."""
 
     samples: Sequence[_Sample]
-    keys: Sequence[tuple[Any, Any]]
+    keys: Sequence[_Key]
     values: Reals
     stderrs: Reals
     errors: Reals
@@ -112,16 +115,17 @@ def _row(summary: Summary, rest: dict[str, Any], samples: Sequence[_Sample]) -> 
     own: Any = "sampled" if found.stderrs is not None and found.stderrs.any() else "exact"
     own = "extrapolated" if summary.kind == "extrapolate" else own
 
-    def shaped(numbers: Reals | None) -> Any:
-        return None if numbers is None else _shaped(outputs[0], keys, numbers.tolist())
+    def shaped(numbers: Reals | None, is_value: bool = False) -> Any:
+        return None if numbers is None else _shaped(outputs[0], keys, numbers.tolist(), is_value)
 
     return replace(
         row,
-        value=shaped(found.values),
+        value=shaped(found.values, is_value=True),
         stderr=shaped(found.stderrs),
         error=shaped(found.errors if found.errors.any() else None),
         accuracy=max([own, *(output.accuracy for output in outputs)], key=get_args(SummaryAccuracy).index),
         at=outputs[0].at,
+        labels=outputs[0].labels,
         **found.further | {"residual": shaped(found.further.get("residual"))},
     )
 
@@ -131,29 +135,44 @@ def _shape(output: Output) -> tuple[object, ...]:
     return output.at, *(len(one) if isinstance(one, list) else isinstance(one, dict) for one in steps)
 
 
-def _table(outputs: Sequence[Output]) -> tuple[list[tuple[Any, Any]], Reals]:
-    """The values, standard errors and errors, by output and entry. An absent bitstring counts as 0."""
-    keys = sorted({entry[:2] for output in outputs for entry in output.entries()})
+def _table(outputs: Sequence[Output]) -> tuple[list[_Key], Reals]:
+    """The values, standard errors and errors, by output and number. An absent bitstring counts as 0."""
+    keys = sorted({key for output in outputs for key, *_ in _real_numbers(output)})
     column = {key: place for place, key in enumerate(keys)}
     table = np.zeros((3, len(outputs), len(keys)))
     for row, output in enumerate(outputs):
-        for entry in output.entries():
-            table[:, row, column[entry[:2]]] = entry.value, entry.stderr or 0, entry.error or 0
+        for key, *numbers in _real_numbers(output):
+            table[:, row, column[key]] = numbers
     return keys, table
 
 
-def _shaped(like: Output, keys: Sequence[tuple[Any, Any]], numbers: list[float]) -> Any:
-    steps: list[dict[Any, float]] = [{} for _ in like.steps()]
-    for (step, key), number in zip(keys, numbers, strict=True):
-        steps[step or 0][key] = number
-    values = [
-        own
-        if isinstance(step.value, dict)
-        else list(own.values())
-        if isinstance(step.value, list)
-        else own[None]
-        for own, step in zip(steps, like.steps(), strict=True)
-    ]
+def _real_numbers(output: Output) -> Iterator[tuple[_Key, float, float, float]]:
+    for step, key, value, stderr, error in output.entries():
+        parts = enumerate((value.real, value.imag)) if isinstance(value, complex) else [(None, value)]
+        yield from (((step, key, part), number, stderr or 0, error or 0) for part, number in parts)
+
+
+def _shaped(like: Output, keys: Sequence[_Key], numbers: list[float], is_value: bool) -> Any:
+    """The errors of a complex number's parts make one number."""
+    steps: list[dict[Any, Any]] = [{} for _ in like.steps()]
+    for (step, key, part), number in zip(keys, numbers, strict=True):
+        own = steps[step or 0]
+        own[key] = number if not part else [own[key], number] if is_value else math.hypot(own[key], number)
+
+    def laid_out(own: dict[Any, Any], step: Output) -> Any:
+        if step.is_matrix():
+            return [
+                [own[row, column] for column in range(len(cells))] for row, cells in enumerate(step.value)
+            ]
+        return (
+            own
+            if isinstance(step.value, dict)
+            else list(own.values())
+            if isinstance(step.value, list)
+            else own[None]
+        )
+
+    values = list(map(laid_out, steps, like.steps()))
     return values[0] if like.at is None else values
 
 
@@ -173,7 +192,7 @@ def _extreme(summary: Summary, group: _Group) -> _Numbers:
     sign = 1 if summary.kind == "max" else -1
     chosen = (sign * values).argmax(axis=0), np.arange(len(keys))
     hidden = (sign * values + errors).max(axis=0) - sign * values[chosen]
-    is_single = keys == [(None, None)]
+    is_single = keys == [(None, None, None)]
     where = {key: samples[chosen[0][0]].settings[key] for key in summary.over} if is_single else None
     return _Numbers(values[chosen], stderrs[chosen], hidden, {"where": where})
 
@@ -194,7 +213,7 @@ def _extrapolated(summary: Summary, group: _Group) -> _Numbers:
 
     fits, to = list(each()), None if summary.to == math.inf else summary.to
     further = {
-        "fit": Fit(summary.fit, fits[0].coefficients, to) if keys == [(None, None)] else None,
+        "fit": Fit(summary.fit, fits[0].coefficients, to) if keys == [(None, None, None)] else None,
         "residual": np.array([one.residual for one in fits]) if len(u) > summary.unknowns else None,
     }
     return _Numbers(

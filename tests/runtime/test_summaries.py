@@ -122,7 +122,7 @@ def test_summaries_are_checked_and_can_be_changed_without_computing(tmp_path):
         ({"extrapolate": "z", "over": "a", "to": np.inf}, {}, "no place for 0"),
         ({"extrapolate": "z", "over": "a", "to": "b"}, {}, "cannot use parameters"),
         ({"extrapolate": "z", "over": "method"}, {"sweep": {"method": ["mps", "auto"]}}, "not all numbers"),
-        ({"mean": "z", "over": "a"}, {"outputs": {"z": {"state": True}}}, "real numbers"),
+        ({"mean": "z", "over": "a"}, {"outputs": {"z": {"state": True}}}, "not have numbers"),
         ({"mean": "z", "over": "a"}, {"expect": {"s": {"values": [1, 2, 3]}}}, "has 2 rows"),
         ({"mean": "z", "over": "a"}, {"expect": {"s": {"value": "a"}}}, "a key that it sums up over"),
     ],

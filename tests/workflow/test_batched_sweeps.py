@@ -1,5 +1,6 @@
 """A sweep that runs in batches gives what its points give alone, through the front door."""
 
+from flowsim.archive.layout import JOURNAL
 import csv
 import json
 import subprocess
@@ -90,4 +91,7 @@ def test_a_killed_sweep_resumes_to_the_same_results(tmp_path):
 
 
 def journal_bytes(folder):
-    return sum(path.stat().st_size for path in folder.glob("**/points.jsonl"))
+    try:
+        return (folder / JOURNAL).stat().st_size
+    except FileNotFoundError:
+        return 0

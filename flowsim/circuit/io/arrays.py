@@ -81,7 +81,7 @@ def check_dense_state(path: Path, qubits: int) -> None:
     size = 1 << qubits
     if array.shape not in ((size,), (size, size)):
         message = f"`{path.name}` has shape {array.shape}, but {qubits} qubits need 2^{qubits} amplitudes"
-        raise ConfigError.of(Code.INITIAL_STATE, message, help="start from a state of as many qubits")
+        raise ConfigError.of(Code.INITIAL_STATE, message, help="name a state of as many qubits")
     with np.errstate(all="ignore"):
         if array.ndim == 2:
             weight = float(np.trace(array).real)

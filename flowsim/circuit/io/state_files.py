@@ -126,7 +126,7 @@ def check_norm(path: Path, norm: float) -> None:
 def bad_state(path: Path, cause: str) -> ConfigError:
     return ConfigError.of(
         Code.INITIAL_STATE,
-        f"{path.name} cannot be the initial state: {cause}",
+        f"{path.name} cannot be used as a state: {cause}",
         help="use a file that an output `{state: true}` saved from a circuit with as many qubits",
     )
 

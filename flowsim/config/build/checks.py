@@ -151,13 +151,18 @@ class _Shape:
 
     def read(self, raw: Any, at: At) -> Any:
         lengths = [] if self.request.at is None else [self.written.passes(self.request.at)]
-        lengths += [] if self.request.length is None else [self.request.length]
+        lengths += self.request.shape
         return None if raw is None or self.request.number == "file" else self._lists(raw, at, lengths)
 
     def _lists(self, raw: Any, at: At, lengths: Sequence[int | None]) -> Any:
         """One value may stand for every item of a list."""
         if isinstance(raw, str) and isinstance(form := self.scope.form(raw.strip()), tuple):
             raw = [f"{raw.strip()}({index})" for index in range(len(form))]
+        if len(self.request.shape) == 2 and len(lengths) < 2 and not isinstance(raw, list):
+            cell = self._amplitude if self.request.number == "complex" else self._number
+            return [cell(raw, at)] * (lengths[0] or 1) if lengths else cell(raw, at)
+        if not lengths and self.request.shape and self.request.number == "complex":
+            return self._amplitude(raw, at)
         if not lengths or not isinstance(raw, list):
             return self._single(raw, at)
         if lengths[0] and len(raw) != lengths[0]:

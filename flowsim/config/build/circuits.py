@@ -13,17 +13,30 @@ from flowsim.circuit.io.arrays import check_dense_state, check_saved_mps
 from flowsim.circuit.io.sources import InputFile
 from flowsim.circuit.io.state_files import ExpectedState
 from flowsim.circuit.limits import MAX_QUBITS
-from flowsim.circuit.operations import Circuit, Gate, If, Measure, Operation, Snapshot, While, walk
+from flowsim.circuit.operations import (
+    Circuit,
+    Gate,
+    GroundState,
+    If,
+    Measure,
+    Operation,
+    Snapshot,
+    While,
+    walk,
+)
+from flowsim.circuit.pauli import PauliSum
 from flowsim.codes import Code
 from flowsim.config.build.imported import QasmFiles, saved_circuit
 from flowsim.config.build.inline import InlineGates, Unbuilt
+from flowsim.config.build.observables import Observables
 from flowsim.config.build.qubits import Register, read_edges
 from flowsim.config.build.scope import Scope
-from flowsim.config.schema.models import CircuitSection, StepOutput
+from flowsim.config.schema.models import CircuitSection, InitialState
 from flowsim.config.yaml.document import At
 from flowsim.errors import ConfigError
 
 CIRCUIT: At = ("circuit",)
+MAX_GROUND_ITERATIONS = 100_000
 
 
 @dataclass(eq=False)
@@ -33,11 +46,13 @@ class ParsedCircuit:
     circuit: Circuit | None = None
     """None after an error that left nothing to check against."""
     edges: Sequence[Edge] | None = None
-    watched: Mapping[Expression, At] = field(default_factory=dict)
+    watched: dict[Expression, At] = field(default_factory=dict)
     """Where the angles that depend on parameters were written."""
     unbuilt: Unbuilt = field(default_factory=Unbuilt)
     initial_state: InputFile | None = None
     is_from_qiskit: bool = False
+    observables: dict[str, PauliSum | None] = field(default_factory=dict)
+    """By name. They are read with the circuit, as they need its width and edges, and it may need them."""
 
     def built(self) -> Circuit:
         """Without a circuit this raises an error that adds no finding, as its cause has one."""
@@ -69,7 +84,9 @@ class ParsedCircuit:
         return False
 
 
-def parse_circuit(scope: Scope, section: CircuitSection | None, qasm: QasmFiles) -> ParsedCircuit:
+def parse_circuit(
+    scope: Scope, section: CircuitSection | None, named: Mapping[str, Any] | None, qasm: QasmFiles
+) -> ParsedCircuit:
     written, source, qubits = ParsedCircuit(), "", None
     with scope.collecting(CIRCUIT):
         source = _source(scope, section)
@@ -85,10 +102,14 @@ def parse_circuit(scope: Scope, section: CircuitSection | None, qasm: QasmFiles)
         qubits = _qubits(scope, section, source, written.circuit)
     if section.edges is not None:
         written.edges = read_edges(scope, section.edges, qubits)
+    observables = Observables(
+        Register(scope, qubits, written.edges), written.is_from_qiskit, written.observables
+    )
+    observables.define(named or {})
     with scope.collecting(at):
         if source == "gates":
             # With no usable `qubits`, the gates are still searched for other errors.
-            gates = InlineGates(scope, Register(scope, qubits, written.edges))
+            gates = InlineGates(scope, observables)
             operations = gates.build(section.gates or [])
             written.watched, written.unbuilt = gates.items.watched, gates.unbuilt
             if qubits:
@@ -99,7 +120,7 @@ def parse_circuit(scope: Scope, section: CircuitSection | None, qasm: QasmFiles)
             written.circuit = _generated(scope, section, qubits)
     if section.initial_state is not None:
         with scope.collecting((*CIRCUIT, "initial_state")):
-            _start_from(scope, written, section.initial_state)
+            _start_from(scope, written, section.initial_state, observables)
     return written
 
 
@@ -135,24 +156,40 @@ def _generated(scope: Scope, section: CircuitSection, qubits: int) -> Circuit:
     )
 
 
-def _start_from(scope: Scope, written: ParsedCircuit, name: str | StepOutput) -> None:
-    if isinstance(name, StepOutput):
-        raise ConfigError.of(
-            Code.CONFLICT,
-            "only a step can use another step's state",
-            help="add `steps`, and name it in the step's `circuit`",
-        )
-    file = written.initial_state = scope.array_file(name, (*CIRCUIT, "initial_state"))
+def _start_from(
+    scope: Scope, written: ParsedCircuit, raw: str | InitialState, observables: Observables
+) -> None:
+    at, circuit = (*CIRCUIT, "initial_state"), written.circuit
+    if isinstance(raw, str) or scope.one_of(raw, ("ground_state", "step"), at) == "step":
+        written.initial_state = state_file(scope, raw, at, circuit.qubits if circuit else None)
+        written.circuit = circuit and replace(circuit, initial_state=written.initial_state.path)
+        return
+    scope.one_of(raw, ("ground_state", "output"), at)
+    hamiltonian, limit = observables.one(raw.ground_state, (*at, "ground_state")), None
+    if raw.max_iterations is not None:
+        limit = scope.integer(raw.max_iterations, (*at, "max_iterations"), 1, MAX_GROUND_ITERATIONS)
+    written.watched |= dict.fromkeys(hamiltonian.formulas, (*at, "ground_state"))
+    ground = GroundState(hamiltonian, limit, scope.place((*at, "ground_state")))
+    written.circuit = circuit and replace(circuit, ground_state=ground)
+
+
+def state_file(scope: Scope, name: object, at: At, qubits: int | None) -> InputFile:
+    """A saved state of this width. A study has put files in the place of its steps' states."""
+    if not isinstance(name, str):
+        help = "add `steps`, and write this in one of them"
+        raise ConfigError.of(Code.CONFLICT, "only a step can use another step's state", help=help)
+    file = scope.array_file(name, at)
     if file.path.suffix not in (".npy", ".npz"):
         message = f"`{file.path.name}` is neither a .npy nor a .npz file"
         raise ConfigError.of(Code.INITIAL_STATE, message, help="`{state: true}` in `outputs` saves one")
-    if written.circuit:
-        if isinstance(file.path, ExpectedState):
-            if file.path.qubits != written.circuit.qubits:
-                message = f"the state has {file.path.qubits} qubits, and the circuit {written.circuit.qubits}"
-                raise ConfigError.of(Code.INITIAL_STATE, message, help="give both steps the same `qubits`")
-        elif file.path.suffix == ".npz":
-            check_saved_mps(file.path, written.circuit.qubits)
-        else:
-            check_dense_state(file.path, written.circuit.qubits)
-        written.circuit = replace(written.circuit, initial_state=file.path)
+    if qubits is None:
+        return file
+    if isinstance(file.path, ExpectedState):
+        if file.path.qubits != qubits:
+            message = f"the state has {file.path.qubits} qubits, and the circuit {qubits}"
+            raise ConfigError.of(Code.INITIAL_STATE, message, help="give both steps the same `qubits`")
+    elif file.path.suffix == ".npz":
+        check_saved_mps(file.path, qubits)
+    else:
+        check_dense_state(file.path, qubits)
+    return file

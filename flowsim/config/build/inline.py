@@ -2,17 +2,20 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from flowsim.circuit.expression import folded
 from flowsim.circuit.formula import NAME
 from flowsim.circuit.gates import GATE_NAMES, controlled_name
 from flowsim.circuit.limits import MAX_OPERATIONS, past_limit, too_many_operations
-from flowsim.circuit.operations import PAULI_ROTATION, UNITARY, Operation
+from flowsim.circuit.operations import PAULI_ROTATION, UNITARY, Evolution, Gate, Measure, Operation, Reset
+from flowsim.circuit.trotter import NAMED_ROTATIONS
 from flowsim.codes import Code
-from flowsim.config.build.items import REPEAT, Items, head_of
+from flowsim.config.build.evolutions import EVOLVE, Evolutions
+from flowsim.config.build.items import INVERSE, REPEAT, Items, head_of
+from flowsim.config.build.observables import Observables
 from flowsim.config.build.parameters import check_name
-from flowsim.config.build.qubits import Register
 from flowsim.config.build.scope import Scope
 from flowsim.config.yaml.data import described, texts_in
 from flowsim.config.yaml.document import At
@@ -40,11 +43,15 @@ class Unbuilt:
                 controls = item.get("controls", [])
                 count = len(controls) if isinstance(controls, list) else int(controls is not None)
                 self.gates.add(controlled_name(name, count) if count else name)
+            elif name == "trotter":
+                self.gates.update((PAULI_ROTATION, *NAMED_ROTATIONS.values()))
 
 
 class InlineGates:
-    def __init__(self, scope: Scope, register: Register) -> None:
+    def __init__(self, scope: Scope, observables: Observables) -> None:
+        register = observables.register
         self.items = Items(scope, register)
+        self._evolutions = Evolutions(observables, self.items.watched)
         self.unbuilt = Unbuilt()
         self._scope, self._register = scope, register
         self._unvarying: dict[At, Sequence[Operation]] = {}
@@ -60,14 +67,23 @@ class InlineGates:
         total = 0
         for index, item in enumerate(gates):
             head = next((key for key in item if key.lower() == REPEAT), "") if isinstance(item, dict) else ""
-            total += max(1, self._count_loop(item, head, (*at, index)) if head else self._count_groups(item))
+            total += max(
+                1,
+                self._count_loop(item, head, (*at, index))
+                if head
+                else self._count_groups(item, (*at, index)),
+            )
             if total > MAX_OPERATIONS:
                 raise too_many_operations(self._scope.place((*at, index)))
         return max(1, total)
 
-    def _count_groups(self, item: Any) -> int:
+    def _count_groups(self, item: Any, at: At) -> int:
         for key, raw in item.items() if isinstance(item, dict) else ():
             name = key.lower()
+            if name == "gates" and isinstance(raw, list):
+                return self._count(raw, (*at, key))
+            if name == EVOLVE:
+                return self._evolutions.count(item, key, at)
             if name in GATE_NAMES or name in ("measure", "reset", "barrier", "unitary"):
                 return self._register.count(raw, GATE_NAMES[name].qubits if name in GATE_NAMES else 1)
         return 1
@@ -151,6 +167,24 @@ class InlineGates:
 
     def _item(self, item: Any, at: At) -> Sequence[Operation]:
         head = head_of(self._scope, item, at)
+        key = head if head.lower() == INVERSE else INVERSE
+        if not isinstance(is_inverse := item.get(key), bool | None):
+            message = f"`inverse` takes `true` or `false`, not {described(is_inverse)}"
+            raise self._scope.error(Code.VALUE, message, (*at, key), "write `{inverse: true, gates: […]}`")
+        operations = self._forwards(item, head, at)
+        if not is_inverse:
+            return operations
+        with self._scope.placing((*at, key)):
+            return inverted(operations)
+
+    def _forwards(self, item: dict[str, Any], head: str, at: At) -> Sequence[Operation]:
+        if head.lower() == EVOLVE:
+            return self._evolutions.operations(item, head, at)
+        if head.lower() == INVERSE:
+            if not isinstance(item.get("gates"), list):
+                message = f"`inverse` needs a list of `gates`, not {described(item.get('gates'))}"
+                raise self._scope.error(Code.VALUE, message, (*at, head), "or add it to a gate's own item")
+            return self._sequence(item["gates"], (*at, "gates"))
         if head.lower() != REPEAT:
             return self.items.operations(item, head, at)
         turns, variable, body = self._loop(item, head, at)
@@ -179,6 +213,21 @@ class InlineGates:
                     self._pass_over(item["gates"], (*at, index, "gates"))
 
 
+def inverted(operations: Sequence[Operation]) -> list[Operation]:
+    """Snapshots keep their places between the gates."""
+
+    inverses: dict[int, Operation] = {}
+    for one in operations:
+        if isinstance(one, Measure | Reset):
+            message = f"a `{type(one).__name__.lower()}` has no inverse"
+            raise ConfigError.of(Code.CONFLICT, message, help="move it out of the inverted `gates`")
+        if id(one) not in inverses and isinstance(one, Gate):
+            inverses[id(one)] = one._replace(inverse=not one.inverse)
+        elif id(one) not in inverses and isinstance(one, Evolution):
+            inverses[id(one)] = replace(one, time=folded("neg", one.time))
+    return [inverses.get(id(one), one) for one in reversed(operations)]
+
+
 def _loops(gates: Any) -> Iterator[dict[str, Any]]:
     for item in gates if isinstance(gates, list) else ():
         if isinstance(item, dict) and "gates" in item:
@@ -187,7 +236,9 @@ def _loops(gates: Any) -> Iterator[dict[str, Any]]:
 
 
 def _names_in_lengths(gates: list[Any]) -> set[str]:
-    lengths = (raw for loop in _loops(gates) for key, raw in loop.items() if key.lower() == REPEAT)
+    lengths = [raw for loop in _loops(gates) for key, raw in loop.items() if key.lower() == REPEAT]
+    for body in (gates, *(loop["gates"] for loop in _loops(gates) if isinstance(loop["gates"], list))):
+        lengths += texts_in([item.get("trotter") for item in body if isinstance(item, dict)])
     return {name for raw in lengths if isinstance(raw, str) for name in NAME.findall(raw)}
 
 

@@ -12,8 +12,9 @@ from flowsim.circuit.io.arrays import matrix_width, nearest_unitary
 from flowsim.circuit.io.pauli_sums import PauliParser, sum_of
 from flowsim.circuit.operations import PAULI_ROTATION, UNITARY, Gate, Measure, Operation, Reset, Snapshot
 from flowsim.codes import Code
+from flowsim.config.build.evolutions import EVOLVE
 from flowsim.config.build.matrices import in_own_order, read_array
-from flowsim.config.build.qubits import Group, Register, distinct, pattern_of
+from flowsim.config.build.qubits import WEIGHT, Group, Register, distinct, pattern_of
 from flowsim.config.build.scope import Scope
 from flowsim.config.findings import quoted, stray_key_help
 from flowsim.config.yaml.data import described
@@ -21,8 +22,7 @@ from flowsim.config.yaml.document import At
 from flowsim.errors import ConfigError, Diagnostic
 from flowsim.records.text import plural
 
-WEIGHT = "weight"
-REPEAT = "repeat"
+REPEAT, INVERSE = "repeat", "inverse"
 
 
 @dataclass(frozen=True)
@@ -33,17 +33,21 @@ class Kind:
     options: tuple[str, ...] = ()
 
 
-GATE_OPTIONS = ("params", "controls")
+GATE_OPTIONS = ("params", "controls", INVERSE)
 ITEM_KINDS: dict[str, Kind] = {
-    UNITARY: Kind("The gate whose matrix is `matrix`, on these qubits.", ("matrix", "order", "controls")),
+    UNITARY: Kind(
+        "The gate whose matrix is `matrix`, on these qubits.", ("matrix", "order", "controls", INVERSE)
+    ),
     PAULI_ROTATION: Kind("exp(-i theta P/2) for a Pauli string P such as `X0 Y1 Z5`.", GATE_OPTIONS),
+    EVOLVE: Kind("exp(-iHt), for an observable's name or a Pauli sum H.", ("time", "trotter", INVERSE)),
     "measure": Kind("Measures each of these qubits into the classical bit of the same number."),
     "reset": Kind("Returns each of these qubits to 0."),
     "snapshot": Kind("Names this moment, for outputs with `at`."),
     "barrier": Kind("Does nothing."),
-    REPEAT: Kind("Runs the item's own `gates` this many times.", ("as", "gates")),
+    REPEAT: Kind("Runs the item's own `gates` this many times.", ("as", "gates", INVERSE)),
+    INVERSE: Kind("With `true`, the inverse of the item's own `gates`.", ("gates",)),
 }
-_OPTIONS = ("params", "controls", "matrix", "order", "as", "gates")
+_OPTIONS = ("params", "controls", "matrix", "order", "as", "gates", "time", "trotter")
 _ANGLE_WORDS = ("angle", "angles", "theta", "phi", "param", "parameters")
 
 
@@ -53,6 +57,8 @@ def head_of(scope: Scope, item: Any, at: At) -> str:
         message = f"an item of `gates` is a gate with its qubits, not {described(item)}"
         raise scope.error(Code.VALUE, message, at, "write `- h: 0` or `- {rx: 0, params: pi/2}`")
     heads = [key for key in item if key.lower() in GATE_NAMES or key.lower() in ITEM_KINDS]
+    if len(heads) > 1 and INVERSE in heads:
+        heads.remove(INVERSE)
     if len(heads) > 1:
         message = f"the item holds {quoted(heads[:5])}, but may hold only one gate"
         raise scope.error(

@@ -44,7 +44,7 @@ def check_readout(scope: Scope, circuit: Circuit, rules: Sequence[ReadoutRule], 
     steps = list(walk(operation for operation in circuit.operations if type(operation) is not Gate))
     seen_bits: set[int] = set().union(*map(bits_read, steps))
     seen: set[int] = set()
-    for request in requests.by_name.values():
+    for request in (one.asked for one in requests.by_name.values()):
         if isinstance(request, Counts | Probabilities):
             seen.update(request.qubits or ())
             seen_bits.update(request.bits or ())
@@ -52,7 +52,7 @@ def check_readout(scope: Scope, circuit: Circuit, rules: Sequence[ReadoutRule], 
     for rule in rules:
         if not rule.optional and (not seen or (rule.qubits and seen.isdisjoint(rule.qubits))):
             message = (
-                "this readout error changes no output: only `counts`, `probabilities` and conditions see it"
+                "this readout error changes no output: only shots, `probabilities` and conditions see it"
             )
             help = "ask for `counts` or `probabilities` of its qubits, or remove the rule"
             scope.findings.add(Diagnostic(Code.NOISE_UNMATCHED, message, rule.place, help))

@@ -2,19 +2,23 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from flowsim.circuit.expression import Expression
 from flowsim.circuit.formula import brief
-from flowsim.circuit.io.pauli_files import parse_pauli_lines
-from flowsim.circuit.io.pauli_sums import PauliParser, are_equal, maxcut, on_each_qubit, sum_of
+from flowsim.circuit.io.bitstring_files import parse_bitstrings
+from flowsim.circuit.io.pauli_sums import on_each_qubit
+from flowsim.circuit.io.state_files import is_density_matrix
+from flowsim.circuit.operations import GroundState
 from flowsim.circuit.pauli import PauliSum
 from flowsim.codes import Code
-from flowsim.config.build.circuits import ParsedCircuit
-from flowsim.config.build.qubits import distinct, need_edges
+from flowsim.config.build.circuits import ParsedCircuit, state_file
+from flowsim.config.build.observables import Observables
+from flowsim.config.build.qubits import Register, distinct
 from flowsim.config.build.scope import Scope
 from flowsim.config.findings import quoted
-from flowsim.config.schema.models import Observable, OutputSection
+from flowsim.config.schema.models import BitstringFile, Observable, OutputSection
 from flowsim.config.yaml.document import At
 from flowsim.errors import ConfigError, did_you_mean
 from flowsim.outputs.registry import KINDS
@@ -34,8 +38,27 @@ class _Statement:
     at: At
     """Where that value stands."""
 
+    @property
+    def name(self) -> str:
+        return str(self.at[1])
+
     def width(self) -> int:
         return self.written.built().qubits
+
+    def option(self, key: str) -> "_Statement":
+        return replace(self, raw=getattr(self.output, key), at=(*self.at[:-1], key))
+
+    def is_word(self, word: str) -> bool:
+        return isinstance(self.raw, str) and self.raw.lower() == word and self.scope.form(self.raw) is None
+
+    def error(self, code: Code, message: str, help: str) -> ConfigError:
+        return self.scope.error(code, message, self.at, help)
+
+    def expect(self, size: int) -> None:
+        self.scope.shared.expect(size)
+
+    def number(self) -> float:
+        return float(self.scope.number(self.raw, self.at))
 
     def integer(self, low: int, high: int) -> int:
         return self.scope.integer(self.raw, self.at, low, high)
@@ -44,12 +67,41 @@ class _Statement:
         return self._indices(self.raw, self.at, "qubit")
 
     def bitstrings(self, width: int, noun: str) -> tuple[str, ...]:
+        if isinstance(self.raw, BitstringFile):
+            return tuple(self.samples(width))
         return read_bitstrings(self.scope, self.raw, self.at, width, noun)
 
-    def observables(self) -> tuple[tuple[PauliSum, ...], bool]:
-        with self.scope.placing(self.at):
-            each = isinstance(self.raw, Observable) and self.raw.each is not None
-            return read_observables(self.scope, self.raw, self.at, self.written), each
+    def samples(self, width: int) -> Mapping[str, int]:
+        name, at = (self.raw, self.at) if isinstance(self.raw, str) else (self.raw.file, (*self.at, "file"))
+        counts = parse_bitstrings(*self.scope.text_file(name, at), width)
+        return {text[::-1]: count for text, count in counts.items()} if self.scope.zero_right() else counts
+
+    def observables(self) -> tuple[tuple[PauliSum, ...], bool, tuple[str, ...] | None]:
+        raw, written = self.raw, self.written
+        register = Register(self.scope, written.circuit.qubits if written.circuit else None, written.edges)
+        reader = Observables(register, written.is_from_qiskit, written.observables)
+        if isinstance(raw, list):
+            names = (one if isinstance(one, str) else one.observable or one.sum for one in raw)
+            labels = tuple(brief(name or f"item {index}") for index, name in enumerate(names))
+            if len(set(labels)) < len(labels):
+                labels = tuple(f"{index}: {label}" for index, label in enumerate(labels))
+            return tuple(reader.listed(raw, self.at)), True, labels
+        if isinstance(raw, Observable) and reader.kind_of(raw, self.at) == "each" and raw.each:
+            strings = on_each_qubit(raw.each.upper(), self.width())
+            return tuple(PauliSum((string,), (1.0,)) for string in strings), True, None
+        return (reader.one(raw, self.at),), False, None
+
+    def state(self) -> Path | GroundState | None:
+        circuit = self.written.built()
+        if isinstance(self.raw, str) and self.raw.lower() == "initial":
+            path = circuit.initial_state
+        else:
+            with self.scope.placing(self.at):
+                path = state_file(self.scope, self.raw, self.at, circuit.qubits).path
+        if is_density_matrix(path):
+            message = "that state is a density matrix, and `fidelity` takes only a pure one"
+            raise self.error(Code.CONFLICT, message, "save it from a run with no noise, as a state vector")
+        return path or circuit.ground_state
 
     def _indices(self, raw: Any, at: At, noun: str) -> tuple[int, ...]:
         indices = distinct(self.scope, raw, at, getattr(self.written.built(), f"{noun}s"), noun)
@@ -90,13 +142,15 @@ def _request(scope: Scope, output: OutputSection, at: At, written: ParsedCircuit
     kind = scope.one_of(output, tuple(KINDS), at)
     _check_options(scope, output, kind, at, written)
     request = KINDS[kind].parse(_Statement(scope, output, written, getattr(output, kind), (*at, kind)))
-    return replace(request, at=output.at, place=scope.place(at, key=True))
+    request = replace(request, at=output.at, place=scope.place(at, key=True))
+    _ = request.reads  # Its tables are made now, so that the plan finds them in the process's size.
+    return request
 
 
 def _check_options(scope: Scope, output: OutputSection, kind: str, at: At, written: ParsedCircuit) -> None:
-    for option in ("qubits", "bits"):
+    for option in dict.fromkeys(key for other in KINDS.values() for key in other.options):
         if getattr(output, option) is not None and option not in KINDS[kind].options:
-            able = " and ".join(f"`{key}`" for key, other in KINDS.items() if option in other.options)
+            able = quoted([key for key, other in KINDS.items() if option in other.options])
             message = f"`{option}` goes only with {able}"
             raise scope.error(Code.CONFLICT, message, (*at, option), "remove it", key=True)
     snapshots = written.unbuilt.snapshots.union(written.snapshots)
@@ -131,46 +185,3 @@ def read_bitstrings(scope: Scope, raw: list[str] | str, at: At, width: int, noun
         raise ConfigError
     step = -1 if scope.zero_right() else 1
     return tuple(dict.fromkeys(text[::step] for text in texts))
-
-
-def read_observables(
-    scope: Scope, raw: str | Observable, at: At, written: ParsedCircuit
-) -> tuple[PauliSum, ...]:
-    if isinstance(raw, str):
-        if raw.strip().lower() == "maxcut":
-            return (maxcut(need_edges(scope, written.edges, at)),)
-        if did_you_mean(raw[:100], ["maxcut"]) and raw not in scope.known():
-            raise ConfigError.of(
-                Code.OBSERVABLE, f"no observable is called {quoted([raw])}", help="did you mean `maxcut`?"
-            )
-        needs_order = "beside a Qiskit circuit" if written.is_from_qiskit else None
-        return (_pauli_sum(scope, raw, None, written, needs_order),)
-    key = scope.one_of(raw, Observable.known_keys(), at)
-    if raw.file is not None:
-        return (_pauli_sum(scope, *scope.text_file(raw.file, (*at, key)), written, "in a file"),)
-    strings = on_each_qubit(getattr(raw, key).upper(), written.built().qubits)
-    if key == "mean":
-        return (PauliSum(strings, (1 / len(strings),) * len(strings)),)
-    return tuple(PauliSum((string,), (1.0,)) for string in strings)
-
-
-def _pauli_sum(
-    scope: Scope, text: str, file: str | None, written: ParsedCircuit, needs_order: str | None
-) -> PauliSum:
-    """`needs_order` says where the text stands, if its labels may well be in Qiskit's order."""
-
-    def read(zero_right: bool) -> tuple[PauliSum, str | None]:
-        parser = PauliParser(scope, written.circuit.qubits if written.circuit else None, zero_right)
-        terms = parse_pauli_lines(text, file, parser) if file or "\n" in text.strip() else parser.read(text)
-        return sum_of(terms), parser.label
-
-    observable, label = read(scope.zero_right())
-    if label and needs_order and scope.bit_order is None and not are_equal(observable, read(True)[0]):
-        message = (
-            f"`{brief(label)}` {needs_order} could have qubit 0 at either end, and no `bit_order` says which"
-        )
-        help = (
-            "add `bit_order: zero_right` for Qiskit's labels, or `bit_order: zero_left` if qubit 0 is first"
-        )
-        raise ConfigError.of(Code.OBSERVABLE, message, help=help)
-    return observable

@@ -184,7 +184,7 @@ class PointBuilder:
         findings.point, findings.settings = index, {one.key: one.value for one in settings if one.is_shown}
         scope, config = self._scope([one for one in settings if one.at])
         self.parameters = scope.parameters
-        written = self._written(scope, config.circuit, self._qasm)
+        written = self._written(scope, config.circuit, config.observables, self._qasm)
         lowered = self._lowered(scope, written, config.noise)
         requests = self._requests(scope, config.outputs, written)
         if lowered and lowered.readout and not scope.findings.errors:

@@ -22,6 +22,7 @@ from flowsim.errors import ConfigError, did_you_mean
 from flowsim.records.text import plural
 
 PATTERNS = ("all", "chain", "ring", "edges")
+WEIGHT = "weight"
 EDGES: At = ("circuit", "edges")
 
 Group = tuple[int, ...]

@@ -20,7 +20,6 @@ from flowsim.config.schema.models import Draw, Optimisation
 from flowsim.config.schema.root import Config
 from flowsim.config.yaml.document import At
 from flowsim.errors import did_you_mean
-from flowsim.outputs.expectation import Expectation
 
 MAX_ITERATIONS = 10**7
 MAX_RESTARTS = 10_000
@@ -124,9 +123,9 @@ def link_warm_starts(scope: Scope, config: Config, points: Points, is_grid: bool
 
 def _check_output(scope: Scope, name: str, at: At, config: Config, requests: Requests) -> None:
     request = request_named(scope, name, at, config.outputs, requests, key=False)
-    if not isinstance(request, Expectation) or request.each or request.at is not None:
-        message = f"`{brief(name)}` cannot be optimised, as it is not one expectation value"
-        raise scope.error(Code.CONFLICT, message, at, "name an `expectation` without `each` or `at`")
+    if request.number != "real" or request.shape or request.keys or request.at is not None:
+        message = f"`{brief(name)}` cannot be optimised, as it is not one real number"
+        raise scope.error(Code.CONFLICT, message, at, "name one `expectation` or `fidelity`, with no `at`")
 
 
 def _all_that_can_vary(

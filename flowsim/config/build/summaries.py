@@ -85,9 +85,10 @@ def check_summaries(scope: Scope, summaries: Mapping[str, Summary], points: Poin
 def _check_source(scope: Scope, summary: Summary, settings: Sequence[Settings], points: Points) -> None:
     at: At = "summaries", summary.name
     for request in {point.outputs.get(summary.output) for point in points.distinct}:
-        if request is None or request.number in ("file", "complex"):
-            message = f"`{summary.output}` does not have real numbers at every point"
-            help = "sum up an `expectation`, an `entropy`, `probabilities` or `counts`"
+        is_ordered = summary.kind in ("min", "max")
+        if request is None or request.number == "file" or (request.number == "complex" and is_ordered):
+            message = f"`{summary.output}` does not have {'real ' * is_ordered}numbers at every point"
+            help = "name an output that gives numbers, such as an `expectation`"
             raise scope.error(Code.CONFLICT, message, (*at, summary.kind), help)
     for place, key in enumerate(summary.over):
         if any(key not in own for own in settings):

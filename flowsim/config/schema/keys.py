@@ -15,7 +15,7 @@ from flowsim.config.yaml.layers import Layers
 from flowsim.errors import ConfigError, Place, did_you_mean
 
 _INDEX = re.compile(r"[\[(]([0-9]+)[\])]")
-_USUAL_NAMES = ("steps", "start", "summaries")
+_USUAL_NAMES = ("steps", "start", "summaries", "observables")
 """Config keys that name a parameter unless the config has them."""
 
 

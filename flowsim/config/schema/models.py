@@ -53,6 +53,13 @@ class Lattice(Section):
     periodic: bool | None = key("With `true`, the rows and columns of a `grid` close into rings.")
 
 
+class Trotter(Section):
+    """A product formula, with the terms in the order in which they are written."""
+
+    steps: Number = key("How many equal steps.", 1)
+    order: Number = key("1, 2 or 4.", 1)
+
+
 class GateItem(Section):
     """One item of `gates`: a gate's name with its qubits, and any of these keys."""
 
@@ -68,7 +75,10 @@ class GateItem(Section):
     order: _Order | None = key(_ORDER)
     repeat: Number | None = key("In place of a gate: how often to run the item's own `gates`.")
     variable: Text | None = key("For `repeat`: a name for the turn, counted from 0.", alias="as")
-    gates: list["GateItem"] | None = key("For `repeat`: the body of the loop.")
+    gates: list["GateItem"] | None = key("For `repeat` and `inverse`: the body.")
+    inverse: bool | None = key("With `true`, the inverse of the gate, or of the item's own `gates`.")
+    time: Number | None = key("For `evolve`: t.")
+    trotter: Trotter | None = key("For `evolve`: gates in place of the exact evolution.")
 
 
 _Edges: TypeAlias = Annotated[
@@ -87,6 +97,20 @@ class StepOutput(Section):
 _State: TypeAlias = Annotated[Annotated[Text, AS_SCALAR] | Annotated[StepOutput, AS_MAPPING], BY_MAPPING]
 
 
+class InitialState(Section):
+    """A ground state, or a state that an earlier step of the study saved."""
+
+    ground_state: Text | None = key("An observable's name, or a Pauli sum.")
+    max_iterations: Number | None = key(
+        "The Lanczos steps or DMRG sweeps after which that search gives up: 5,000 or 100 by default."
+    )
+    step: Text | None = key("In place of `ground_state`: a step's name.")
+    output: Text | None = key("The name of that step's `state` output.")
+
+
+_Start: TypeAlias = Annotated[Annotated[Text, AS_SCALAR] | Annotated[InitialState, AS_MAPPING], BY_MAPPING]
+
+
 class CircuitSection(Section):
     """The circuit, from one source: `qasm`, `generator`, `gates` or `saved`."""
 
@@ -102,9 +126,7 @@ class CircuitSection(Section):
         "For gates on `edges`, and for `maxcut`: a list of pairs, a file with a pair on each line, or a "
         "lattice. A third number after a pair is its weight."
     )
-    initial_state: _State | None = key(
-        "To start from: a saved state, a `.npy` vector, or `{step: NAME, output: NAME}`."
-    )
+    initial_state: _Start | None = key("To start from: a saved state, a `.npy` vector, or a mapping.")
     # Each item is checked as it is built, which is several times faster than a pass through `GateItem`.
     gates: list[Any] | None = key("The gates, in the order in which they act.")
 
@@ -115,23 +137,53 @@ _Pauli: TypeAlias = Annotated[str, Words(("x", "y", "z"))]
 class Observable(Section):
     """An observable that is not written out. Give one of the keys."""
 
+    observable: Text | None = key("A name from `observables`.")
+    sum: Text | None = key("A Pauli sum in `i`, or in `i` and `j`, such as `-Z(i) Z(j)`.")
+    over: Any = key(
+        "For `sum`: `all`, or some qubits, for `i`; `chain`, `ring`, `edges` (with `weight`), `pairs` "
+        "(all with i < j) or a list of pairs, for `i` and `j`."
+    )
     file: Text | None = key("A file with a term on each line. OpenFermion's printed form is read too.")
     mean: _Pauli | None = key("The mean of this Pauli over all qubits.")
     each: _Pauli | None = key("This Pauli on each qubit: the value is a list.")
 
 
+class BitstringFile(Section):
+    """Bitstrings that are not written out."""
+
+    file: Text = required("A file with one on each line, perhaps with its count; or their counts as JSON.")
+
+
+_Observable: TypeAlias = Annotated[Annotated[Text, AS_SCALAR] | Annotated[Observable, AS_MAPPING], BY_MAPPING]
+Observables: TypeAlias = Annotated[
+    Annotated[Text, AS_SCALAR] | Annotated[Observable, AS_MAPPING] | Annotated[list[_Observable], AS_LIST],
+    BY_SHAPE,
+]
 _OUTPUT_VALUES: dict[str, Any] = {
     "number": Number,
     "qubits": Numbers,
-    "bitstrings": Annotated[Annotated[list[Text], AS_LIST] | Annotated[Text, AS_SCALAR], BY_LIST],
-    "observable": Annotated[Annotated[Text, AS_SCALAR] | Annotated[Observable, AS_MAPPING], BY_MAPPING],
+    "text": Text,
+    "state": _State,
+    "file": Annotated[Annotated[Text, AS_SCALAR] | Annotated[BitstringFile, AS_MAPPING], BY_MAPPING],
+    "bitstrings": Annotated[
+        Annotated[list[Text], AS_LIST] | Annotated[Text, AS_SCALAR] | Annotated[BitstringFile, AS_MAPPING],
+        BY_SHAPE,
+    ],
+    "observable": Observables,
     "true": Literal[True],
 }
 
 
 class _OutputOptions(Section):
-    qubits: Numbers | None = key("For `counts` and `probabilities`: only these qubits, in this order.")
-    bits: Numbers | None = key("For `counts` and `probabilities`: only these classical bits, in this order.")
+    qubits: Numbers | None = key(
+        "For `counts`, `probabilities`, `xeb` and `correlations`: only these qubits, in this order."
+    )
+    bits: Numbers | None = key("For the first three of those: only these classical bits, in this order.")
+    shots: Number | None = key(
+        "For `expectation`: estimate it from this many shots of each group of terms that share a basis."
+    )
+    connected: bool | None = key("For `correlations`: with `true`, less the products of the means.")
+    order: Number | None = key("For `entropy`: Rényi's of this order. The default, 1, is von Neumann's.")
     at: Text | None = key("A snapshot's name. The value is then a list, with an item for each pass.")
 
 
@@ -141,7 +193,7 @@ else:
     OutputSection = create_model(
         "Output",
         __base__=Section,
-        __doc__="One kind of output, with any of `qubits`, `bits` and `at`.",
+        __doc__="One kind of output, with the keys that go with it.",
         **{name: (_OUTPUT_VALUES[kind.written_as] | None, key(kind.doc)) for name, kind in KINDS.items()},
         **{name: (one.annotation, one) for name, one in _OutputOptions.model_fields.items()},
     )
@@ -202,7 +254,7 @@ _WarmStart: TypeAlias = Annotated[Annotated[FlagOrText, AS_SCALAR] | Annotated[l
 class Optimisation(Section):
     """A search for an output's least or greatest value. All outputs are then those at the optimum."""
 
-    output: Text = required("The name of an `expectation` output that is one number.")
+    output: Text = required("The name of an output that is one real number.")
     over: OneOrMoreTexts | None = key("The parameters to vary. By default, all that stand only in angles.")
     optimizer: Annotated[str, Words(get_args(Optimizer))] | None = key(
         "By default flowsim chooses, and says which. `spsa` is for sampled objectives."

@@ -26,6 +26,7 @@ from flowsim.config.schema.models import (
     Draw,
     ExpectSection,
     NoiseItem,
+    Observables,
     Optimisation,
     OutputSection,
     Range,
@@ -61,6 +62,9 @@ class _SharedKeys(Section):
     extends: Text | None = key("A base config. Mappings merge, anything else replaces, and `null` removes.")
     parameters: dict[str, _Definition] = key(
         "Names for numbers, expressions, lists of them, or drawn lists. `theta(3)` is an item of a list.", {}
+    )
+    observables: dict[str, Observables] | None = key(
+        "Names for Hamiltonians and other observables. Each is a Pauli sum, a mapping, or a list to add up."
     )
     circuit: CircuitSection | None = key("What to simulate.")
     noise: list[NoiseItem] = key("Channels after gates, and readout errors.", [])

@@ -24,6 +24,7 @@ _WANTED = {
     "bool_type": "`true` or `false`",
 }
 _EXAMPLES = {
+    "observables": "write `observables: {NAME: [{sum: -Z(i) Z(j), over: chain}, 0.5 X0]}`",
     "circuit": "write `circuit: {qasm: FILE}`, or give it `qubits` and `gates`",
     "outputs": "write `outputs: {NAME: {counts: 1000}}`",
     "expect": "write `expect: {OUTPUT: {value: 0.5, atol: 1e-9}}`",
@@ -105,8 +106,6 @@ def _finding(fault: ErrorDetails, at: At, place: Callable[..., Place]) -> Diagno
     help = context.get("help") or _EXAMPLES.get(str(at[0]), "")
     if fault["type"] == "literal_error":
         help = f"write `{key}: {wanted.strip('`')}`, or remove the key"
-    if key == "expectation" and isinstance(value, list):
-        help = "give each observable an output of its own; put a sum that starts with `[` in quotes"
     if value is None and isinstance(at[-1], str):
         help = (not NAME.fullmatch(key) and stray_key_help(key, ())) or "give it a value, or remove the key"
     return Diagnostic(Code.VALUE, f"`{brief(dotted(at))}` {cause}", place(at), help)

@@ -16,7 +16,7 @@ from flowsim.circuit.bits import index_bits, index_bytes, subset_sums
 from flowsim.circuit.expression import Values
 from flowsim.circuit.gates import Matrix
 from flowsim.circuit.io.state_files import is_density_matrix
-from flowsim.circuit.operations import Block, Channel, Gate
+from flowsim.circuit.operations import Block, Channel, Circuit, Gate
 from flowsim.circuit.pauli import PauliString
 from flowsim.codes import Code
 from flowsim.devices.device import Device
@@ -24,11 +24,14 @@ from flowsim.errors import ConfigError
 from flowsim.methods.density import sizes
 from flowsim.methods.density.doubling import doubled
 from flowsim.methods.density.sizes import GATHER_ENTRIES
+from flowsim.methods.stateful.hamiltonian import Hamiltonian
 from flowsim.methods.stateful.method import NO_AMPLITUDES
 from flowsim.methods.stateful.program import Noisy
-from flowsim.methods.stateful.protocol import Engine, State
-from flowsim.outputs.entropy import von_neumann_entropy
+from flowsim.methods.stateful.protocol import Engine, EvolvingState, SolvingEngine, State
+from flowsim.methods.statevector.engine import VectorState
+from flowsim.outputs.entropy import matrix_entropy
 from flowsim.outputs.tables import Outcomes
+from flowsim.records.results import GroundStateSearch
 from flowsim.records.settings import COMPLEX_TYPE, Precision
 
 Steps = tuple[Gate | Channel, ...]
@@ -67,13 +70,16 @@ class DensityState:
 
     truncation = None
     truncated = False
-    distance = 0.0
 
     def __init__(
         self, vector: State, qubits: int, resolution: float, schedules: Schedules, device: Device
     ) -> None:
         self._vector, self._qubits, self._resolution = vector, qubits, resolution
         self._schedules, self._device = schedules, device
+
+    @property
+    def distance(self) -> float:
+        return self._vector.distance
 
     def apply(self, block: Block, values: Values) -> None:
         self._vector.apply(_doubled_block(block, self._qubits), values)
@@ -84,6 +90,17 @@ class DensityState:
     def apply_operator(self, matrix: Matrix, qubits: Sequence[int]) -> None:
         self._vector.apply_operator(matrix, [qubit + self._qubits for qubit in qubits])
         self._vector.apply_operator(matrix.conj(), qubits)
+
+    def evolve(self, hamiltonian: Hamiltonian, time: float, tick: Callable[[float], None]) -> None:
+        """H acts on the rows, and minus its conjugate on the columns."""
+        strings, coefficients = hamiltonian.strings, hamiltonian.coefficients
+        on_rows = (PauliString(x << self._qubits, z << self._qubits) for x, z in strings)
+        signs = [1 if (x & z).bit_count() % 2 else -1 for x, z in strings]
+        doubled = Hamiltonian((*on_rows, *strings), np.append(coefficients, coefficients * signs))
+        cast(EvolvingState, self._vector).evolve(doubled, time, tick)
+
+    def fidelity(self, pure: Self) -> float:
+        return cast(VectorState, pure._vector).overlap(cast(VectorState, self._vector)).real
 
     def copy(self) -> Self:
         vector = self._vector.copy()
@@ -136,9 +153,9 @@ class DensityState:
             Code.OUTPUT_UNAVAILABLE, "a density matrix has no amplitudes", help=NO_AMPLITUDES
         )
 
-    def entropy(self, qubits: Sequence[int]) -> float:
+    def entropy(self, qubits: Sequence[int], order: float = 1) -> float:
         with self._device.holding(sizes.entropy(len(qubits))):
-            return von_neumann_entropy(self.density_matrix(qubits))
+            return matrix_entropy(self.density_matrix(qubits), order)
 
     def save(self, stem: Path) -> Path:
         """The vector's file, with its header changed to that of a square matrix."""
@@ -184,10 +201,21 @@ class DensityEngine:
         elif is_density_matrix(initial_state):
             vector = self._from_rows(qubits, lambda row: np.load(initial_state, mmap_mode="r")[row])
         else:
-            with closing(self.vectors.start(qubits, initial_state)) as pure:
-                amplitudes = pure.amplitudes(index_bits(np.arange(1 << qubits), qubits))
-            vector = self._from_rows(qubits, lambda row: amplitudes[row] * amplitudes.conj())
+            vector = self._from_pure(qubits, self.vectors.start(qubits, initial_state))
         return self.state(vector, qubits)
+
+    def ground_state(
+        self, circuit: Circuit, hamiltonian: Hamiltonian, tick: Callable[[float], None]
+    ) -> tuple[DensityState, GroundStateSearch]:
+        pure, search = cast(SolvingEngine, self.vectors).ground_state(circuit, hamiltonian, tick)
+        vector = cast(VectorState, self._from_pure(circuit.qubits, pure))
+        vector.distance = pure.distance
+        return self.state(vector, circuit.qubits), search
+
+    def _from_pure(self, qubits: int, pure: State) -> State:
+        with closing(pure):
+            amplitudes = pure.amplitudes(index_bits(np.arange(1 << qubits), qubits))
+        return self._from_rows(qubits, lambda row: amplitudes[row] * amplitudes.conj())
 
     def state(self, vector: State, qubits: int) -> DensityState:
         return DensityState(vector, qubits, self._resolution, self._schedules, self._device)

@@ -2,12 +2,24 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from flowsim.circuit.flow import flow_of
 from flowsim.circuit.io.state_files import is_density_matrix
-from flowsim.circuit.operations import UNITARY, Assign, Channel, Circuit, Gate, If, Reset, While, walk
+from flowsim.circuit.operations import (
+    UNITARY,
+    Assign,
+    Channel,
+    Circuit,
+    Evolution,
+    Gate,
+    If,
+    Reset,
+    While,
+    walk,
+)
+from flowsim.circuit.pauli import PauliString, PauliSum
 from flowsim.devices.device import Device
 from flowsim.methods.density import sizes
 from flowsim.methods.density.doubling import on_rows
@@ -19,10 +31,12 @@ from flowsim.methods.stateful.protocol import Engine, Traits
 from flowsim.methods.stateful.runner import StatefulRunner
 from flowsim.methods.stateful.walk import MAX_BRANCHES
 from flowsim.methods.statevector.batch.cost import with_batch
+from flowsim.methods.statevector.cost import loading
 from flowsim.methods.statevector.method import StateVector
-from flowsim.methods.statevector.sizes import initial_state
+from flowsim.methods.statevector.sizes import KRYLOV_VECTORS, TRIDIAGONAL, krylov_chunks
 from flowsim.outputs.request import WholeState
 from flowsim.records.plan import Allocation
+from flowsim.records.text import MIB
 
 _VECTOR = StateVector()
 _CHEAP_QUBITS = 10
@@ -47,7 +61,7 @@ class DensityMatrix(StatefulMethod):
         if (
             flow.channels
             and not flow.collapses
-            and sum(one.reads.shots for one in mixed) >= 1 << circuit.qubits
+            and sum(one.reads.shots * one.reads.experiments for one in mixed) >= 1 << circuit.qubits
         ):
             return Preference(0, "a density matrix costs less than a trajectory a shot")
         return None
@@ -70,7 +84,11 @@ class DensityMatrix(StatefulMethod):
             for passes, own in task.moments
             for reads in own
         )
-        return replace(vector, allocations=(*vector.allocations, *_host_allocations(task)), reading=reading)
+        return replace(
+            vector,
+            allocations=(*vector.allocations, *_held_states(task, vector, target), *_host_allocations(task)),
+            reading=reading,
+        )
 
     def estimate(self, tasks: Sequence[Task], settings: Settings, target: Target) -> Estimate:
         return with_batch(super().estimate(tasks, settings, target), tasks, target, self.copies)
@@ -102,11 +120,14 @@ def _doubled(circuit: Circuit) -> Circuit:
     return Circuit(2 * circuit.qubits, tuple(_stand_ins(circuit)))
 
 
-def _stand_ins(circuit: Circuit) -> Iterator[Gate]:
+def _stand_ins(circuit: Circuit) -> Iterator[Gate | Evolution]:
     """Gates on the vector that cost about as much as the circuit's operations."""
     offset = circuit.qubits
+    twice = cache(partial(_on_both_sides, offset=offset))
     for operation in walk(circuit.operations):
-        if isinstance(operation, Gate):
+        if isinstance(operation, Evolution):
+            yield replace(operation, hamiltonian=twice(operation.hamiltonian), size=2 * operation.size)
+        elif isinstance(operation, Gate):
             yield from (operation, on_rows(operation, offset))
         elif isinstance(operation, Channel):
             rows = [qubit + offset for qubit in operation.qubits]
@@ -116,10 +137,26 @@ def _stand_ins(circuit: Circuit) -> Iterator[Gate]:
             yield Gate("fsim", (operation.qubit, operation.qubit + offset), (1.0, 1.0))
 
 
+def _on_both_sides(hamiltonian: PauliSum, offset: int) -> PauliSum:
+    rows = (PauliString(x << offset, z << offset) for x, z in hamiltonian.strings)
+    return PauliSum((*hamiltonian.strings, *rows), 2 * hamiltonian.coefficients)
+
+
+def _held_states(task: Task, vector: PassCost, target: Target) -> Iterator[Allocation]:
+    """A ground state is searched for as a pure one, in vectors that are small beside these."""
+    state, ground = next(row for row in vector.allocations if row.name == "state"), task.circuit.ground_state
+    if count := len(task.references) + bool(ground):
+        yield replace(state, name="states to start from or compare with", bytes=count * state.bytes)
+    if ground:
+        pure = min(state.bytes, max(MIB, state.bytes >> task.circuit.qubits))
+        yield replace(state, name="the search's vectors", bytes=(KRYLOV_VECTORS + 1) * pure)
+        yield from (TRIDIAGONAL, krylov_chunks(target.threads))
+
+
 def _host_allocations(task: Task) -> Iterator[Allocation]:
     circuit = task.circuit
     yield sizes.gathering(circuit.qubits)
-    yield from initial_state(circuit.initial_state, circuit.qubits)
+    yield from loading(task)
     if subsystems := [len(one) for reads in task.reads for one in reads.subsystems]:
         yield sizes.entropy(max(subsystems))
     # An outcome that steers the circuit leaves a density matrix for each branch.

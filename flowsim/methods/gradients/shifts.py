@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowsim.circuit.expression import Apply, Expression, Symbol, Values
+from flowsim.circuit.flow import flow_of
 from flowsim.circuit.operations import Assign, Circuit, Gate, If, Operation, Store, While, walk
 from flowsim.methods.gradients.calculus import depends_on, shift_rule
 from flowsim.methods.gradients.generators import frequencies
@@ -25,6 +26,11 @@ class Move(NamedTuple):
 
 def allows_shifts(circuit: Circuit, symbols: Mapping[str, int]) -> bool:
     """Whether the symbols act through angles alone, of gates that run at most once and read no variable."""
+    evolutions = flow_of(circuit).evolutions
+    sums = {one.hamiltonian for one in (*evolutions, circuit.ground_state) if one}
+    formulas = {*(one.time for one in evolutions), *(formula for one in sums for formula in one.formulas)}
+    if any(depends_on(formula, symbols) for formula in formulas):
+        return False
     for operation in walk(circuit.operations):
         if isinstance(operation, While | Assign):
             return False

@@ -14,10 +14,10 @@ import numpy as np
 
 from flowsim.circuit.gates import GATES
 from flowsim.circuit.io import state_files
-from flowsim.circuit.operations import PAULI_ROTATION, Channel, Circuit, Gate, If, Operation, While
+from flowsim.circuit.operations import PAULI_ROTATION, Channel, Circuit, Evolution, Gate, If, Operation, While
 from flowsim.methods.mps import sizes
 from flowsim.methods.mps.algebra.base import Indices
-from flowsim.methods.mps.ordering import Ordering, ordering_of
+from flowsim.methods.mps.ordering import Ordering, gates_like, ordering_of
 from flowsim.methods.mps.steps import kind_of
 from flowsim.methods.mps.truncation import NO_CAP
 from flowsim.methods.mps.wide import sum_width
@@ -127,7 +127,7 @@ def _starting_point(circuit: Circuit) -> tuple[Ordering, Indices, tuple[int, ...
     """The order of the qubits, the bits of the first state, and the bonds of a saved chain."""
     path, count = circuit.initial_state, circuit.qubits
     if path is None:
-        return ordering_of(circuit), np.zeros(count + 1, np.int64), ()
+        return ordering_of(circuit), np.full(count + 1, _UNBOUNDED * bool(circuit.ground_state)), ()
     if not state_files.is_chain(path):
         return Ordering(tuple(range(count))), np.full(count + 1, _UNBOUNDED), ()
     order, bonds = state_files.read_outline(path)
@@ -140,8 +140,11 @@ def _crossings(
     operations: Iterable[Operation], home: list[int], count: int, is_certain: bool = True, least_bits: int = 0
 ) -> Iterator[_Crossing]:
     """The gates on several qubits, in time order. Distant swaps exchange homes, as in the router."""
+    last = None
     for operation in operations:
-        if isinstance(operation, If):
+        if isinstance(operation, Evolution) and last != (last := (operation.hamiltonian, *home)):
+            yield from _crossings(gates_like(operation.hamiltonian), home, count, False, _UNBOUNDED)
+        elif isinstance(operation, If):
             yield from _crossings(operation.then + operation.otherwise, home, count, False, least_bits)
         elif isinstance(operation, While):
             yield from _crossings(operation.body, home, count, False, _UNBOUNDED)

@@ -7,9 +7,8 @@ phase, as in small Trotter steps, pass them many times over. The overlap of the 
 import math
 from collections.abc import Iterator
 
-import numpy as np
-
 from flowsim.methods.mps.chain import Chain
+from flowsim.methods.mps.reading.overlap import overlap
 from flowsim.methods.mps.truncation import Account, Rule
 from flowsim.methods.runner import Settings
 from flowsim.records.settings import DEFAULT_CUTOFF
@@ -32,7 +31,7 @@ def second_rules(settings: Settings, account: Account) -> Iterator[Rule]:
 
 def fidelity_of(own: Chain, other: Chain) -> float | None:
     """Of `own` with the true state. Both chains are normalised, and hold the qubits in one order."""
-    between = math.acos(min(_overlap(own, other), 1.0))
+    between = math.acos(min(abs(overlap(own, other)), 1.0))
     better, worse = sorted((own.account.discarded, other.account.discarded))
     if better >= worse or between > _SATURATED_ANGLE:
         return None
@@ -41,13 +40,3 @@ def fidelity_of(own: Chain, other: Chain) -> float | None:
     angle *= _FINER_MARGIN if own.account.discarded == worse else _COARSER_MARGIN * math.sqrt(better / worse)
     angle = min(angle, between + other.account.total_angle())
     return math.cos(min(angle, math.pi / 2)) ** 2
-
-
-def _overlap(bra: Chain, ket: Chain) -> float:
-    algebra = bra.algebra
-    environment = algebra.upload(np.ones((1, 1), np.complex128))
-    for site in range(len(bra.tensors)):
-        ours, theirs = bra.tensor(site), ket.tensor(site)
-        half = algebra.matmul(environment, theirs.reshape(len(theirs), -1)).reshape(-1, theirs.shape[2])
-        environment = algebra.matmul(ours.reshape(-1, ours.shape[2]), half, "left")
-    return float(abs(algebra.device.to_host(environment).item()))

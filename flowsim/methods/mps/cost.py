@@ -2,17 +2,24 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 
-from flowsim.circuit.io.state_files import is_chain
-from flowsim.circuit.operations import Circuit
+from flowsim.circuit.io.state_files import is_chain, read_outline
+from flowsim.circuit.operations import GroundState
 from flowsim.circuit.pauli import PauliString
 from flowsim.methods.method import Target
 from flowsim.methods.mps import sizes
 from flowsim.methods.mps.bounds import Profile, capped_bonds, profile_of
+from flowsim.methods.mps.hamiltonians.cost import (
+    dmrg_seconds,
+    evolution_splits,
+    hamiltonian_rows,
+    likely_bond,
+)
 from flowsim.methods.mps.reading import entropy
-from flowsim.methods.mps.truncation import Rule
+from flowsim.methods.mps.truncation import NO_CAP, Rule
 from flowsim.methods.runner import Settings, Task
 from flowsim.methods.stateful.method import PassCost
 from flowsim.outputs.request import Reads
@@ -32,7 +39,10 @@ def chain_cost(task: Task, settings: Settings, target: Target) -> PassCost:
     bond, element_bytes, space = max(bonds), AMPLITUDE_BYTES[settings.precision], target.space
     tensors = sizes.tensor_bytes(bonds, element_bytes)
     checking = _checking_bonds(settings, profile, bonds)
-    widest, wanted = max([bond, *checking]), sizes.batch_bytes(bond, len(bonds) // 2, on_gpu, target.threads)
+    widest, wanted = (
+        max([bond, _reference_bond(task, Rule.of(settings).cap), *checking]),
+        sizes.batch_bytes(bond, len(bonds) // 2, on_gpu, target.threads),
+    )
     split, library, slower = sizes.split_bytes(widest, on_gpu), sizes.GPU_LIBRARY_BYTES, 1
     if settings.engine == "cuquantum":
         # It splits one pair at a time, so it has no use for a batch's workspace.
@@ -58,16 +68,17 @@ def chain_cost(task: Task, settings: Settings, target: Target) -> PassCost:
         Allocation(
             "sampling", "host", 0 if on_gpu else _batched_sampling_bytes(task, bonds, target), "measure"
         ),
-        Allocation(
-            "entropy's sorted copy", space, _sorting_bytes(task, bonds, element_bytes, target), "measure"
-        ),
-        *_loading_rows(task.circuit, profile, target),
+        Allocation("sorted copy", space, _sorting_bytes(task, bonds, element_bytes, target), "measure"),
+        *_loading_rows(task, element_bytes, Rule.of(settings).cap, target),
+        *hamiltonian_rows(task.circuit, bonds, checking, tensors, target),
     ]
     note = f"no bond passes {bond}; the tensors and the workspace are sized for that, and grow only as needed"
+    if task.has_hamiltonians:
+        note += f"; the time is for a bond of {min(bond, round(likely_bond(task.circuit)))}"
     evolve, reading, branching = _seconds(task, profile, bonds, target)
     return PassCost(
         tuple(row for row in rows if row.bytes),
-        slower * evolve,
+        slower * evolve + dmrg_seconds(task.circuit, bonds, target),
         reading,
         branching,
         1.0 if on_gpu else 0.2,
@@ -102,7 +113,7 @@ def _reading_bytes(task: Task, bonds: Sequence[int], on_gpu: bool) -> int:
 
 
 def _reading_elements(reads: Reads, qubits: int, bond: int, most: int) -> int:
-    if reads.subsystems:
+    if len(reads.subsystems) == 1:
         return 3 * min(entropy.MATRIX_ELEMENTS, bond**2 << 2 * min(max(map(len, reads.subsystems)), 16))
     paths, is_whole = reads.shots + reads.rows, reads.qubits == qubits
     each = max(bond, 4) if is_whole else max(bond * bond, 4)
@@ -128,18 +139,37 @@ def _host_slack_bytes(task: Task, bonds: Sequence[int], settings: Settings, targ
     return size + 2 * target.threads * min(sizes.split_bytes(max(bonds), on_gpu=False), 40 * MIB)
 
 
-def _loading_rows(circuit: Circuit, profile: Profile, target: Target) -> Iterator[Allocation]:
-    path, name = circuit.initial_state, "initial state"
-    if path and is_chain(path):
-        tensors, bond = (
-            sizes.tensor_bytes(profile.initial_bonds, sizes.WIDE_BYTES),
-            max(profile.initial_bonds),
+def _loading_rows(task: Task, element_bytes: int, cap: int, target: Target) -> Iterator[Allocation]:
+    """Files are loaded one at a time. Those to compare with are kept."""
+    qubits, loads, kept = task.circuit.qubits, [], 0
+    for path in filter(None, (task.circuit.initial_state, *task.references)):
+        bonds = read_outline(path).bonds if is_chain(path) else capped_bonds(np.full(qubits + 1, qubits), cap)
+        kept += sizes.tensor_bytes([min(bond, cap) for bond in bonds], element_bytes) * (
+            path in task.references
         )
-        yield Allocation(name, target.space, tensors + sizes.split_bytes(bond, bool(target.gpu)), "load")
-        yield sizes.chain_file(bond)
-    elif path:
-        yield Allocation(name, target.space, 12 * sizes.WIDE_BYTES << circuit.qubits, "load", scratch=True)
-        yield sizes.vector_file(circuit.qubits)
+        if is_chain(path):
+            size = sizes.tensor_bytes(bonds, sizes.WIDE_BYTES) + sizes.split_bytes(
+                max(bonds), bool(target.gpu)
+            )
+            loads.append(
+                [Allocation("initial state", target.space, size, "load"), sizes.chain_file(max(bonds))]
+            )
+        else:
+            whole = Allocation(
+                "initial state", target.space, 12 * sizes.WIDE_BYTES << qubits, "load", scratch=True
+            )
+            loads.append([whole, sizes.vector_file(qubits)])
+    yield Allocation("states to compare with", target.space, kept)
+    yield from max(loads, key=lambda rows: rows[0].bytes, default=[])
+
+
+def _reference_bond(task: Task, cap: int) -> int:
+    """The largest of the states to compare with."""
+    whole = 1 << min(task.circuit.qubits // 2, 30)
+    return max(
+        (min(max(read_outline(one).bonds) if is_chain(one) else whole, cap) for one in task.references),
+        default=0,
+    )
 
 
 def sorted_bond(task: Task, bond: int) -> int:
@@ -148,14 +178,24 @@ def sorted_bond(task: Task, bond: int) -> int:
     moved = [
         min(len(chosen), qubits - len(chosen))
         for reads in task.reads
-        for chosen in reads.subsystems
+        for chosen in reads.subsystems[-1:]
         if is_routed or not (max(chosen) < len(chosen) or min(chosen) == qubits - len(chosen))
     ]
+    if any(len(reads.subsystems) > 1 for reads in task.reads) and is_routed:
+        moved.append(qubits)
+    if any(reads.reference and (is_routed or _is_shuffled(reads.reference)) for reads in task.reads):
+        moved.append(qubits)
     return bond << min(max(moved), 16) if max(moved, default=0) > 2 else 0
 
 
+def _is_shuffled(reference: Path | GroundState) -> bool:
+    order = read_outline(reference).order if isinstance(reference, Path) and is_chain(reference) else ()
+    return list(order) != sorted(order)
+
+
 def _sorting_bytes(task: Task, bonds: Sequence[int], element_bytes: int, target: Target) -> int:
-    if not (cap := min(entropy.sorting_bond(max(bonds)), sorted_bond(task, max(bonds)))):
+    bond = max(*bonds, _reference_bond(task, NO_CAP))
+    if not (cap := min(entropy.sorting_bond(bond), sorted_bond(task, bond))):
         return 0
     grown = capped_bonds(np.full(len(bonds), len(bonds) - 1), cap)
     batch = sizes.batch_bytes(max(grown), task.circuit.qubits // 2, bool(target.gpu), target.threads)
@@ -167,6 +207,9 @@ def _seconds(
 ) -> tuple[float, float, float]:
     """To evolve, to read and to branch, with bonds that grow as fast as their bounds."""
     sides, splits = np.array(bonds, np.float64), profile.splits + 0.5
+    if task.has_hamiltonians:
+        sides = np.minimum(sides, likely_bond(task.circuit))
+        splits = splits + evolution_splits(task.circuit)
     growing = np.clip(
         (np.log2(sides) - 1) / np.maximum(profile.bits / splits, 1), 0, np.maximum(splits - 1, 0)
     )

@@ -1,12 +1,14 @@
 """Makes matrix product states on one device."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from flowsim.circuit.io import state_files
+from flowsim.circuit.operations import Circuit
 from flowsim.devices.device import Device
 from flowsim.methods.mps import sizes, wide
 from flowsim.methods.mps.algebra.base import Algebra
@@ -16,10 +18,13 @@ from flowsim.methods.mps.algebra.gpu import GpuAlgebra
 from flowsim.methods.mps.chain import Chain
 from flowsim.methods.mps.factoring import GRAM_FLOOR
 from flowsim.methods.mps.layer import Splitter
+from flowsim.methods.mps.ordering import ordering_of
 from flowsim.methods.mps.routing import Router
 from flowsim.methods.mps.state import MpsState
 from flowsim.methods.mps.truncation import Rule
 from flowsim.methods.runner import Settings
+from flowsim.methods.stateful.hamiltonian import Hamiltonian
+from flowsim.records.results import GroundStateSearch
 from flowsim.records.settings import COMPLEX_TYPE
 
 
@@ -31,10 +36,36 @@ class MpsEngine:
     def start(self, qubits: int, initial_state: Path | None = None) -> MpsState:
         return self._start(qubits, initial_state, Rule.of(self._settings))
 
-    def _start(self, qubits: int, initial_state: Path | None, rule: Rule) -> MpsState:
+    def ground_state(
+        self,
+        circuit: Circuit,
+        hamiltonian: Hamiltonian,
+        tick: Callable[[float], None],
+        rule: Rule | None = None,
+    ) -> tuple[MpsState, GroundStateSearch]:
+        from flowsim.methods.mps.hamiltonians.ground import GroundSearch
+
+        assert circuit.ground_state
+        chain, order = (
+            self._zeros(circuit.qubits, rule or Rule.of(self._settings)),
+            ordering_of(circuit).qubits,
+        )
+        is_stated, limit = self._settings.options.cutoff is not None, circuit.ground_state.max_iterations
+        with self._algebra.at_work():
+            self._algebra.workspace.release()
+            search = GroundSearch(chain, order, hamiltonian, is_stated, limit).run(tick)
+
+        def restart(rule: Rule) -> MpsState:
+            return self.ground_state(circuit, hamiltonian, lambda _: tick(1.0), rule)[0]
+
+        return MpsState(Router(chain, order), self._settings, False, restart), search
+
+    def _zeros(self, qubits: int, rule: Rule) -> Chain:
         zero = self._algebra.upload(np.array([1, 0], np.complex128).reshape(1, 2, 1))
-        chain = Chain(self.splitter, rule, [self._algebra.kept(zero, self.splitter.dtype)] * qubits)
-        order = tuple(range(qubits))
+        return Chain(self.splitter, rule, [self._algebra.kept(zero, self.splitter.dtype)] * qubits)
+
+    def _start(self, qubits: int, initial_state: Path | None, rule: Rule) -> MpsState:
+        chain, order = self._zeros(qubits, rule), tuple(range(qubits))
         with self._algebra.at_work():
             if initial_state and state_files.is_chain(initial_state):
                 order = self._load_chain(chain, initial_state)

@@ -137,14 +137,16 @@ class Mps(StatefulMethod):
 
         settings, cap, doubt = estimate.settings, estimate.settings.options.max_bond, estimate.doubt
         width = max((task.circuit.qubits for task in tasks), default=0)
-        if any(may_truncate(settings, profile_of(task.circuit), cap) for task in tasks):
+        if any(
+            task.has_hamiltonians or may_truncate(settings, profile_of(task.circuit), cap) for task in tasks
+        ):
             estimate = replace(estimate, accuracy="truncated")
         elif not settings.is_stated and stated.cutoff is None and width <= _STAND_IN_QUBITS:
             settings = _with(settings, cutoff=_STAND_IN_CUTOFF)
         for task in tasks:
             bond = profile_of(task.circuit).largest(cap)
             if min(sorted_bond(task, bond), 1 << width // 2) > sorting_bond(bond):
-                doubt = "an entropy that is not a cut's may need too large a bond"
+                doubt = "an entropy or a fidelity may need the qubits sorted, at too large a bond"
             if any(reads.whole_state for reads in task.reads):
                 doubt = "it would save an MPS in place of the state's amplitudes"
         reason = f"the bond cap is {cap}, the largest whose tensors and workspace fit the budget"

@@ -4,12 +4,15 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from flowsim.circuit.operations import Channel, Circuit, Gate, Operation, walk
+from flowsim.circuit.operations import Channel, Circuit, Evolution, Gate, GroundState, Operation, walk
+from flowsim.circuit.pauli import PauliString, PauliSum
+from flowsim.circuit.trotter import rotation
 from flowsim.methods.mps.steps import kind_of
 
 Group = tuple[int, ...]
@@ -37,14 +40,32 @@ def ordering_of(circuit: Circuit) -> Ordering:
     (0, 3, 1, 2)
     """
     if circuit not in _ORDERINGS:
-        _ORDERINGS[circuit] = _choose(circuit.qubits, list(_groups(circuit.qubits, circuit.operations)))
+        _ORDERINGS[circuit] = _choose(circuit.qubits, list(_groups(circuit.qubits, as_gates(circuit))))
     return _ORDERINGS[circuit]
+
+
+@lru_cache(16)
+def gates_like(hamiltonian: PauliSum) -> list[Gate]:
+    """One for each set of several qubits that its terms act on."""
+    supports = dict.fromkeys(x | z for x, z in hamiltonian.strings if (x | z).bit_count() > 1)
+    return [rotation(PauliString(support, 0), 1.0) for support in supports]
+
+
+def as_gates(circuit: Circuit) -> Iterator[Operation]:
+    """Its operations, with gates that act where each of its Hamiltonians does."""
+    seen: set[PauliSum] = set()
+    for one in (circuit.ground_state, *walk(circuit.operations)):
+        if isinstance(one, GroundState | Evolution):
+            yield from () if one.hamiltonian in seen else gates_like(one.hamiltonian)
+            seen.add(one.hamiltonian)
+        elif one:
+            yield one
 
 
 def _groups(qubits: int, operations: Iterable[Operation]) -> Iterator[Group]:
     """The qubits that act together, in time order, by their names before any distant swap."""
     origin = list(range(qubits))
-    for operation in walk(operations):
+    for operation in operations:
         if not isinstance(operation, Gate | Channel):
             continue
         support = operation.support if isinstance(operation, Gate) else operation.qubits

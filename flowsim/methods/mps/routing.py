@@ -113,6 +113,10 @@ class Router:
         wide.apply_dense(self.chain, first, reordered(matrix, qubits, self.qubit_at[first : last + 1]))
         self.chain.spoil(first, last)
 
+    def send_all_home(self) -> None:
+        self._send_home((), 0, most_staying=0)
+        self._queue.flush()
+
     def _take(self, step: Step, index: int, values: Values) -> None:
         qubits = step.qubits
         if step.kind == "swap" and abs(self._home[qubits[0]] - self._home[qubits[1]]) > 1:

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
-from flowsim.records.plan import Allocation
+from flowsim.methods.mps.hamiltonians.mpo import MpoOutline
+from flowsim.records.plan import Allocation, Space
 from flowsim.records.text import GIB, KIB, MIB
 
 WIDE_BYTES = 16
@@ -28,6 +29,10 @@ SAMPLING_BATCHES, SAMPLING_LANES = 16, 8
 MOST_TURNED_BYTES = 64 * MIB
 """A chain whose turned copy would be larger is sampled as it is."""
 
+DMRG_PRODUCTS = 4
+"""The Lanczos vectors of a pair at a large bond."""
+WHOLE_VARIANCE_SIDE = 2048
+"""The bond times the MPO's, up to which <H²> is contracted."""
 _TENSOR_OVERHEAD = KIB
 _CPU_BATCH_BYTES = 4 * MIB
 _GPU_BATCHES_BYTES = 4 * GIB
@@ -82,6 +87,31 @@ def chain_file(bond: int) -> Allocation:
 
 def vector_file(qubits: int) -> Allocation:
     return Allocation("initial state's file", "host", 2 * WIDE_BYTES << qubits, "load")
+
+
+def mpo(outline: MpoOutline, sites: int, on_gpu: bool) -> list[Allocation]:
+    """The tensors, and the SVD of one site's table of tails."""
+    tensors = sites * (4 * outline.width**2 * outline.element_bytes + _TENSOR_OVERHEAD)
+    rows = 4 * outline.width
+    table = (4 * rows * outline.tails + 6 * min(rows, outline.tails) ** 2) * outline.element_bytes
+    host = Allocation("MPO", "host", tensors + table + 512 * outline.tails, "load")
+    return [host, *[Allocation("MPO", "device", tensors, "load")] * on_gpu]
+
+
+def dmrg(bonds: Sequence[int], outline: MpoOutline, on_gpu: bool, with_avoided: bool) -> list[Allocation]:
+    """The tensors and their environments, and the work on one pair or on the whole variance."""
+    space: Space = "device" if on_gpu else "host"
+    bond, width, size = max(bonds), outline.width, outline.element_bytes
+    squares = sum(one * one for one in bonds)
+    held = tensor_bytes(bonds, size) * (1 + with_avoided) + (width + with_avoided) * squares * size
+    pair = (4 * (3 * width + DMRG_PRODUCTS + 12) * bond**2 + 48 * width**2) * size
+    work = pair + library_bytes((1, 2 * bond, 2 * bond), on_gpu)
+    if with_avoided and outline.span > 1:
+        work = max(work, 7 * min(bond * width, WHOLE_VARIANCE_SIDE) ** 2 * size)
+    return [
+        Allocation("DMRG environments", space, held + held // 8 + len(bonds) * _TENSOR_OVERHEAD, "load"),
+        Allocation("DMRG workspace", space, work, "load", scratch=True),
+    ]
 
 
 def batch_bytes(bond: int, pairs: int, on_gpu: bool, threads: int) -> int:

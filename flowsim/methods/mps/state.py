@@ -19,12 +19,15 @@ from flowsim.circuit.pauli import PauliString
 from flowsim.errors import BudgetError
 from flowsim.methods.mps import convergence
 from flowsim.methods.mps.chain import Chain
+from flowsim.methods.mps.hamiltonians.evolution import Pace, evolve
 from flowsim.methods.mps.ordering import ordering_of
 from flowsim.methods.mps.reading import environments, outcomes
-from flowsim.methods.mps.reading.entropy import entropy
+from flowsim.methods.mps.reading.entropy import cut_entropies, entropy, sorted_copy
+from flowsim.methods.mps.reading.overlap import overlap
 from flowsim.methods.mps.routing import Router
 from flowsim.methods.mps.truncation import Rule
 from flowsim.methods.runner import Settings
+from flowsim.methods.stateful.hamiltonian import Hamiltonian
 from flowsim.methods.stateful.protocol import State
 from flowsim.outputs.tables import Outcomes
 from flowsim.records.results import Truncation
@@ -37,7 +40,7 @@ class MpsState:
     ) -> None:
         """`restart` makes the same first state under another rule."""
         self._router, self._settings, self._restart = router, settings, restart
-        self._is_blank = is_blank
+        self._pace, self._is_blank = Pace(), is_blank
         """All zeros, so that any order of the qubits is as true as another."""
 
     @property
@@ -65,6 +68,11 @@ class MpsState:
         self._is_blank = False
         with self._at_work():
             self._router.apply_operator(matrix, tuple(qubits)[::-1])
+
+    def evolve(self, hamiltonian: Hamiltonian, time: float, tick: Callable[[float], None]) -> None:
+        self._is_blank = False
+        with self._at_work():
+            self._router, self._pace = evolve(self._router, hamiltonian, time, self._pace, tick)
 
     def copy(self) -> Self:
         """The copy shares the tensors until it changes them, but is made only if it has room to."""
@@ -109,9 +117,19 @@ class MpsState:
         with self._at_work():
             return outcomes.amplitudes(self.chain, self._router.site_of, bits) * self._router.phase
 
-    def entropy(self, qubits: Sequence[int]) -> float:
+    def entropy(self, qubits: Sequence[int], order: float = 1) -> float:
         with self._at_work():
-            return entropy(self.chain, self._sites(qubits))
+            return entropy(self.chain, self._sites(qubits), order)
+
+    def cut_entropies(self, order: float) -> list[float]:
+        with self._at_work():
+            return cut_entropies(self.chain, self._router.qubit_at, order)
+
+    def fidelity(self, pure: Self) -> float:
+        self.normalise()
+        with self._at_work():
+            alike = sorted_copy(pure.chain, np.array(self._sites(pure._router.qubit_at)))
+            return abs(overlap(alike, self.chain)) ** 2
 
     def save(self, stem: Path) -> Path:
         path = stem.with_name(f"{stem.name}.npz")

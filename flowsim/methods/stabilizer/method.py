@@ -39,7 +39,7 @@ _OTHER_METHOD = "choose another `method`, or `auto`"
 
 class Stabilizer(StatefulMethod):
     name, noun = "stabilizer", "a stabiliser tableau"
-    has_gpu_code = False
+    has_gpu_code = rounds = False
     traits = Traits()
 
     def refuses(self, task: Task, settings: Settings, values: Values) -> Iterator[Diagnostic]:
@@ -48,7 +48,7 @@ class Stabilizer(StatefulMethod):
             yield Diagnostic(Code.CONFLICT, message, help=f"write right angles as `pi/2`; or {_OTHER_METHOD}")
             return
         for name, request in task.requests.items():
-            if request.reads.amplitudes or request.reads.whole_state:
+            if request.reads.amplitudes or request.reads.whole_state or request.reads.reference:
                 yield unavailable(name, request, f"{self.noun} holds no amplitudes", _OTHER_METHOD)
             elif route_of(task.circuit, request) == "tableau":
                 yield from super().refuses(task.only(name), settings, values)
@@ -116,7 +116,8 @@ class Stabilizer(StatefulMethod):
         qubits, flow = task.circuit.qubits, flow_of(task.circuit)
         collapse = 1e-4 + 2e-10 * qubits**2
         strings = sum(
-            len(reads.strings) + 2 * sum(map(len, reads.subsystems)) + reads.rows / 10 for reads in task.reads
+            len(reads.strings) + 2 * max(map(len, reads.subsystems), default=0) + reads.rows / 10
+            for reads in task.reads
         )
         supports = (
             sum(bool(reads.rows or reads.shots) for reads in task.reads) * qubits * (4e-6 + 1e-8 * qubits)

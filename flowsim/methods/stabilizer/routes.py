@@ -21,6 +21,8 @@ def route_of(circuit: Circuit, request: Request) -> Route:
         return "frames" if script.is_flat and reads.shots else "tableau"
     if reads.shots:
         return "frames"
+    if isinstance(request, Average) and reads.rows:
+        return "tableau"
     is_narrow = all(len(bits) <= MAX_CONDITION_BITS for bits in script.condition_bits)
     return "heisenberg" if is_narrow and transform_bits(request) <= MAX_TRANSFORM_BITS else "tableau"
 

@@ -22,11 +22,11 @@ from flowsim.methods.stabilizer.frames import Sampler
 from flowsim.methods.stabilizer.heisenberg import Observable, TooManyTerms, means, walsh
 from flowsim.methods.stabilizer.routes import frame_rows, most_terms, route_of, string_count, wire_count
 from flowsim.methods.stabilizer.script import script_of
-from flowsim.methods.stabilizer.tableau import density_from_means, string_of
 from flowsim.methods.stateful.branch import Branch
 from flowsim.methods.stateful.columns import Columns
 from flowsim.methods.stateful.runner import StatefulRunner
 from flowsim.outputs.counts import Counts
+from flowsim.outputs.density_matrix import density_from_means, string_of
 from flowsim.outputs.probabilities import PROBABILITY_FLOOR, Probabilities
 from flowsim.outputs.request import Answer, Average, Readable, Request, Value, WholeState
 from flowsim.outputs.tables import Outcomes, bit_rows, sorting_bytes

@@ -12,6 +12,7 @@ from flowsim.circuit.flow import bits_read, bits_written, flow_of, qubits_of
 from flowsim.circuit.operations import (
     Channel,
     Circuit,
+    Evolution,
     Gate,
     If,
     Measure,
@@ -59,7 +60,7 @@ class Script:
         self.flow, self._readout = flow_of(circuit), circuit.readout
         self.steps: list[Step] = []
         self.moments: dict[str | None, list[Moment]] = defaultdict(list)
-        self.obstacle = "a saved state need not be a stabiliser state" if circuit.initial_state else ""
+        self.obstacle = "" if circuit.starts_at_zero else "its initial state need not be a stabiliser state"
         """Why no values make it a circuit of Clifford gates and Pauli channels."""
         self.varying: dict[object, Gate] = {}
         """One of each kind of gate whose angles have symbols."""
@@ -102,6 +103,8 @@ class Script:
         return steered + sum(isinstance(step, Measure) for step in self.steps) + self.written_bits
 
     def _survey(self, operation: Operation) -> str:
+        if isinstance(operation, Evolution):
+            return "the terms of an `evolve` do not commute"
         if isinstance(operation, Channel):
             if id(operation.kraus) not in self._channels:
                 self._channels[id(operation.kraus)] = pauli_errors(operation.kraus)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import stim
@@ -18,6 +17,7 @@ from flowsim.devices.device import Device
 from flowsim.methods.stabilizer import sizes
 from flowsim.methods.stabilizer.clifford import TOLERANCE
 from flowsim.methods.stabilizer.instructions import gate_lines, pauli_string
+from flowsim.outputs.density_matrix import density_from_means, string_of
 from flowsim.outputs.tables import Outcomes, ResultBudget, check_listable
 from flowsim.outputs.tally import merge, pack
 
@@ -107,15 +107,26 @@ class TableauState:
         units = np.round(vector / vector[np.abs(vector).argmax()])
         return np.asarray(units[bits @ (1 << np.arange(self._qubits))] / np.linalg.norm(units))
 
-    def entropy(self, qubits: Sequence[int]) -> float:
-        """The rank of the stabilisers on these qubits, less their number."""
+    def entropy(self, qubits: Sequence[int], order: float = 1) -> float:
+        """Its spectrum is flat, so every order gives the same."""
+        return self._entropies(qubits)[-1]
+
+    def cut_entropies(self, order: float) -> list[float]:
+        return self._entropies(range(self._qubits - 1))
+
+    def _entropies(self, qubits: Sequence[int]) -> list[float]:
+        """For each run of these qubits from the first: the rank of its stabilisers, less its length."""
+        basis, entropies = dict[int, int](), list[float]()
         with self._reading():
             # The stabilisers' letters on a qubit are the X parts of its Paulis under the inverse.
             inverse = self._simulator.current_inverse_tableau()
-            images = (
-                image for qubit in qubits for image in (inverse.x_output(qubit), inverse.z_output(qubit))
-            )
-            return float(len(_basis(_x_part(image) for image in images)) - len(qubits))
+            for count, qubit in enumerate(qubits, 1):
+                _extend(basis, map(_x_part, (inverse.x_output(qubit), inverse.z_output(qubit))))
+                entropies.append(float(len(basis) - count))
+        return entropies
+
+    def fidelity(self, pure: "TableauState") -> float:
+        raise AssertionError("the plan has refused this")
 
     def save(self, stem: Path) -> Path:
         raise AssertionError("the plan has refused this")
@@ -139,22 +150,6 @@ class TableauState:
         return _reduced(mask_of(place for place, bit in enumerate(outcome) if bit), basis), basis
 
 
-def string_of(number: int, qubits: Sequence[int]) -> PauliString:
-    """A string's number has two bits for each qubit's letter."""
-    return PauliString.of((qubit, "IXZY"[number >> 2 * place & 3]) for place, qubit in enumerate(qubits))
-
-
-def density_from_means(means: NDArray[np.float64]) -> Matrix:
-    """From the mean of every Pauli string, in the order of their numbers."""
-    width, paulis = (len(means).bit_length() - 1) // 2, np.array([PAULI[letter] for letter in "IXZY"])
-    density: Any = means.reshape((4,) * width)
-    for _ in range(width):
-        density = np.tensordot(density, paulis / 2, (0, 0))
-    return np.asarray(
-        density.transpose([*range(0, 2 * width, 2), *range(1, 2 * width, 2)]).reshape(1 << width, -1)
-    )
-
-
 def _x_part(string: stim.PauliString) -> int:
     return int.from_bytes(string.to_numpy(bit_packed=True)[0].tobytes(), "little")
 
@@ -173,12 +168,16 @@ def _packed(integers: Iterable[int], width: int) -> NDArray[np.uint8]:
 def _basis(vectors: Iterable[int]) -> dict[int, int]:
     """Of their span over GF(2): each vector by its length in bits, the longest first."""
     basis: dict[int, int] = {}
+    _extend(basis, vectors)
+    return dict(sorted(basis.items(), reverse=True))
+
+
+def _extend(basis: dict[int, int], vectors: Iterable[int]) -> None:
     for vector in vectors:
         while vector.bit_length() in basis:
             vector ^= basis[vector.bit_length()]
         if vector:
             basis[vector.bit_length()] = vector
-    return dict(sorted(basis.items(), reverse=True))
 
 
 def _reduced(vector: int, basis: Mapping[int, int]) -> int:

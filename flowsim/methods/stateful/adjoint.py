@@ -23,7 +23,7 @@ from flowsim.methods.gradients.calculus import Derivatives, depends_on
 from flowsim.methods.gradients.generators import Generator
 from flowsim.methods.runner import Gradient, Task
 from flowsim.methods.stateful.program import program_of
-from flowsim.methods.stateful.protocol import DifferentiableState, Engine, Traits
+from flowsim.methods.stateful.protocol import DifferentiableState, State, Traits
 from flowsim.outputs.expectation import Expectation
 
 _MOST_CONTROLS = 10
@@ -34,6 +34,8 @@ def adjoint_block(task: Task, traits: Traits) -> Block | None:
     """The task's gates, if its one request is an expectation at their end and the states can go back."""
     (request,) = task.requests.values()
     if not traits.differentiable or not isinstance(request, Expectation) or request.at is not None:
+        return None
+    if task.circuit.ground_state and task.circuit.ground_state.hamiltonian.formulas:
         return None
     block, *rest = program_of(task, traits).steps or (Block(()),)
     return block if not rest and isinstance(block, Block) and _has_few_controls(block) else None
@@ -49,7 +51,7 @@ def _has_few_controls(block: Block) -> bool:
 def adjoint_gradient(
     task: Task,
     block: Block,
-    engine: Engine,
+    first: State,
     values: Values,
     symbols: Sequence[str],
     weights: NDArray[np.float64],
@@ -57,9 +59,7 @@ def adjoint_gradient(
 ) -> Gradient:
     (request,) = cast(Iterable[Expectation], task.requests.values())
     terms, into = request.terms, Derivatives(symbols, partial(evaluate, values=values))
-    with closing(
-        cast(DifferentiableState, engine.start(task.circuit.qubits, task.circuit.initial_state))
-    ) as ket:
+    with closing(cast(DifferentiableState, first)) as ket:
         ket.apply(block, values)
         means, coefficients = terms.means(ket), terms.coefficients(values)
         into.add_coefficients(request, means, weights)

@@ -20,7 +20,7 @@ from flowsim.methods.stateful.noise import error_rates, struck_histories
 from flowsim.methods.stateful.protocol import Engine, Traits
 from flowsim.methods.stateful.runner import StatefulRunner, branch_points, wanted_states
 from flowsim.methods.stateful.walk import MAX_BRANCHES
-from flowsim.outputs.request import Request, WholeState
+from flowsim.outputs.request import Average, Request, WholeState
 from flowsim.records.plan import Allocation, Exchanges, Space, peak_bytes
 
 NO_AMPLITUDES = "ask for `probabilities`, or set `method: statevector`"
@@ -141,6 +141,7 @@ class StatefulMethod(Method):
                 return f"it gives `{name}` only if the state turns out pure"
             if (
                 request.reads.rows
+                and not isinstance(request, Average)
                 and request.at not in flow.noisy_moments
                 and self._has_too_many_branches(task)
             ):
@@ -149,7 +150,7 @@ class StatefulMethod(Method):
 
     def _seconds(self, task: Task, cost: PassCost, settings: Settings) -> float:
         """Histories share the part of the circuit that comes before they first differ."""
-        flow, draws = flow_of(task.circuit), sum(reads.shots for reads in task.reads)
+        flow, draws = flow_of(task.circuit), sum(reads.shots * reads.experiments for reads in task.reads)
         if not branch_points(task, self.traits):
             return cost.evolve + cost.reading
         if not all(reads.shots for reads in task.reads):

@@ -16,6 +16,7 @@ from flowsim.circuit.operations import (
     Channel,
     Circuit,
     Composite,
+    Evolution,
     Gate,
     If,
     Measure,
@@ -31,6 +32,7 @@ from flowsim.errors import Place
 from flowsim.methods.runner import Context, Task
 from flowsim.methods.stateful.noise import NoisySegment
 from flowsim.methods.stateful.protocol import Engine, Traits
+from flowsim.methods.stateful.starts import Starts
 from flowsim.records.settings import Precision
 
 MERGE_ENTRIES = 1 << 10
@@ -74,7 +76,19 @@ class Join:
 
 
 Step: TypeAlias = (
-    Block | Noisy | NoisySegment | Measure | Reset | Misread | Store | Assign | Snapshot | Jump | Turn | Join
+    Block
+    | Noisy
+    | NoisySegment
+    | Evolution
+    | Measure
+    | Reset
+    | Misread
+    | Store
+    | Assign
+    | Snapshot
+    | Jump
+    | Turn
+    | Join
 )
 
 
@@ -178,7 +192,7 @@ class _Compiler:
             self._add_condition(operation)
         elif isinstance(operation, While):
             self._add_loop(operation)
-        elif isinstance(operation, Store | Assign):
+        elif isinstance(operation, Store | Assign | Evolution):
             self.steps.append(operation)
         else:
             assert not isinstance(operation, Gate | Channel | Composite)
@@ -234,6 +248,7 @@ class Job:
     program: Program
     traits: Traits
     engine: Engine
+    starts: Starts
     precision: Precision
     held_states: int
     min_fidelity: float | None

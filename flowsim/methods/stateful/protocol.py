@@ -14,8 +14,9 @@ from flowsim.circuit.expression import Values
 from flowsim.circuit.gates import Matrix
 from flowsim.circuit.operations import Block, Channel, Circuit, Gate
 from flowsim.circuit.pauli import PauliString
+from flowsim.methods.stateful.hamiltonian import Hamiltonian
 from flowsim.outputs.request import Readable
-from flowsim.records.results import Truncation
+from flowsim.records.results import GroundStateSearch, Truncation
 
 
 class State(Readable, Protocol):
@@ -29,6 +30,9 @@ class State(Readable, Protocol):
 
         The caller has divided it by the root of its probability, so the state stays normalised.
         """
+
+    def fidelity(self, pure: Self) -> float:
+        """With a pure state of the same engine."""
 
     def copy(self) -> Self:
         """An independent state. Raises BudgetError if the ledger has no room."""
@@ -68,6 +72,11 @@ class DifferentiableState(State, Protocol):
         """<self| P |ket> for each string P."""
 
 
+class EvolvingState(State, Protocol):
+    def evolve(self, hamiltonian: Hamiltonian, time: float, tick: Callable[[float], None]) -> None:
+        """Apply exp(-iHt). An error above rounding is counted in `distance`."""
+
+
 @runtime_checkable
 class OrderedState(State, Protocol):
     """A state whose cost depends on the order of its qubits."""
@@ -99,6 +108,13 @@ class Engine(Protocol):
 
     def close(self) -> None:
         """Give back every buffer."""
+
+
+class SolvingEngine(Engine, Protocol):
+    def ground_state(
+        self, circuit: Circuit, hamiltonian: Hamiltonian, tick: Callable[[float], None]
+    ) -> tuple[State, GroundStateSearch]:
+        """The state that the circuit starts from. What is left of its error is in `distance`."""
 
 
 @dataclass(frozen=True)

@@ -30,9 +30,12 @@ _FEW_SUMS = 4
 class Reader:
     """One output during one walk. `sampled` says that its averages run over trajectories."""
 
-    def __init__(self, name: str, job: Job, sampled: bool = False) -> None:
+    def __init__(self, name: str, job: Job, sampled: bool = False, experiment: int | None = None) -> None:
+        """With `experiment`, it reads only that one's passes."""
         self.name, self.request = name, job.task.requests[name]
         self._job, self._budget, self._sampled = job, job.context.budget, sampled
+        self._experiment, reference = experiment, self.request.reads.reference
+        self._reference = reference and job.starts.held(reference)
         self._collectors: list[collectors.Collector] = []
         self._truncated = False
         self._weights: list[float] = []
@@ -45,15 +48,21 @@ class Reader:
 
     @cached_property
     def rng(self) -> np.random.Generator:
-        return self._job.rng(self.name)
+        return self._job.rng(self.name if self._experiment is None else f"{self.name}\0{self._experiment}")
 
     def read(self, turn: int, weight: float, branch: Branch, state: State) -> None:
+        if self._experiment is not None:
+            turn, experiment = divmod(turn, self.request.reads.experiments)
+            if experiment != self._experiment:
+                return
         if turn == len(self._collectors):
             self._collectors.append(self._collector(turn))
             self._weights.append(0.0)
             self._distances.append(0.0)
         self._weights[turn] += weight
-        self._distances[turn] += weight * state.distance
+        self._distances[turn] += weight * (
+            state.distance + (self._reference.distance if self._reference else 0)
+        )
         self._collectors[turn].add(weight, branch, state)
         self._truncated = self._truncated or state.truncated
 
@@ -79,6 +88,8 @@ class Reader:
         request = self.request
         if isinstance(request, Counts):
             return collectors.Shots(self._columns, self.rng, self._budget)
+        if pure := self._reference:
+            return collectors.Mean(lambda _, state: np.array([state.fidelity(pure)]), self._sampled)
         if isinstance(request, Average):
             read = request.reader(self._job.values)
             return collectors.Mean(lambda _, state: read(state), self._sampled)

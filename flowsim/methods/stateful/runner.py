@@ -7,6 +7,7 @@ the first, and need no walk if it never branches.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,11 +25,12 @@ from flowsim.methods.stateful.noise import NoisySegment
 from flowsim.methods.stateful.program import Job, program_of
 from flowsim.methods.stateful.protocol import Engine, Traits
 from flowsim.methods.stateful.readers import BranchProbe, OutputReaders, Reader
+from flowsim.methods.stateful.starts import Starts
 from flowsim.methods.stateful.walk import MAX_BRANCHES, TooManyBranches, Walk
 from flowsim.outputs.counts import Counts
 from flowsim.outputs.probabilities import Probabilities
 from flowsim.outputs.request import Answer, Average, WholeState
-from flowsim.records.results import Truncation
+from flowsim.records.results import ACCURACIES, Truncation
 
 TRAJECTORIES = ""
 """The stream that a task's sampled expectations and probabilities share. No output has this name."""
@@ -65,10 +67,17 @@ class StatefulRunner(Runner):
     ) -> None:
         super().__init__(settings, device)
         self.engine, self._traits, self._min_fidelity = engine, traits, min_fidelity
+        self._starts = Starts(engine)
 
     def answer(self, task: Task, values: Values, row: int, context: Context) -> Answers:
         """Given the same answers from the engine, it makes the same calls."""
-        return _Walks(self.job(task, values, row, context), self.settings.trajectories, self.follow).run()
+        clock, tick = Clock(self.engine), context.tick
+        share = 0.0 if not task.circuit.ground_state else 0.5 if task.circuit.operations else 0.9
+        search = self._starts.prepare(task, values, lambda done: tick(share * done))
+        if share:
+            context = replace(context, tick=lambda done: tick(share + (1 - share) * done))
+        job = self.job(task, values, row, context)
+        return replace(_Walks(job, self.settings.trajectories, self.follow, clock).run(), ground_state=search)
 
     def follow(
         self, job: Job, readers: list[Reader], count: int, rng: np.random.Generator
@@ -83,6 +92,7 @@ class StatefulRunner(Runner):
             program=program_of(task, traits),
             traits=traits,
             engine=self.engine,
+            starts=self._starts,
             precision=settings.precision,
             held_states=min(settings.held_states, wanted_states(task, settings, traits)),
             min_fidelity=self._min_fidelity if context.is_final else None,
@@ -103,21 +113,27 @@ class StatefulRunner(Runner):
         block = adjoint_block(task, self._traits)
         if block is None or self.settings.held_states < ADJOINT_STATES:
             return super().gradient_at(task, values, context, weights, symbols)
-        return adjoint_gradient(task, block, self.engine, values, symbols, weights, context.tick)
+        self._starts.prepare(task, values, lambda _: context.tick(0.0))
+        return adjoint_gradient(
+            task, block, self._starts.first(task.circuit), values, symbols, weights, context.tick
+        )
 
     @property
     def compile_seconds(self) -> float:
         return self.engine.compile_seconds
 
     def close(self) -> None:
+        self._starts.close()
         self.engine.close()
 
 
 class _Walks:
-    def __init__(self, job: Job, trajectories: int, follow: Callable[..., dict[str, Answer] | None]) -> None:
+    def __init__(
+        self, job: Job, trajectories: int, follow: Callable[..., dict[str, Answer] | None], clock: Clock
+    ) -> None:
         self._job, self._trajectories, self._follow = job, trajectories, follow
         self._program, self._requests = job.program, job.task.requests
-        self._clock = Clock(job.engine)
+        self._clock = clock
         self._outputs: dict[str, Answer] = {}
         self._truncations: list[Truncation] = []
 
@@ -148,6 +164,13 @@ class _Walks:
 
     def _answer(self, names: list[str]) -> None:
         first = self._requests[names[0]]
+        if (
+            isinstance(first, Counts)
+            and first.experiments > 1
+            and branch_points(self._job.task, self._job.traits)
+        ):
+            self._answer_apart(names[0], first)
+            return
         if isinstance(first, Counts):
             reader = Reader(names[0], self._job)
             self._walk([reader], first.shots, reader.rng)
@@ -158,6 +181,19 @@ class _Walks:
             self._check_sampling(name)
         readers = [Reader(name, self._job, sampled=True) for name in names]
         self._walk(readers, self._trajectories, self._job.rng(TRAJECTORIES))
+
+    def _answer_apart(self, name: str, request: Counts) -> None:
+        """No two experiments may share the errors or the outcomes that a shot meets on its way."""
+        answers = []
+        for experiment in range(request.experiments):
+            reader = Reader(name, self._job, experiment=experiment)
+            self._walk([reader], request.shots, reader.rng)
+            answers.append(self._outputs.pop(name))
+        self._outputs[name] = Answer(
+            tuple(chain.from_iterable(zip(*(one.values for one in answers), strict=False))),
+            max((one.accuracy for one in answers), key=ACCURACIES.index),
+            distances=tuple(chain.from_iterable(zip(*(one.distances for one in answers), strict=False))),
+        )
 
     def _answer_exactly(self, names: list[str]) -> bool:
         """Follow every branch, unless there are too many. Histories are probed only if the walk branches."""

@@ -6,20 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from flowsim.circuit.operations import Circuit
 from flowsim.errors import BudgetError
-from flowsim.methods.stateful.protocol import Engine, State
+from flowsim.methods.stateful.protocol import State
 
 Action: TypeAlias = Callable[[State], None]
-
-
-def first_state(engine: Engine, circuit: Circuit) -> State:
-    """The state that a circuit starts from, laid out for it if the engine has a choice."""
-    state = engine.start(circuit.qubits, circuit.initial_state)
-    # An OrderedState. Asking `isinstance` of a protocol would take longer than a small circuit does.
-    if hasattr(state, "arrange"):
-        state.arrange(circuit)
-    return state
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -9,19 +9,20 @@ from typing import Any, cast
 import numpy as np
 
 from flowsim.circuit.expression import Expression, Values, evaluate
-from flowsim.circuit.limits import MAX_LOOP_TURNS, past_limit
-from flowsim.circuit.operations import Assign, Block, Measure, Reset, Snapshot, Store
+from flowsim.circuit.limits import MAX_EVOLUTION, MAX_LOOP_TURNS, past_limit, too_long_evolution
+from flowsim.circuit.operations import Assign, Block, Evolution, Measure, Reset, Snapshot, Store
 from flowsim.codes import Code
 from flowsim.errors import RunError
 from flowsim.methods.stateful import collapse
 from flowsim.methods.stateful.branch import Branch
 from flowsim.methods.stateful.frontier import Frontier, Merger, entries_of
+from flowsim.methods.stateful.hamiltonian import Hamiltonian
 from flowsim.methods.stateful.liveness import Liveness
 from flowsim.methods.stateful.noise import NoisySegment
 from flowsim.methods.stateful.program import Job, Join, Jump, Misread, Noisy, Turn
-from flowsim.methods.stateful.protocol import CappedState, OrderedState, State
+from flowsim.methods.stateful.protocol import CappedState, EvolvingState, OrderedState, State
 from flowsim.methods.stateful.readers import OutputReaders
-from flowsim.methods.stateful.states import States, first_state
+from flowsim.methods.stateful.states import States
 from flowsim.outputs.tally import MAX_PAIRED_SHOTS
 
 MAX_BRANCHES = 4096
@@ -52,7 +53,7 @@ class Walk:
         self._readers, self._weight, self._rng = readers, weight, rng
         self._tick, self._most_branches = tick, most_branches
         self._mixed, self._tolerance = job.traits.mixed, collapse.TOLERANCES[job.precision]
-        self._states = States(lambda: first_state(job.engine, self._circuit), job.held_states)
+        self._states = States(lambda: job.starts.first(self._circuit), job.held_states)
         self._frontier = Frontier(job.program.merges)
         self._ended = 0
         self._ended_weight = 0.0
@@ -178,6 +179,19 @@ class Walk:
         self._states.do(methodcaller("apply_noisy", step.operations, self._values(branch)))
         return branch
 
+    def _evolve(self, step: Evolution, branch: Branch) -> Branch:
+        hamiltonian = Hamiltonian.at(step.hamiltonian, self._job.values)
+        time = evaluate(step.time, self._job.values)
+        if not abs(time) * hamiltonian.norm <= MAX_EVOLUTION:
+            raise too_long_evolution(abs(time) * hamiltonian.norm, step.place)
+        done, share = self._progress(branch), branch.weight / self._weight / self._readers.stop
+
+        def tick(fraction: float) -> None:
+            self._tick(max(done - share * (1 - fraction), 0.0))
+
+        self._states.do(lambda state: cast(EvolvingState, state).evolve(hamiltonian, time, tick))
+        return branch
+
     def _measure(self, step: Measure, branch: Branch) -> Branch | None:
         density = self._states.live.density_matrix((step.qubit,))
         outcomes = collapse.measurement(density, step.qubit, self._tolerance)
@@ -274,6 +288,7 @@ _HANDLERS: dict[type, Callable[[Walk, Any, Branch], Branch | None]] = {
     Block: Walk._gates,
     Noisy: Walk._noisy,
     NoisySegment: Walk._segment,
+    Evolution: Walk._evolve,
     Measure: Walk._measure,
     Reset: Walk._reset,
     Misread: Walk._misread,

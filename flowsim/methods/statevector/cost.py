@@ -1,5 +1,6 @@
 """The memory and time of one pass over a circuit with a state vector."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from operator import mul
@@ -8,6 +9,7 @@ from typing import NamedTuple
 from flowsim.circuit.flow import flow_of
 from flowsim.circuit.gates import GATES
 from flowsim.circuit.operations import UNITARY, Channel, Circuit, Gate, Reset, Snapshot, walk
+from flowsim.circuit.pauli import PauliSum
 from flowsim.methods.method import Target
 from flowsim.methods.runner import Settings, Task
 from flowsim.methods.stateful.method import PassCost
@@ -30,6 +32,9 @@ _CPU_TRIPS, _GPU_TRIPS = (0.02, 0.12, 0.35, 3), (0.005, 0.015, 0.1, 2)
 _SCHEDULE_SECONDS_A_GATE, _BINDING_SECONDS_A_GATE, _CALL_SECONDS = 4e-5, 3e-6, 6e-5
 _LOADING_SECONDS = {"host": 0.15, "device": 0.05}
 _FLIP_TRIPS, _SHARING_ROWS = 0.2, 200
+_CPU_PRODUCT_TRIPS, _GPU_PRODUCT_TRIPS = 0.4, 0.3
+"""What each pattern of flips adds to a product with a Pauli sum."""
+_TERM_BYTES = KIB
 MOST_BITS = 22
 """A larger state keeps a whole device busy by itself."""
 _PROGRAM_BYTES_A_GATE = 5 * KIB
@@ -70,7 +75,12 @@ def _census(circuit: Circuit) -> _Census:
 def is_straight(task: Task, copies: int) -> bool:
     """Whether it is small, starts from 0, and has nothing but gates, channels and snapshots."""
     circuit, flow = task.circuit, flow_of(task.circuit)
-    if circuit.qubits * copies > MOST_BITS or circuit.initial_state or len(flow.body) * copies > KEPT_GATES:
+    if (
+        circuit.qubits * copies > MOST_BITS
+        or not circuit.starts_at_zero
+        or task.references
+        or len(flow.body) * copies > KEPT_GATES
+    ):
         return False
     return _kinds(circuit) <= {Gate, Channel, Snapshot, *[Reset] * (copies - 1)}
 
@@ -95,6 +105,10 @@ def allocations(
     yield Allocation("state", target.space, state)
     if settings.held_states > 1:
         yield Allocation("held states", target.space, (settings.held_states - 1) * state)
+    if task.references:
+        yield Allocation("states to compare with", target.space, len(task.references) * state)
+    if task.has_hamiltonians:
+        yield from _krylov_rows(task, state, target)
     if not on_gpu:
         yield sizes.coefficients(tuning, settings.precision, target.threads)
     if not on_gpu and slots >= tuning.tile:
@@ -117,11 +131,43 @@ def allocations(
     compilers = compile_threads(target.threads) if specialised else 1
     compiler = _RTC_BYTES + compilers * _RTC_BYTES_A_THREAD if on_gpu else _LLVM_BYTES
     yield Allocation("compiler", "host", compiler, estimate=True)
-    yield from sizes.initial_state(circuit.initial_state, circuit.qubits)
+    yield from loading(task)
     if shots := max((reads.shots for reads in task.reads), default=0):
         yield from sizes.sampling(shots, max(circuit.qubits, tuning.least), on_gpu)
     if sides:
         yield from sizes.entropy(max(sides), on_gpu)
+
+
+def loading(task: Task) -> list[Allocation]:
+    """Files are loaded one at a time."""
+    paths = task.circuit.initial_state, *task.references
+    return max((sizes.initial_state(path, task.circuit.qubits) for path in paths), key=len)
+
+
+def _krylov_rows(task: Task, state: int, target: Target) -> Iterator[Allocation]:
+    """A ground state is kept. With nothing to evolve, that takes the place of one of its search's vectors."""
+    circuit, evolutions = task.circuit, flow_of(task.circuit).evolutions
+    count = sizes.KRYLOV_VECTORS + bool(circuit.ground_state and evolutions)
+    yield Allocation("Krylov vectors", target.space, count * state)
+    yield sizes.krylov_chunks(target.threads)
+    sums = {one.hamiltonian for one in (*evolutions, circuit.ground_state) if one}
+    yield Allocation("Hamiltonians' terms", "host", _TERM_BYTES * sum(len(one.strings) for one in sums))
+    if circuit.ground_state:
+        yield sizes.TRIDIAGONAL
+
+
+def _krylov_seconds(circuit: Circuit, trip: float, on_gpu: bool) -> float:
+    products = Counter[PauliSum]()
+    for one in flow_of(circuit).evolutions:
+        products[one.hamiltonian] += round(0.7 * one.size + 9 * one.size ** (1 / 3) + 3)
+    if circuit.ground_state:
+        products[circuit.ground_state.hamiltonian] += 3 * min(8 * circuit.qubits, 1 << circuit.qubits)
+    flips = _GPU_PRODUCT_TRIPS if on_gpu else _CPU_PRODUCT_TRIPS
+    return sum(
+        count
+        * (3 * _CALL_SECONDS + trip * (3 + flips * (len({x for x, _ in one.strings}) + len(one.strings) / 8)))
+        for one, count in products.items()
+    )
 
 
 def vector_cost(task: Task, settings: Settings, target: Target, width: int) -> PassCost:
@@ -140,7 +186,10 @@ def vector_cost(task: Task, settings: Settings, target: Target, width: int) -> P
     once = calls * (is_batched and bool(flow_of(task.circuit).channels))
     return PassCost(
         tuple(allocations(task, settings, target, width, specialised)),
-        evolve=(trips / (1 + specialised) + 1) * trip + calls - once,
+        evolve=(trips / (1 + specialised) + 1) * trip
+        + calls
+        - once
+        + _krylov_seconds(task.circuit, trip, bool(target.gpu)),
         reading=sum(
             passes * _reading_seconds(own, width, trip, target, rows) for passes, own in task.moments
         ),

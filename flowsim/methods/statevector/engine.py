@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from flowsim.circuit.bits import members_of
 from flowsim.circuit.expression import Values
 from flowsim.circuit.gates import Matrix, pauli_basis
-from flowsim.circuit.operations import UNITARY, Block, Gate
+from flowsim.circuit.operations import UNITARY, Block, Circuit, Gate
 from flowsim.circuit.pauli import PauliString
 from flowsim.devices.device import Array, Device
 from flowsim.devices.gpu import GpuDevice
 from flowsim.methods.runner import BATCH, Settings
+from flowsim.methods.stateful.hamiltonian import Hamiltonian
 from flowsim.methods.statevector import marginals, sampling, sizes
 from flowsim.methods.statevector import store as files
 from flowsim.methods.statevector.backend import REAL_TYPE, Backend
@@ -26,6 +27,7 @@ from flowsim.methods.statevector.program import Programs, structures_of
 from flowsim.methods.statevector.store import Store
 from flowsim.methods.statevector.tuning import gpu_tuning
 from flowsim.outputs.tables import Outcomes
+from flowsim.records.results import GroundStateSearch
 from flowsim.records.settings import AMPLITUDE_BYTES, Precision
 
 DRIFT_GATES = 1500
@@ -69,6 +71,11 @@ class VectorState:
     def apply_operator(self, matrix: Matrix, qubits: Sequence[int]) -> None:
         self._run(Structure([Gate(UNITARY, tuple(qubits), matrix=matrix)]), {})
 
+    def evolve(self, hamiltonian: Hamiltonian, time: float, tick: Callable[[float], None]) -> None:
+        from flowsim.methods.statevector import krylov
+
+        krylov.evolve(self._engine, self.store, hamiltonian, time, tick)
+
     def _sibling(self, squared_norm: float | None) -> VectorState:
         """With this state's slots and factor, and no amplitudes yet."""
         store = self.store
@@ -78,7 +85,7 @@ class VectorState:
 
     def copy(self) -> VectorState:
         twin = self._sibling(self._squared_norm)
-        twin._drifted_gates = self._drifted_gates
+        twin._drifted_gates, twin.distance = self._drifted_gates, self.distance
         self.store.backend.device.copy(self.store.used, twin.store.used)
         return twin
 
@@ -110,8 +117,14 @@ class VectorState:
         found = store.backend.device.to_host(store.read(indices, np.zeros(1, np.int64))).ravel()
         return np.where(possible, found * store.factor, 0)
 
-    def entropy(self, qubits: Sequence[int]) -> float:
-        return marginals.entropy(self.store, qubits)
+    def entropy(self, qubits: Sequence[int], order: float = 1) -> float:
+        return marginals.entropy(self.store, qubits, order)
+
+    def overlap(self, ket: VectorState) -> complex:
+        return marginals.overlap(self.store, ket.store)
+
+    def fidelity(self, pure: VectorState) -> float:
+        return abs(pure.overlap(self)) ** 2
 
     def save(self, stem: Path) -> Path:
         path = stem.with_name(f"{stem.name}.npy")
@@ -188,6 +201,16 @@ class VectorEngine:
             files.load(store, initial_state)
             store.factor = state.squared_norm() ** -0.5
         return state
+
+    def ground_state(
+        self, circuit: Circuit, hamiltonian: Hamiltonian, tick: Callable[[float], None]
+    ) -> tuple[VectorState, GroundStateSearch]:
+        from flowsim.methods.statevector import krylov
+
+        assert circuit.ground_state
+        return krylov.ground_state(
+            self, circuit.qubits, hamiltonian, circuit.ground_state.max_iterations, tick
+        )
 
     def wait(self) -> None:
         self.backend.device.wait()

@@ -11,7 +11,7 @@ from flowsim.devices.device import Array
 from flowsim.methods.statevector import sizes
 from flowsim.methods.statevector.backend import Indices, Reals
 from flowsim.methods.statevector.store import Store
-from flowsim.outputs.entropy import von_neumann_entropy
+from flowsim.outputs.entropy import matrix_entropy
 from flowsim.outputs.tables import Outcomes, check_listable
 
 _ROW_BITS = 8
@@ -111,9 +111,23 @@ def density_matrix(store: Store, qubits: Sequence[int]) -> Matrix:
     return matrix
 
 
-def entropy(store: Store, qubits: Sequence[int]) -> float:
+def entropy(store: Store, qubits: Sequence[int], order: float) -> float:
     """Both sides of a pure state have the same entropy, so take the smaller."""
     slots = sorted(_slots_of(store, qubits))
     side, device = min(slots, store.other_slots(slots), key=len), store.backend.device
     with device.holding(*sizes.entropy(len(side), bool(device.gpu))):
-        return von_neumann_entropy(_gram(store, side))
+        return matrix_entropy(_gram(store, side), order)
+
+
+def overlap(bra: Store, ket: Store) -> complex:
+    """Whatever their layouts, and with neither changed."""
+    shared = [qubit for qubit in ket.slots if qubit in ket.slot_of and qubit in bra.slot_of]
+    total = 0
+    with ket.windowed():
+        for ours, theirs in zip(
+            *(one.windows([], _slots_of(one, shared)) for one in (bra, ket)), strict=True
+        ):
+            products = bra.read(*ours).conj()
+            products *= ket.read(*theirs)
+            total = total + products.sum()
+    return complex(total) * bra.factor.conjugate() * ket.factor

@@ -30,6 +30,10 @@ class StateVector(StatefulMethod):
         if settings.ranks > 1 and settings.engine != "native":
             message = f"only the native engine can be spread over ranks, not `engine: {settings.engine}`"
             yield Diagnostic(Code.RANKS, message, help="set `engine: native`, or use one process")
+        if settings.ranks > 1 and task.has_hamiltonians:
+            message = "neither a ground state nor an exact `evolve` can be spread over ranks"
+            help = "use one process; or give `evolve` a `trotter`, and start from a saved ground state"
+            yield Diagnostic(Code.RANKS, message, help=help)
         yield from super().refuses(task, settings, values)
 
     def preference(self, task: Task) -> Preference:

@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from flowsim.circuit.pauli import PauliString
 from flowsim.devices.device import Array
@@ -35,12 +35,17 @@ class Paulis:
         return np.asarray(values * bra.factor.conjugate() * ket.factor)
 
     def multiply(
-        self, product: Store, store: Store, strings: Sequence[PauliString], coefficients: Sequence[float]
+        self,
+        product: Store,
+        store: Store,
+        strings: Sequence[PauliString],
+        coefficients: ArrayLike,
+        unit: complex = 1,
     ) -> None:
-        """Both must have the same slots and factor, and every flipped qubit a slot."""
-        loaded, weights = self._script("product", tuple(strings), store.qubits, store.slots)
+        """Both must have the same slots and factor, and every flipped qubit a slot. `unit` is 1 or -i."""
+        loaded, weights = self._script("product", tuple(strings), store.qubits, store.slots, unit)
         numbers = np.zeros((1, loaded.script.numbers))
-        numbers[0, weights.places] = weights.factors * coefficients
+        numbers[0, weights.places] = weights.factors * np.asarray(coefficients)
         self._run(loaded, product, store, self._backend.device.xp.asarray(numbers))
 
     def _run(self, loaded: LoadedScript, bra: Store, ket: Store, numbers: Array = None) -> Reals:
@@ -61,6 +66,7 @@ def _written(
     strings: tuple[PauliString, ...],
     qubits: int,
     slots: tuple[int, ...],
+    unit: complex = 1,
 ) -> tuple[LoadedScript, Picked]:
     writer = ScriptWriter(qubits, backend.tuning, slots)
     if purpose == "overlaps":
@@ -68,5 +74,5 @@ def _written(
             [one for one in strings for _ in "ri"], True, np.tile([False, True], len(strings))
         )
     else:
-        picked = writer.read(strings) if purpose == "means" else writer.multiply(strings)
+        picked = writer.read(strings) if purpose == "means" else writer.multiply(strings, unit)
     return backend.load(writer.finish()[0], 1), picked

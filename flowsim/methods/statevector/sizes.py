@@ -13,6 +13,9 @@ BATCH_SHOTS = 1 << 20
 
 _HOST_BYTES_A_SHOT, _DEVICE_BYTES_A_SHOT = 80, 16
 _WIDE_BYTES = 16
+KRYLOV_VECTORS = 3
+TRIDIAGONAL = Allocation("tridiagonal eigensolver", "host", 48 * MIB, estimate=True)
+"""SciPy's library, and its arrays."""
 
 
 def state_bytes(qubits: int, tuning: Tuning, precision: Precision) -> int:
@@ -66,6 +69,11 @@ def initial_state(path: Path | None, qubits: int) -> list[Allocation]:
     """A saved MPS is contracted on the host. A vector is read a window at a time."""
     is_whole = path is not None and is_chain(path)
     return [Allocation("initial state", "host", 3 * _WIDE_BYTES << qubits, "evolve")] if is_whole else []
+
+
+def krylov_chunks(threads: int) -> Allocation:
+    """The temporaries of sums of vectors."""
+    return Allocation("sums of vectors", "host", threads * MIB)
 
 
 def batch_rows(size: int) -> Allocation:

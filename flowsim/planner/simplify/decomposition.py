@@ -54,7 +54,8 @@ def simplify(
 ) -> Decomposition:
     """For a state of `copies` qubits for each of the circuit's. It is the whole circuit if nothing pays."""
     is_small = aim == "time" and circuit.qubits * copies <= SMALL_WIDTH
-    if is_small or circuit.initial_state is not None or _has_nested_snapshots(circuit):
+    has_cones = circuit.starts_at_zero and not flow_of(circuit).evolutions
+    if is_small or not has_cones or _has_nested_snapshots(circuit):
         return Decomposition.whole(circuit, outputs)
     grouping = Grouping(copies, flow_of(circuit).is_mixture(), narrowest=aim == "memory")
     return _Divider(circuit, outputs, grouping, one_cone=aim == "one cone").decomposition()

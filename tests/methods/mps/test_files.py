@@ -59,7 +59,7 @@ def test_what_a_cap_cuts_from_an_initial_state_is_accounted_for(device, tmp_path
 def test_a_damaged_chain_is_refused_with_the_cause(device, tmp_path, arrays, change, cause):
     change(arrays)
     np.savez(tmp_path / "bad.npz", **arrays)
-    with pytest.raises(ConfigError, match=f"bad.npz cannot be the initial state: .*{cause}"):
+    with pytest.raises(ConfigError, match=f"bad.npz cannot be used as a state: .*{cause}"):
         engine_on(device).start(6, tmp_path / "bad.npz")
 
 

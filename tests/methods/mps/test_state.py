@@ -200,5 +200,5 @@ def test_an_entropy_that_would_need_a_huge_bond_is_refused(device, monkeypatch):
     pairs = [gate for left in range(0, 40, 2) for gate in (Gate("h", (left,)), Gate("cx", (left, left + 1)))]
     state = evolved(device, 40, pairs)
     assert state.entropy(list(range(21))) == pytest.approx(1)
-    with pytest.raises(ConfigError, match="neither few nor one end"):
+    with pytest.raises(ConfigError, match="in another order"):
         state.entropy(list(range(0, 40, 2)))

@@ -39,7 +39,7 @@ def run_raw(
     runner = opened(settings, device or CpuDevice())
     with closing(runner), mock.patch("flowsim.methods.stateful.runner.wanted_states", lambda *_: held):
         if wrap:
-            runner.engine = wrap(runner.engine)
+            runner.engine = runner._starts._engine = wrap(runner.engine)
         return runner.answer(Task(circuit, requests), values or {}, 0, Context(lambda _: (seed, ""), **own))
 
 

@@ -116,6 +116,10 @@ class Algebra(ABC):
         """Wraps each operation on a state."""
         return nullcontext()
 
+    def shared_if(self, is_large: bool) -> AbstractContextManager[None]:
+        """All of a CPU's threads for large calls, unless they are at work in lanes."""
+        return nullcontext()
+
     def tidy(self) -> None:
         """Give cached memory back to the system, where there is any."""
         return

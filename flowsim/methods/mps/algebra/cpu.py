@@ -27,7 +27,9 @@ class CpuAlgebra(Algebra):
     def __init__(self, device: Device) -> None:
         super().__init__(device, Lanes(device, device.threads))
         # SciPy brings a BLAS of its own, and only one that is loaded can be limited.
-        lapack.load("lapack")
+        # Loading takes no import lock, so it must not be left to the lanes.
+        for library in ("blas", "lapack"):
+            lapack.load(library)
         self._blas: list[Any] = ThreadpoolController().select(user_api="blas").lib_controllers
 
     def upload(self, array: NDArray[Any]) -> Array:
@@ -62,17 +64,16 @@ class CpuAlgebra(Algebra):
     def gram(self, stack: Array) -> Array:
         count, _, width = stack.shape
         grams = self.empty((count, width, width))
-        with self._shared_if(width >= _SHARED_SIDE):
+        with self.shared_if(width >= _SHARED_SIDE):
             for matrix, out in zip(stack, grams, strict=True):
                 lapack.gram(matrix, out)
         return grams
 
     def lq(self, matrix: Array) -> tuple[Array, Array]:
-        with self._shared_if(min(matrix.shape) >= _SHARED_SIDE):
+        with self.shared_if(min(matrix.shape) >= _SHARED_SIDE):
             return super().lq(matrix)
 
-    def _shared_if(self, is_large: bool) -> AbstractContextManager[None]:
-        """All threads for one large call, unless they are at work in lanes."""
+    def shared_if(self, is_large: bool) -> AbstractContextManager[None]:
         return self._blas_threads(self.device.threads) if is_large and not self.lanes.are_busy else _UNCHANGED
 
     @contextmanager
@@ -87,7 +88,7 @@ class CpuAlgebra(Algebra):
                 library.set_num_threads(threads)
 
     def _matmul(self, left: Array, right: Array, adjoint: Adjoint, out: Array) -> None:
-        with self._shared_if(out.shape[-1] * left.shape[-1] * left.shape[-2] >= _SHARED_PRODUCT):
+        with self.shared_if(out.shape[-1] * left.shape[-1] * left.shape[-2] >= _SHARED_PRODUCT):
             if adjoint is None:
                 np.matmul(left, right, out=out)
                 return
@@ -104,13 +105,13 @@ class CpuAlgebra(Algebra):
         side = stack.shape[1]
         with (
             self.workspace.borrowed(sizes.library_bytes((1, side, side), on_gpu=False)),
-            self._shared_if(side >= _SHARED_SIDE),
+            self.shared_if(side >= _SHARED_SIDE),
         ):
             return np.array([lapack.eigh(*pair, wanted) for pair in zip(stack, rows, strict=True)])
 
     def _svd(self, stack: Array, rows: Array, driver: str) -> Reals:
         if driver == "gesdd":
-            with self._shared_if(rows.shape[1] >= _SHARED_SIDE):
+            with self.shared_if(rows.shape[1] >= _SHARED_SIDE):
                 _, values, rows[...] = np.linalg.svd(stack, full_matrices=False)
             return np.asarray(values, np.float64)
         values = np.empty(rows.shape[:2])

@@ -15,21 +15,26 @@ from flowsim.devices.device import Array
 from flowsim.methods.mps import sizes
 from flowsim.methods.mps.algebra.base import Indices, Reals
 from flowsim.methods.mps.chain import Chain
+from flowsim.methods.mps.reading.two_point import two_point_means
 from flowsim.methods.mps.steps import reordered
 
 _LETTERS = "IXZY"
+_MANY_STRINGS = 4
 _MOST_LETTERS = 1 << 22
 """Strings times sites in one table."""
 
 
 def expectations(chain: Chain, qubit_at: Sequence[int], strings: Sequence[PauliString]) -> Reals:
     values = np.ones(len(strings))
-    step = max(_MOST_LETTERS // len(qubit_at), 1)
-    for start in range(0, len(strings), step):
-        letters = _letter_table(strings[start : start + step], qubit_at)
-        rows = np.flatnonzero(letters.any(axis=1))
-        if len(rows):
-            values[start + rows] = _table_expectations(chain, letters[rows])
+    weights = np.array([(x | z).bit_count() for x, z in strings], np.int64)
+    is_short = (weights > 0) & (weights <= 2) & (len(strings) >= _MANY_STRINGS)
+    if len(short := np.flatnonzero(is_short)):
+        values[short] = two_point_means(chain, qubit_at, [strings[row] for row in short.tolist()])
+    rest, step = np.flatnonzero((weights > 0) & ~is_short), max(_MOST_LETTERS // len(qubit_at), 1)
+    for rows in (rest[start : start + step] for start in range(0, len(rest), step)):
+        values[rows] = _table_expectations(
+            chain, _letter_table([strings[row] for row in rows.tolist()], qubit_at)
+        )
     return values
 
 

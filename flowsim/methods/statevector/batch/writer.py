@@ -270,13 +270,14 @@ class ScriptWriter:
         self.steps.append(Total(first, 2, source=2 * self._overall[0].offset))
         return first
 
-    def multiply(self, strings: Sequence[PauliString]) -> Picked:
-        """Sets the bra to a sum of the strings times the ket. Every flipped qubit must have a slot.
+    def multiply(self, strings: Sequence[PauliString], unit: complex = 1) -> Picked:
+        """Sets the bra to a sum of the strings times the ket, times 1 or -i. Flipped qubits must have slots.
 
         Each string's weight, times its factor, is to be given at its place.
         """
         flips, signs, phases = self._over_slots(strings)
-        phases, order = phases.conj(), np.lexsort((phases.real == 0, flips))
+        phases = unit * phases.conj()
+        order = np.lexsort((phases.real == 0, flips))
         places = 2 * (self.tape.reserve(len(strings)) + np.arange(len(strings)))
         flips, imaginary = flips[order], phases[order].real == 0
         groups = [

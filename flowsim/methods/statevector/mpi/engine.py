@@ -94,8 +94,11 @@ class SpreadState:
     def amplitudes(self, bits: NDArray[np.uint8]) -> NDArray[np.complex128]:
         return rank_group().order(Shard.amplitudes, self._shards, bits)
 
-    def entropy(self, qubits: Sequence[int]) -> float:
-        return rank_group().order(Shard.entropy, self._shards, qubits)
+    def entropy(self, qubits: Sequence[int], order: float = 1) -> float:
+        return rank_group().order(Shard.entropy, self._shards, qubits, order)
+
+    def fidelity(self, pure: SpreadState) -> float:
+        return float(abs(pure.overlaps(self, [PauliString()])[0]) ** 2)
 
     def save(self, stem: Path) -> Path:
         return rank_group().order(Shard.save, self._shards, stem)

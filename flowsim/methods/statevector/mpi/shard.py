@@ -23,7 +23,7 @@ from flowsim.methods.statevector.mpi.link import Link
 from flowsim.methods.statevector.mpi.outcomes import ShardReading
 from flowsim.methods.statevector.mpi.routing import own_route
 from flowsim.methods.statevector.store import Store
-from flowsim.outputs.entropy import von_neumann_entropy
+from flowsim.outputs.entropy import matrix_entropy
 from flowsim.outputs.tables import Outcomes
 
 
@@ -105,9 +105,9 @@ class Shard:
         with self._gathered(qubits) as positions:
             return self.link.world.total(self._vector.density_matrix(positions))
 
-    def entropy(self, qubits: Sequence[int]) -> float:
+    def entropy(self, qubits: Sequence[int], order: float) -> float:
         matrix = self.density_matrix(members_of(self.layout.smaller_side(mask_of(qubits))))
-        return 0.0 if self.link.world.rank else von_neumann_entropy(matrix)
+        return 0.0 if self.link.world.rank else matrix_entropy(matrix, order)
 
     def _reading(self, qubits: Sequence[int]) -> ShardReading:
         return ShardReading(self.link.world, self.layout, self._vector, qubits)

@@ -1,0 +1,247 @@
+"""Two-site DMRG, in real numbers where the Hamiltonian is real.
+
+Every sweep runs from left to right, and then the whole system is mirrored. An environment has the indices
+(channel, bra bond, ket bond), as seen from its own end of the chain.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from flowsim.devices.device import Array
+from flowsim.methods.mps.algebra.base import Algebra, Reals
+
+_GRAM_RESOLUTION = 1e-13
+_SHARED_BOND = 96
+"""From this bond on, BLAS's threads pay."""
+
+
+class Step(NamedTuple):
+    """How one sweep optimises and truncates."""
+
+    keep: Callable[[Reals], int]
+    """From the falling weights of a bond."""
+    finest: float
+    """The least weight that `keep` tells apart."""
+    products: int
+    """With H, for each pair of sites."""
+    noise: float = 0.0
+
+
+class Sweep(NamedTuple):
+    """What it found."""
+
+    energy: float
+    residual: float
+    """The squared residuals of the pairs before they were optimised, summed: about the variance."""
+    dropped: list[float]
+    bond: int
+
+
+class Dmrg:
+    """The state's centre is at its first site. With `avoided`, overlapping that state costs `penalty`."""
+
+    def __init__(
+        self,
+        algebra: Algebra,
+        mpo: Sequence[Array],
+        tensors: Sequence[Array],
+        avoided: Sequence[Array] = (),
+        penalty: float = 0.0,
+    ) -> None:
+        """`tensors` need not be canonical."""
+        self._algebra, self._xp, self._penalty = algebra, algebra.device.xp, penalty
+        self.tensors, self._mpo, self._avoided = list(tensors), list(mpo), list(avoided)
+        self._is_mirrored, self._rng = False, np.random.default_rng(0)
+        self._edge = self._xp.asarray(np.array([1, 0], mpo[0].dtype).reshape(2, 1, 1))
+        count = len(self.tensors)
+        self._environments: list[Array] = [self._edge, *[None] * (count - 1), self._edge]
+        self._overlaps: list[Array] = [self._edge[0]] * (count + 1)
+        self._mirror()
+        for site in range(count - 1):
+            basis, rest = self._xp.linalg.qr(self.tensors[site].reshape(-1, self.tensors[site].shape[2]))
+            self._advance(site, basis, (rest / self._xp.linalg.norm(rest)) @ self._flat(site + 1))
+        self._mirror()
+
+    def sweep(self, step: Step, tick: Callable[[float], None]) -> Sweep:
+        residual, dropped, count = 0.0, [], len(self.tensors)
+        with self._shared():
+            for site in range(count - 1):
+                tick(site / count)
+                pair = self._pair(site)
+                if step.noise:
+                    # A state in one sector of a symmetry could never leave it.
+                    kick = self._rng.standard_normal(pair.shape) * math.sqrt(step.noise / pair.size)
+                    pair += self._xp.asarray(kick)
+                energy, first, pair = self._lowest(self._operator(site), pair, step)
+                basis, weights = self._split(site, pair, step)
+                self._advance(site, basis, basis.conj().T @ pair)
+                residual += first**2
+                dropped.append(max(float(weights[basis.shape[1] :].sum()), 0.0))
+        self._mirror()
+        return Sweep(energy, residual, dropped, max(len(tensor) for tensor in self.tensors))
+
+    def measure(self) -> tuple[float, float, list[Reals]]:
+        """The energy, the two-site variance and the Schmidt values, whose bases the tensors then have.
+
+        It must start mirrored, and so ends the right way round.
+        """
+        xp, variance, values = self._xp, 0.0, []
+        with self._shared():
+            for site in range(len(self.tensors) - 1):
+                pair = self._pair(site)
+                rest = self._operator(site)(pair)
+                energy = float(xp.vdot(pair, rest).real)
+                rest -= energy * pair
+                centre = self.tensors[site].reshape(len(pair), -1)
+                basis, schmidt, rows = xp.linalg.svd(centre, full_matrices=False)
+                if site + 2 < len(self.tensors):
+                    rest -= basis @ (basis.conj().T @ rest)
+                variance += float(xp.vdot(rest, rest).real)
+                schmidt /= xp.linalg.norm(schmidt)
+                self._advance(site, basis, (schmidt[:, None] * rows) @ self._flat(site + 1))
+                values.append(self._algebra.device.to_host(schmidt))
+        self._mirror()
+        return energy, variance, values[::-1]
+
+    @property
+    def is_mirrored(self) -> bool:
+        return self._is_mirrored
+
+    def _shared(self) -> Any:
+        return self._algebra.shared_if(max(len(tensor) for tensor in self.tensors) >= _SHARED_BOND)
+
+    def _mirror(self) -> None:
+        contiguous = self._xp.ascontiguousarray
+        for tensors in (self.tensors, self._avoided):
+            tensors.reverse()
+            for site, tensor in enumerate(tensors):
+                tensors[site] = contiguous(tensor.transpose(2, 1, 0))
+        self._mpo = [tensor[::-1, ::-1].transpose(1, 0, 2, 3) for tensor in reversed(self._mpo)]
+        self._environments.reverse()
+        self._overlaps.reverse()
+        self._is_mirrored = not self._is_mirrored
+
+    def _flat(self, site: int) -> Array:
+        return self.tensors[site].reshape(len(self.tensors[site]), -1)
+
+    def _pair(self, site: int) -> Array:
+        """Normalised, with the indices (left bond and bit, bit and right bond)."""
+        pair = self.tensors[site].reshape(-1, len(self.tensors[site + 1])) @ self._flat(site + 1)
+        pair /= self._xp.linalg.norm(pair)
+        return pair
+
+    def _from_left(self, site: int, ket: Array) -> Array:
+        """The left environment on a tensor: (bra bond, channel, rest). Its first channel is the identity."""
+        left = self._environments[site]
+        ket = ket.reshape(left.shape[2], -1)
+        product = self._xp.empty((len(ket), len(left), ket.shape[1]), ket.dtype)
+        product[:, 0] = ket
+        self._xp.matmul(left[1:], ket, out=product[:, 1:].transpose(1, 0, 2))
+        return product
+
+    def _through(self, site: int, ket: Array) -> Array:
+        """That, and the site's operator: (bra bond and bit, channel and rest)."""
+        tensor, product = self._mpo[site], self._from_left(site, ket)
+        matrix = tensor.transpose(2, 1, 0, 3).reshape(-1, 2 * len(tensor))
+        return (matrix @ product.reshape(len(product), 2 * len(tensor), -1)).reshape(2 * len(product), -1)
+
+    def _operator(self, site: int) -> Callable[[Array], Array]:
+        xp, first, second = self._xp, self._mpo[site], self._mpo[site + 1]
+        both = xp.tensordot(first, second, (1, 0)).transpose(1, 4, 3, 0, 2, 5).reshape(-1, 4 * len(first))
+        mirrored = self._environments[site + 2]
+        bond = mirrored.shape[1]
+        right = mirrored[:0:-1].transpose(0, 2, 1).reshape(-1, bond)
+        avoided = self._avoided_pair(site) if self._avoided else None
+
+        def apply(pair: Array) -> Array:
+            product = self._from_left(site, pair)
+            product = (both @ product.reshape(len(product), -1, bond)).reshape(4 * len(product), -1)
+            result = product[:, :-bond] @ right
+            result += product[:, -bond:]
+            result = result.reshape(pair.shape)
+            if avoided is not None:
+                result += self._penalty * xp.vdot(avoided, pair) * avoided
+            return result
+
+        return apply
+
+    def _avoided_pair(self, site: int) -> Array:
+        first, second = self._avoided[site], self._avoided[site + 1]
+        left = (self._overlaps[site] @ first.reshape(len(first), -1)).reshape(-1, len(second))
+        return left @ (second.reshape(-1, second.shape[2]) @ self._overlaps[site + 2].T).reshape(
+            len(second), -1
+        )
+
+    def _lowest(
+        self, operator: Callable[[Array], Array], pair: Array, step: Step
+    ) -> tuple[float, float, Array]:
+        """By a few Lanczos steps: the energy, the first residual, and the better pair."""
+        xp = self._xp
+        basis = xp.empty((step.products, pair.size), pair.dtype)
+        basis[0] = pair.ravel() / xp.linalg.norm(pair)
+        small, first = np.zeros((step.products, step.products)), 0.0
+        for count in range(1, step.products + 1):
+            vector = operator(basis[count - 1].reshape(pair.shape)).ravel()
+            # The energy is large beside the residual, so it is taken out before the rest.
+            small[count - 1, count - 1] = alpha = float(xp.vdot(basis[count - 1], vector).real)
+            vector -= alpha * basis[count - 1]
+            vector -= (basis[:count] @ vector.conj()).conj() @ basis[:count]
+            beta = math.sqrt(float(xp.vdot(vector, vector).real))
+            values, vectors = np.linalg.eigh(small[:count, :count])
+            first, residual = first or beta, abs(beta * vectors[-1, 0])
+            if count == step.products or residual <= max(0.03 * first, 1e-13 * (1 + abs(alpha))):
+                break
+            small[count, count - 1] = beta
+            xp.multiply(vector, 1 / beta, out=basis[count])
+        return float(values[0]), first, (xp.asarray(vectors[:, 0]) @ basis[:count]).reshape(pair.shape)
+
+    def _split(self, site: int, pair: Array, step: Step) -> tuple[Array, Reals]:
+        """The left basis that is kept, and all weights. White's noise adds what H's terms lead to."""
+        xp, to_host = self._xp, self._algebra.device.to_host
+        density, rank = pair @ pair.conj().T, min(pair.shape)
+        if step.noise:
+            reached = self._through(site, pair)[:, pair.shape[1] : -pair.shape[1]]
+            reached = reached @ reached.conj().T
+            density += step.noise / max(float(reached.trace().real), 1e-300) * reached
+            rank = min(len(pair), 1 << min(len(self.tensors) - site - 1, 30))
+        rising, vectors = xp.linalg.eigh(density)
+        weights, vectors = to_host(rising)[::-1][:rank], vectors[:, ::-1]
+        kept = step.keep(weights)
+        if (
+            step.finest < _GRAM_RESOLUTION
+            and not step.noise
+            and weights[min(kept, rank - 1)] < _GRAM_RESOLUTION
+        ):
+            vectors, schmidt, _ = xp.linalg.svd(pair, full_matrices=False)
+            kept = step.keep(weights := to_host(schmidt) ** 2)
+        return xp.ascontiguousarray(vectors[:, :kept]), weights
+
+    def _advance(self, site: int, basis: Array, centre: Array) -> None:
+        """Move the centre on, and bring the environments past the site."""
+        bond, adjoint = basis.shape[1], basis.conj().T
+        self.tensors[site] = self._xp.ascontiguousarray(basis).reshape(-1, 2, bond)
+        self.tensors[site + 1] = centre.reshape(bond, 2, -1)
+        grown = (adjoint @ self._through(site, self.tensors[site])).reshape(bond, -1, bond)
+        self._environments[site + 1] = self._xp.ascontiguousarray(grown.transpose(1, 0, 2))
+        if self._avoided:
+            other = self._avoided[site]
+            half = self._overlaps[site] @ other.reshape(len(other), -1)
+            self._overlaps[site + 1] = adjoint @ half.reshape(-1, other.shape[2])
+        self._algebra.tidy()
+
+
+def whole_variance(xp: Any, mpo: Sequence[Array], tensors: Sequence[Array], energy: float) -> float:
+    """<(H - E)²>, with the energy taken out a little at each site."""
+    environment = xp.zeros((1, 2, 2, 1), tensors[0].dtype)
+    environment[0, 0, 0, 0] = 1
+    for operator, tensor in zip(mpo, tensors, strict=True):
+        shifted = operator.copy()
+        shifted[0, -1] -= energy / len(mpo) * xp.eye(2)
+        environment = xp.tensordot(environment, tensor, (3, 0))
+        environment = xp.tensordot(environment, shifted, ((2, 3), (0, 3)))
+        environment = xp.tensordot(environment, shifted, ((1, 4), (0, 3)))
+        environment = xp.tensordot(tensor.conj(), environment, ((0, 1), (0, 4))).transpose(0, 3, 2, 1)
+    return float(environment[0, -1, -1, 0].real)
