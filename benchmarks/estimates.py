@@ -44,6 +44,17 @@ def energy(qubits: int, **keys: str) -> dict:
     return {"outputs": {"e": {"expectation": " + ".join(terms), **keys}}}
 
 
+def ising(qubits: int, field: float | None, time: float = 0) -> dict:
+    """From the ground state in a `field`, or from zeros, and then evolved in a field of 1.2."""
+    chain = {"sum": "-Z(i) Z(j)", "over": "chain"}
+    named = {
+        name: [chain, {"sum": f"-{h} X(i)", "over": "all"}] for name, h in (("G", field), ("H", 1.2)) if h
+    }
+    circuit = {"qubits": qubits, "gates": [{"evolve": "H", "time": time}] * bool(time)}
+    circuit |= {"initial_state": {"ground_state": "G"}} if field else {}
+    return {"observables": named, "circuit": circuit, "outputs": {"zz": {"correlations": "ZZ"}}}
+
+
 def noise(**channel: float) -> dict:
     return {"noise": [{"after": "cx", **channel}]}
 
@@ -74,6 +85,8 @@ def cases(folder: Path, more: int) -> dict[str, tuple[str, dict]]:
         "supremacy": generated("supremacy", n, depth=14),
         "variational, all probabilities": generated("variational", 19)
         | {"outputs": {"p": {"probabilities": "all"}}},
+        "Lanczos": ising(n - 6, 1),
+        "Chebyshev": ising(n - 3, None, 1),
         "light cones": quench(80, 8, 0.2) | energy(80),
     }
     density = {
@@ -97,6 +110,9 @@ def cases(folder: Path, more: int) -> dict[str, tuple[str, dict]]:
         "grid": generated("random_grid", 25, depth=8) | {"mps": {"max_bond": 96}, "outputs": Z},
         "quench, bond 100": quench(40, 30, 0.25) | energy(40, at="t") | {"mps": {"max_bond": 100}},
         "weak quench, bond 100": quench(40, 30, 0.03) | energy(40, at="t") | {"mps": {"max_bond": 100}},
+        "DMRG": ising(100, 1),
+        "evolve": ising(40, None, 2),
+        "evolve a ground state": ising(60, 2, 1),
         "trajectories": ansatz(12, 2) | energy(12) | noise(depolarizing=0.03) | {"trajectories": 300},
     }
     stabilizer = {

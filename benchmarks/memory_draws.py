@@ -57,6 +57,7 @@ class Draw:
                 "search",
                 "series",
                 "branches",
+                "hamiltonian",
             ]
         )
         self.method = rng.choice(["statevector", "statevector", "density_matrix", "mps", "auto"])
@@ -73,6 +74,8 @@ class Draw:
             "precision": rng.choice(["double", "double", "single"]),
         }
         config |= {"trajectories": 8, "budget": {"threads": rng.choice([1, 2]), "time": "40 s"}}
+        if self.large == "hamiltonian":
+            config |= self._hamiltonian(config["circuit"], config["outputs"])
         if self.noisy and "gates" in config["circuit"]:
             config["noise"] = self._noise()
         if self.method == "mps":
@@ -97,7 +100,9 @@ class Draw:
 
     def _qubits(self) -> int:
         most = {"density_matrix": 11, "mps": 60}.get(self.method, 23)
-        if self.large in ("state", "shots"):
+        if self.large == "hamiltonian":
+            most = {"density_matrix": 10, "mps": 30}.get(self.method, 20)
+        if self.large in ("state", "shots", "hamiltonian"):
             return self.rng.randint(most - 4, most)
         return self.rng.randint(5, 6 if self.method == "density_matrix" else 10)
 
@@ -132,6 +137,27 @@ class Draw:
         if n <= 21 and rng.random() < 0.15 and (self.method != "mps" or n < 12):
             circuit["initial_state"] = save_array(SAVE_STATE, self.folder / "start.npy", n)
         return circuit
+
+    def _hamiltonian(self, circuit: Config, outputs: Config) -> Config:
+        rng, n = self.rng, self.qubits
+        pairs = {"sum": "Z(i) Z(j)/(j - i)**2 + 0.3 X(i) Y(j)", "over": rng.choice(["chain", "pairs"])}
+        evolve = {"evolve": "H", "time": 0.02, "trotter": rng.choice([None, None, {"steps": 2, "order": 2}])}
+        circuit = {"qubits": n, "gates": [*circuit["gates"][: rng.randint(0, 1)], evolve]}
+        if rng.random() < 0.6:
+            circuit["initial_state"] = {"ground_state": "H", "max_iterations": rng.choice([3, 10])}
+        samples = "".join(f"{rng.getrandbits(n):0{n}b}\n" for _ in range(rng.choice([100, 50000])))
+        (self.folder / "samples.txt").write_text(samples)
+        choices: list[Config] = [
+            {"correlations": "XZ", "connected": True},
+            {"density_matrix": list(range(min(n, rng.choice([2, 8]))))},
+            {"entropy": "cuts", "order": 2},
+            {"fidelity": "initial"},
+            {"xeb": "samples.txt"},
+            {"expectation": "H", "shots": 20000},
+        ]
+        more = {f"m{number}": output for number, output in enumerate(rng.sample(choices, 3))}
+        field = {"sum": "2 X(i)", "over": "all"}
+        return {"observables": {"H": [pairs, field]}, "circuit": circuit, "outputs": outputs | more}
 
     def _qasm(self, gates: int) -> str:
         rng, n, version = self.rng, self.qubits, self.rng.choice([2, 3])

@@ -1,5 +1,7 @@
 """Ground states and evolutions on every method, against dense matrices and free fermions."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy.linalg import expm
@@ -25,6 +27,8 @@ from tests.many_body import (
     values_of,
     written,
 )
+
+pytestmark = pytest.mark.filterwarnings("ignore::flowsim.FlowsimWarning")
 
 DEVICES = ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)]
 
@@ -352,5 +356,15 @@ def test_the_critical_ising_chain_of_100_has_its_published_energy(tmp_path):
 
 def test_the_heisenberg_chain_of_100_has_its_published_energy(tmp_path):
     point = point_of(ground_config(heisenberg(), 100), tmp_path)
+    assert 1e-10 < point.outputs["energy"].error < 1e-6
     assert point.ground_state.converged and not point.ground_state.degenerate
     assert point.outputs["energy"].value == pytest.approx(-44.127739893217, abs=1e-8)
+
+
+def test_the_example_quench_matches_free_fermions_in_all_correlations_and_cuts():
+    found = flowsim.evaluate(Path(__file__).parents[2] / "configs" / "ising_ground_quench.yaml")
+    fermions = FreeFermions(60, 2)
+    for zz, entropies in zip(found["zz"].value[0], found["entropy"].value[0], strict=True):
+        fermions.evolve(1.2, 0.125)
+        np.testing.assert_allclose(np.abs(zz), fermions.zz(), atol=1e-6)
+        np.testing.assert_allclose(entropies, fermions.entropies(), atol=1e-6)

@@ -1,6 +1,5 @@
 """A sweep that runs in batches gives what its points give alone, through the front door."""
 
-from flowsim.archive.layout import JOURNAL
 import csv
 import json
 import subprocess
@@ -11,6 +10,7 @@ import numpy as np
 import pytest
 
 import flowsim
+from flowsim.archive.layout import JOURNAL
 from flowsim.workflow.source import ThisProcess
 from tests import commands
 

@@ -25,7 +25,7 @@ from flowsim.methods.stateful.noise import NoisySegment
 from flowsim.methods.stateful.program import Job, program_of
 from flowsim.methods.stateful.protocol import Engine, Traits
 from flowsim.methods.stateful.readers import BranchProbe, OutputReaders, Reader
-from flowsim.methods.stateful.starts import Starts
+from flowsim.methods.stateful.starts import Starts, with_search
 from flowsim.methods.stateful.walk import MAX_BRANCHES, TooManyBranches, Walk
 from flowsim.outputs.counts import Counts
 from flowsim.outputs.probabilities import Probabilities
@@ -77,7 +77,8 @@ class StatefulRunner(Runner):
         if share:
             context = replace(context, tick=lambda done: tick(share + (1 - share) * done))
         job = self.job(task, values, row, context)
-        return replace(_Walks(job, self.settings.trajectories, self.follow, clock).run(), ground_state=search)
+        answers = _Walks(job, self.settings.trajectories, self.follow, clock).run()
+        return with_search(answers, task, values, search) if search else answers
 
     def follow(
         self, job: Job, readers: list[Reader], count: int, rng: np.random.Generator

@@ -1,14 +1,16 @@
 """The states that a task starts from or compares with. They are kept for as long as tasks need them."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
 from flowsim.circuit.expression import Values, evaluate
 from flowsim.circuit.operations import Circuit, GroundState
-from flowsim.methods.runner import Task
+from flowsim.methods.runner import Answers, Task
 from flowsim.methods.stateful.hamiltonian import Hamiltonian
 from flowsim.methods.stateful.protocol import Engine, SolvingEngine, State
+from flowsim.outputs.expectation import Expectation
 from flowsim.records.results import GroundStateSearch
 
 
@@ -57,3 +59,15 @@ class Starts:
     def close(self) -> None:
         while self._states:
             self._states.popitem()[1].close()
+
+
+def with_search(answers: Answers, task: Task, values: Values, search: GroundStateSearch) -> Answers:
+    """A ground state's own energy is off by at most its variance over the gap, which is Temple's bound."""
+    ground, outputs = task.circuit.ground_state, dict(answers.outputs)
+    if ground and search.gap and not task.circuit.operations:
+        for name, request in task.requests.items():
+            if isinstance(request, Expectation) and request.observables == (ground.hamiltonian,):
+                share = search.variance / search.gap / float(request.spans(values)[0])
+                distances = tuple(min(own, share) for own in outputs[name].distances)
+                outputs[name] = replace(outputs[name], distances=distances)
+    return replace(answers, outputs=outputs, ground_state=search)

@@ -120,6 +120,10 @@ class Algebra(ABC):
         """All of a CPU's threads for large calls, unless they are at work in lanes."""
         return nullcontext()
 
+    def shared_solver(self, side: int) -> AbstractContextManager[None]:
+        """Inside `shared_if`, for a factorisation: one gains from threads only at a larger size."""
+        return nullcontext()
+
     def tidy(self) -> None:
         """Give cached memory back to the system, where there is any."""
         return

@@ -76,6 +76,9 @@ class CpuAlgebra(Algebra):
     def shared_if(self, is_large: bool) -> AbstractContextManager[None]:
         return self._blas_threads(self.device.threads) if is_large and not self.lanes.are_busy else _UNCHANGED
 
+    def shared_solver(self, side: int) -> AbstractContextManager[None]:
+        return self._blas_threads(1) if 128 <= side < _SHARED_SIDE else _UNCHANGED
+
     @contextmanager
     def _blas_threads(self, count: int) -> Iterator[None]:
         before = [library.num_threads for library in self._blas]

@@ -18,8 +18,8 @@ from flowsim.methods.mps.ordering import gates_like, ordering_of
 from flowsim.methods.stateful.hamiltonian import terms_of
 from flowsim.records.plan import Allocation
 
-_USUAL_BOND = 64
-"""No bound holds for what a Hamiltonian does to the bonds, so times are estimated for this one."""
+_USUAL_BOND = 80
+"""No bound holds for a ground state's bonds, so its search is timed for this one."""
 _GATE_BYTES, _STAGES = 1500, 32
 _SPLITS_A_STEP, _STEP_SIZE = 13, 0.25
 """For each pair of neighbours; and a step's time times the sum of the coefficients for each qubit."""
@@ -58,7 +58,7 @@ def hamiltonian_rows(
 def likely_bond(circuit: Circuit) -> float:
     """Entanglement grows about as fast as a qubit turns."""
     turns = sum(one.size for one in flow_of(circuit).evolutions) / circuit.qubits
-    return (_USUAL_BOND if circuit.ground_state else 8) * 2 ** min(turns / 1.5, 24)
+    return (10 if circuit.ground_state else 5) * 2 ** min(turns / 1.5, 24)
 
 
 def evolution_splits(circuit: Circuit) -> float:
@@ -80,9 +80,9 @@ def _steps(circuit: Circuit) -> Counter[PauliSum]:
 def dmrg_seconds(circuit: Circuit, bonds: Sequence[int], target: Target) -> float:
     if not circuit.ground_state:
         return 0.0
-    outline, sides = _outline(circuit), np.minimum(bonds, 2 * _USUAL_BOND).astype(np.float64)
+    outline, sides = _outline(circuit), np.minimum(bonds, _USUAL_BOND).astype(np.float64)
     products = (
         float(((outline.width + 6) * sides**3 + outline.width**2 * sides**2).sum()) * outline.element_bytes**2
     )
-    call, product = (3e-3, 1e-13) if target.gpu else (6e-4, 5e-11 / target.threads**0.5)
+    call, product = (3e-3, 1e-13) if target.gpu else (5e-4, 2e-10 / target.threads**0.5)
     return 16 * call * len(bonds) + product * products

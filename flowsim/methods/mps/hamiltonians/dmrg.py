@@ -16,6 +16,11 @@ from flowsim.methods.mps.algebra.base import Algebra, Reals
 _GRAM_RESOLUTION = 1e-13
 _SHARED_BOND = 96
 """From this bond on, BLAS's threads pay."""
+_SMALL_PRODUCT = 1 << 17
+"""Up to this many multiplications, calls cost more than they do."""
+_SINGLE = {"float64": np.float32, "complex128": np.complex64}
+
+_Operator = Callable[[Array], Array]
 
 
 class Step(NamedTuple):
@@ -75,13 +80,27 @@ class Dmrg:
                     # A state in one sector of a symmetry could never leave it.
                     kick = self._rng.standard_normal(pair.shape) * math.sqrt(step.noise / pair.size)
                     pair += self._xp.asarray(kick)
-                energy, first, pair = self._lowest(self._operator(site), pair, step)
+                energy, first, pair = self._lowest(site, 2, pair, step.products)
                 basis, weights = self._split(site, pair, step)
                 self._advance(site, basis, basis.conj().T @ pair)
                 residual += first**2
                 dropped.append(max(float(weights[basis.shape[1] :].sum()), 0.0))
         self._mirror()
         return Sweep(energy, residual, dropped, max(len(tensor) for tensor in self.tensors))
+
+    def polish(self, products: int, tick: Callable[[float], None]) -> float:
+        """A sweep of one site at a time, which takes half as long but changes no bond. Gives the energy."""
+        count = len(self.tensors)
+        with self._shared():
+            for site in range(count - 1):
+                tick(site / count)
+                centre = self.tensors[site].reshape(-1, len(self.tensors[site + 1]))
+                energy, _, centre = self._lowest(site, 1, centre, products)
+                with self._algebra.shared_solver(len(centre)):
+                    basis, rest = self._xp.linalg.qr(centre)
+                self._advance(site, basis, rest @ self._flat(site + 1))
+        self._mirror()
+        return energy
 
     def measure(self) -> tuple[float, float, list[Reals]]:
         """The energy, the two-site variance and the Schmidt values, whose bases the tensors then have.
@@ -92,11 +111,12 @@ class Dmrg:
         with self._shared():
             for site in range(len(self.tensors) - 1):
                 pair = self._pair(site)
-                rest = self._operator(site)(pair)
+                rest = self._operator(site, 2, pair.dtype)(pair)
                 energy = float(xp.vdot(pair, rest).real)
                 rest -= energy * pair
                 centre = self.tensors[site].reshape(len(pair), -1)
-                basis, schmidt, rows = xp.linalg.svd(centre, full_matrices=False)
+                with self._algebra.shared_solver(len(centre)):
+                    basis, schmidt, rows = xp.linalg.svd(centre, full_matrices=False)
                 if site + 2 < len(self.tensors):
                     rest -= basis @ (basis.conj().T @ rest)
                 variance += float(xp.vdot(rest, rest).real)
@@ -133,9 +153,8 @@ class Dmrg:
         pair /= self._xp.linalg.norm(pair)
         return pair
 
-    def _from_left(self, site: int, ket: Array) -> Array:
-        """The left environment on a tensor: (bra bond, channel, rest). Its first channel is the identity."""
-        left = self._environments[site]
+    def _from_left(self, left: Array, ket: Array) -> Array:
+        """An environment on a tensor: (bra bond, channel, rest). Its first channel is the identity."""
         ket = ket.reshape(left.shape[2], -1)
         product = self._xp.empty((len(ket), len(left), ket.shape[1]), ket.dtype)
         product[:, 0] = ket
@@ -143,60 +162,105 @@ class Dmrg:
         return product
 
     def _through(self, site: int, ket: Array) -> Array:
-        """That, and the site's operator: (bra bond and bit, channel and rest)."""
-        tensor, product = self._mpo[site], self._from_left(site, ket)
+        """That of the left, and the site's operator: (bra bond and bit, channel and rest)."""
+        tensor, product = self._mpo[site], self._from_left(self._environments[site], ket)
         matrix = tensor.transpose(2, 1, 0, 3).reshape(-1, 2 * len(tensor))
         return (matrix @ product.reshape(len(product), 2 * len(tensor), -1)).reshape(2 * len(product), -1)
 
-    def _operator(self, site: int) -> Callable[[Array], Array]:
-        xp, first, second = self._xp, self._mpo[site], self._mpo[site + 1]
-        both = xp.tensordot(first, second, (1, 0)).transpose(1, 4, 3, 0, 2, 5).reshape(-1, 4 * len(first))
-        mirrored = self._environments[site + 2]
-        bond = mirrored.shape[1]
-        right = mirrored[:0:-1].transpose(0, 2, 1).reshape(-1, bond)
-        avoided = self._avoided_pair(site) if self._avoided else None
+    def _operator(self, site: int, sites: int, dtype: Any) -> _Operator:
+        """H on one site or two. What it acts on has the left bond and the first bit as its rows."""
+        left, mirrored = self._environments[site], self._environments[site + sites]
+        middle, bond = self._mpo[site], mirrored.shape[1]
+        if sites == 2:
+            second = self._mpo[site + 1]
+            both = middle.transpose(2, 0, 3, 1).reshape(-1, len(second)) @ second.reshape(len(second), -1)
+            middle = both.reshape(2, len(left), 2, len(mirrored), 2, 2).transpose(0, 4, 3, 1, 2, 5)
+        else:
+            middle = middle.transpose(2, 1, 0, 3)
+        middle = middle.reshape(-1, len(left) << sites).astype(dtype, copy=False)
+        left = left.astype(dtype, copy=False)
+        right = mirrored[:0:-1].transpose(0, 2, 1).astype(dtype, order="C").reshape(-1, bond)
 
-        def apply(pair: Array) -> Array:
-            product = self._from_left(site, pair)
-            product = (both @ product.reshape(len(product), -1, bond)).reshape(4 * len(product), -1)
+        def apply(ket: Array) -> Array:
+            product = self._from_left(left, ket)
+            product = (middle @ product.reshape(len(product), -1, bond)).reshape(len(product) << sites, -1)
             result = product[:, :-bond] @ right
             result += product[:, -bond:]
-            result = result.reshape(pair.shape)
-            if avoided is not None:
-                result += self._penalty * xp.vdot(avoided, pair) * avoided
+            return result.reshape(ket.shape)
+
+        return self._penalised(apply, site, sites, dtype)
+
+    def _small_operator(self, site: int) -> _Operator:
+        """H on two sites, in two calls that take twice the multiplications."""
+        left, first = self._environments[site], self._mpo[site]
+        right, second = self._environments[site + 2][::-1], self._mpo[site + 1]
+        rows, columns, channels = left.shape[1], right.shape[1], len(second)
+        before = (left.reshape(len(left), -1).T @ first.reshape(len(left), -1)).reshape(rows, rows, -1, 2, 2)
+        before = before.transpose(0, 3, 2, 1, 4).reshape(-1, 2 * rows)
+        after = second.transpose(0, 2, 3, 1).reshape(-1, len(right)) @ right.reshape(len(right), -1)
+        after = (
+            after.reshape(channels, 2, 2, columns, columns).transpose(0, 2, 4, 1, 3).reshape(-1, 2 * columns)
+        )
+        return self._penalised(
+            lambda pair: (before @ pair).reshape(2 * rows, -1) @ after, site, 2, left.dtype
+        )
+
+    def _penalised(self, operator: _Operator, site: int, sites: int, dtype: Any) -> _Operator:
+        if not self._avoided:
+            return operator
+        first, right = self._avoided[site], self._overlaps[site + sites].T
+        if sites == 2:
+            second = self._avoided[site + 1]
+            right = (second.reshape(-1, second.shape[2]) @ right).reshape(len(second), -1)
+        left = (self._overlaps[site] @ first.reshape(len(first), -1)).reshape(-1, len(right))
+        avoided = (left @ right).astype(dtype, copy=False)
+
+        def apply(ket: Array) -> Array:
+            result = operator(ket)
+            result += self._penalty * self._xp.vdot(avoided, ket) * avoided
             return result
 
         return apply
 
-    def _avoided_pair(self, site: int) -> Array:
-        first, second = self._avoided[site], self._avoided[site + 1]
-        left = (self._overlaps[site] @ first.reshape(len(first), -1)).reshape(-1, len(second))
-        return left @ (second.reshape(-1, second.shape[2]) @ self._overlaps[site + 2].T).reshape(
-            len(second), -1
-        )
+    def _lowest(self, site: int, sites: int, start: Array, products: int) -> tuple[float, float, Array]:
+        """By a few Lanczos steps: the energy, the first residual, and the better tensor.
 
-    def _lowest(
-        self, operator: Callable[[Array], Array], pair: Array, step: Step
-    ) -> tuple[float, float, Array]:
-        """By a few Lanczos steps: the energy, the first residual, and the better pair."""
-        xp = self._xp
-        basis = xp.empty((step.products, pair.size), pair.dtype)
-        basis[0] = pair.ravel() / xp.linalg.norm(pair)
-        small, first = np.zeros((step.products, step.products)), 0.0
-        for count in range(1, step.products + 1):
-            vector = operator(basis[count - 1].reshape(pair.shape)).ravel()
-            # The energy is large beside the residual, so it is taken out before the rest.
-            small[count - 1, count - 1] = alpha = float(xp.vdot(basis[count - 1], vector).real)
-            vector -= alpha * basis[count - 1]
-            vector -= (basis[:count] @ vector.conj()).conj() @ basis[:count]
+        They find a small correction to a few digits, so on a CPU all but the first are in single precision.
+        """
+        xp, channels = self._xp, len(self._mpo[site + 1])
+        is_small = sites == 2 and start.size * len(start) * channels <= _SMALL_PRODUCT
+        operator = self._small_operator(site) if is_small else self._operator(site, sites, start.dtype)
+        start = start / math.sqrt(float(xp.vdot(start, start).real))
+        vector = operator(start)
+        energy = float(xp.vdot(start, vector).real)
+        vector -= energy * start
+        vector -= xp.vdot(start, vector) * start
+        first = beta = math.sqrt(float(xp.vdot(vector, vector).real))
+        if first <= (floor := 1e-13 * (1 + abs(energy))):
+            return energy, first, start
+        dtype = start.dtype if is_small or self._algebra.on_gpu else _SINGLE[start.dtype.name]
+        if dtype != start.dtype:
+            operator = self._operator(site, sites, dtype)
+        basis, small = xp.empty((products, start.size), dtype), np.zeros((products, products))
+        basis[0] = start.ravel()
+        for count in range(2, products + 1):
+            latest, small[count - 1, count - 2] = basis[count - 1], beta
+            xp.multiply(vector.ravel(), 1 / beta, out=latest, casting="same_kind")
+            vector = operator(latest.reshape(start.shape)).ravel()
+            # The energy is large beside the rest, so it is taken out first.
+            vector -= energy * latest
+            parts = (basis[:count] @ vector.conj()).conj()
+            vector -= parts @ basis[:count]
+            small[count - 1, count - 1] = float(parts[-1].real)
             beta = math.sqrt(float(xp.vdot(vector, vector).real))
-            values, vectors = np.linalg.eigh(small[:count, :count])
-            first, residual = first or beta, abs(beta * vectors[-1, 0])
-            if count == step.products or residual <= max(0.03 * first, 1e-13 * (1 + abs(alpha))):
-                break
-            small[count, count - 1] = beta
-            xp.multiply(vector, 1 / beta, out=basis[count])
-        return float(values[0]), first, (xp.asarray(vectors[:, 0]) @ basis[:count]).reshape(pair.shape)
+            is_last = count == products or beta <= 300 * np.finfo(dtype).eps * (1 + abs(energy))
+            if is_last or not is_small or count % 3 == 0:
+                values, vectors = np.linalg.eigh(small[:count, :count])
+                if is_last or abs(beta * vectors[-1, 0]) <= max(0.03 * first, floor):
+                    break
+        start *= vectors[0, 0]
+        start += (xp.asarray(vectors[1:, 0], dtype) @ basis[1:count]).reshape(start.shape)
+        return energy + float(values[0]), first, start / math.sqrt(float(xp.vdot(start, start).real))
 
     def _split(self, site: int, pair: Array, step: Step) -> tuple[Array, Reals]:
         """The left basis that is kept, and all weights. White's noise adds what H's terms lead to."""
@@ -207,7 +271,8 @@ class Dmrg:
             reached = reached @ reached.conj().T
             density += step.noise / max(float(reached.trace().real), 1e-300) * reached
             rank = min(len(pair), 1 << min(len(self.tensors) - site - 1, 30))
-        rising, vectors = xp.linalg.eigh(density)
+        with self._algebra.shared_solver(len(density)):
+            rising, vectors = xp.linalg.eigh(density)
         weights, vectors = to_host(rising)[::-1][:rank], vectors[:, ::-1]
         kept = step.keep(weights)
         if (

@@ -30,6 +30,10 @@ COARSE_CUTOFF, FINE_BOND = 1e-12, 32
 _FIRST_BOND = 12
 _NOISES = 1e-2, 1e-4
 """Of the first sweeps. With long-range terms, every stage begins with some."""
+_POLISHED_BOND, _POLISHES = 40, 2
+"""From this bond on, up to so many one-site sweeps follow each two-site one."""
+_SWEEP_SHARE = 0.15
+"""Of what is left of the progress bar."""
 _RESTARTS = 3
 _BROKEN_SYMMETRY = 0.9
 
@@ -41,6 +45,10 @@ class _Progress(NamedTuple):
     is_settled: bool
     """More sweeps at this stage would gain little."""
     is_last_stage: bool
+
+
+def _tick_sweep(tick: Callable[[float], None], done: float, share: float) -> None:
+    tick(done + (1 - done) * _SWEEP_SHARE * share)
 
 
 class GroundSearch:
@@ -158,7 +166,7 @@ class GroundSearch:
                 if (progress.is_settled and progress.is_last_stage) or self._sweeps >= self._limit:
                     break
             if not dmrg.is_mirrored:
-                dmrg.measure()
+                dmrg.polish(2, lambda _: tick(1))
             energy, variance, values = dmrg.measure()
         return dmrg.tensors, values, progress, energy, variance
 
@@ -172,23 +180,35 @@ class GroundSearch:
             with nullcontext() if is_claimed else self._holding(bond):
                 while True:
                     noise = noises.pop(0) if noises else 0.0
-                    step = Step(
-                        partial(self._kept, bond),
-                        self._chain.rule.cutoff,
-                        8 if bond < 64 else sizes.DMRG_PRODUCTS,
-                        noise,
-                    )
-                    sweep = dmrg.sweep(step, lambda share, done=done: tick(done + (1 - done) * 0.15 * share))  # type: ignore[misc]
-                    done += (1 - done) * 0.15
-                    progress = self._judged(
-                        sweep, None if noise else before, sweep.bond < bond or bond == cap
-                    )
+                    products = 9 if bond < 64 else sizes.DMRG_PRODUCTS
+                    step = Step(partial(self._kept, bond), self._chain.rule.cutoff, products, noise)
+                    ticks = partial(_tick_sweep, tick, done)
+                    held = max(map(len, dmrg.tensors))
+                    sweep = dmrg.sweep(step, ticks)
+                    # One sweep can at most double a bond.
+                    is_last_stage = bond == cap or sweep.bond < min(bond, 1.9 * held)
+                    done += (1 - done) * _SWEEP_SHARE
+                    progress = self._judged(sweep, None if noise else before, is_last_stage)
+                    if sweep.bond >= _POLISHED_BOND and not (
+                        noise or (progress.is_settled and is_last_stage)
+                    ):
+                        progress = self._polished(dmrg, progress, lambda _, ticks=ticks: ticks(1))  # type: ignore[misc]
                     before = None if noise else sweep
                     yield progress
                     if progress.is_settled and not progress.is_last_stage:
                         break
             bond = min(2 * bond, cap)
             noises = [min(sum(sweep.dropped), _NOISES[-1])] * (self._outline.span > 1)
+
+    def _polished(self, dmrg: Dmrg, progress: _Progress, tick: Callable[[float], None]) -> _Progress:
+        """It is settled too if the two-site sweep had little to add, and these find little to gain."""
+        sweep, dropped = progress.sweep, sum(progress.sweep.dropped)
+        energy = sweep.energy
+        for _ in range(_POLISHES if progress.is_last_stage else 1):
+            before, energy = energy, dmrg.polish(sizes.DMRG_PRODUCTS, tick)
+            if before - energy <= 0.3 * dropped + 1e-14 * self._sites:
+                return progress._replace(is_settled=progress.is_settled or sweep.residual <= 40 * dropped)
+        return progress
 
     def _kept(self, bond: int, weights: Reals) -> int:
         fine, coarse = (
@@ -221,7 +241,7 @@ class GroundSearch:
                 return None, gap - doubt
             if gap < -2 * doubt - 1e-10 * self._sites:
                 if dmrg.is_mirrored:
-                    dmrg.measure()
+                    dmrg.polish(2, lambda _: tick(1))
                 return dmrg.tensors, None
             if progress.is_settled and progress.is_last_stage:
                 break
