@@ -131,7 +131,7 @@ def test_a_study_compares_with_a_steps_state_and_carries_its_files(tmp_path):
     [
         ("a.txt", "011\n100\n011\n"),
         ("a.txt", "# run 7\n011 2\n\n100\t1  # rare\n"),
-        ("a.txt", "011: 2\n100: 1"),
+        ("a.txt", "011: 2.0E+00\n100: 1"),
         ("a.csv", '"011",2\n"100",1.0\n,\n'),
         ("a.csv", "Shots of run 7\n;Count;Bitstring\n0;2;011\n1;1;100\n"),
         ("a.json", '{"0 11": 2, "100": 1}'),

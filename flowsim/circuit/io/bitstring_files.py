@@ -25,7 +25,7 @@ BITS = ("bitstring", "bitstrings", "bits", "outcome", "outcomes", "sample", "sam
 COUNTS = ("count", "counts", "shots", "occurrences")
 
 _CODE = Code.BITSTRING
-_COUNT = re.compile(r"[0-9]{1,15}(\.0*)?")
+_COUNT = re.compile(r"[0-9]{1,15}(\.[0-9]*)?([eE][+-]?[0-9]{1,2})?")
 _ROW_HELP = "write one bitstring on each line, and its count after it on every line or on none"
 
 
@@ -104,6 +104,6 @@ def _entry(cells: Sequence[str], width: int) -> tuple[str, int]:
         message = f"`{brief(bitstring)}` has {plural(len(bitstring), 'bit')}, but the output covers {width}"
         help = "write all bits with no space between; a spreadsheet drops leading zeros unless it holds text"
         raise ConfigError.of(_CODE, message, help=help)
-    if not _COUNT.fullmatch(count):
+    if not (_COUNT.fullmatch(count) and float(count).is_integer() and float(count) < 1e15):
         raise ConfigError.of(_CODE, f"`{brief(count)}` is not a count", help="write a whole number of shots")
-    return bitstring, int(count.partition(".")[0])
+    return bitstring, int(float(count))
