@@ -55,6 +55,8 @@ class Code(Enum):
     SUMMARY = "K005", "A summary has no value, as when its fit is impossible."
 
     GROUND_STATE = "K006", "The search for a ground state did not converge."
+    ACCURACY = "K007", "An output's error is above its `tolerance`."
+    CROSS_CHECK = "K008", "A second method disagrees with an output."
     UNUSED_PARAMETER = "W001", "A parameter is never used."
     IGNORED_OPTION = "W002", "An option has no effect with these settings."
     TOLERANCE = "W003", "A tolerance is finer than the precision can meet."

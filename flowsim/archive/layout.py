@@ -21,6 +21,8 @@ WORK = ".flowsim"
 """The folder of a run that has not ended: its lock, its journal, and files not yet in place."""
 JOURNAL = f"{WORK}/points.jsonl"
 SCRATCH = f"{WORK}/scratch"
+NOTES = f"{WORK}/notes"
+"""Partial results of points that have not ended."""
 
 HASH_DIGITS = 12
 _NAME_CHARACTERS = 60

@@ -242,6 +242,7 @@ class ArchiveWriter(ExitStack):
 
     def _drop_journal(self) -> None:
         (self.root / layout.JOURNAL).unlink(missing_ok=True)
+        durable.remove_tree(self.root / layout.NOTES)
 
     def _open_journal(self) -> bool:
         """Find the points that earlier runs finished, and say whether any record of them is damaged."""

@@ -18,7 +18,7 @@ from flowsim.devices.device import Device
 from flowsim.devices.gpu import GpuDevice
 from flowsim.devices.kernels import Launch
 from flowsim.doctor.inventory import Inventory
-from flowsim.methods.method import Method
+from flowsim.methods.method import Method, Target
 from flowsim.methods.registry import METHODS
 from flowsim.methods.runner import Context, Settings, Task
 from flowsim.methods.statevector.engine import open_backend
@@ -94,7 +94,7 @@ def self_tests(inventory: Inventory) -> Iterator[SelfTest]:
         engines: list[EngineName] = ["native", "cuquantum"] if has_cuquantum else ["native"]
         for precision in get_args(Precision):
             for engine, method in product(engines, METHODS.values()):
-                if method.has_gpu_code or not gpu:
+                if (method.has_gpu_code or not gpu) and (method.has_cuquantum or engine == "native"):
                     settings = Settings(engine, precision, method.Options and method.Options())
                     yield SelfTest(
                         gpu, f"{method.name}, {engine}", precision, partial(_known_state, method, settings)
@@ -131,8 +131,11 @@ def _known_state(method: Method, settings: Settings, device: Device) -> Iterator
         for name, (request, *_) in known.items()
         if not any(method.refuses(Task(circuit, {name: request}), settings, {}))
     }
+    task = Task(circuit, requests)
+    if method.Options:
+        settings = method.estimate([task], settings, Target(device.gpu, device.threads)).settings
     with closing(method.open(settings, device)) as runner:
-        answers = runner.answer(Task(circuit, requests), {}, 0, Context()).outputs
+        answers = runner.answer(task, {}, 0, Context()).outputs
     for name, answer in answers.items():
         (value,), (_, expected, scale) = answer.values, known[name]
         if isinstance(value, Outcomes):

@@ -1,6 +1,7 @@
 """What the planner asks of a method: its options, its refusals, and the memory and time that it needs.
 
-All of it is pure, takes about linear time, and works for any width. Only `open` touches a device.
+All of it is pure, works for any width, and takes about linear time unless the method `searches`.
+Only `open` touches a device.
 """
 
 import math
@@ -11,11 +12,13 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 from flowsim.circuit.expression import Values
+from flowsim.circuit.flow import flow_of
 from flowsim.circuit.io.state_files import Outline
-from flowsim.circuit.operations import Circuit
+from flowsim.circuit.operations import Circuit, Measure
 from flowsim.codes import Code
 from flowsim.devices.device import Device
 from flowsim.errors import Diagnostic
+from flowsim.methods.ladder import Ladder
 from flowsim.methods.runner import Runner, Settings, Task
 from flowsim.outputs.request import Request
 from flowsim.records.machine import Gpu
@@ -91,6 +94,10 @@ class Estimate:
     freed: int = 0
     """The host memory that closing its runner gives back for sure."""
     exchanges: Exchanges | None = None
+    ladder: Ladder | None = None
+    """If it truncates."""
+    divisible: bool = False
+    """Whether several workers can each do a share of one point."""
 
 
 class Preference(NamedTuple):
@@ -107,10 +114,15 @@ class Method(ABC):
     Options: ClassVar[Any] = None
     """A frozen dataclass of `option` fields: the section of the config that has the method's name."""
     has_gpu_code: ClassVar[bool] = True
+    has_cuquantum: ClassVar[bool] = True
     gpu_package: ClassVar[str] = ""
     """A module of NVIDIA's that it needs on their GPUs, besides CuPy."""
     spreads: ClassVar[bool] = False
     """Whether MPI ranks can share its state."""
+    truncates: ClassVar[bool] = False
+    """Whether its estimates may have a ladder."""
+    searches: ClassVar[bool] = False
+    """Whether its estimate takes a search, which `Settings.patience` limits."""
     copies: ClassVar[int] = 1
     """The qubits of its state for each qubit of the circuit."""
     exact_noise: ClassVar[bool] = False
@@ -163,8 +175,13 @@ class Method(ABC):
         """If it saves a state as an MPS, the largest that it could be."""
         return None
 
-    def miss(self, options: Any, truncation: Truncation) -> tuple[float, Diagnostic] | None:
-        """The fidelity that the options demand, and the finding, if a point's truncation falls short."""
+    def miss(
+        self, options: Any, truncation: Truncation, has_tolerances: bool = False
+    ) -> tuple[float, Diagnostic] | None:
+        """The fidelity that the options demand, and the finding, if a point's truncation falls short.
+
+        A default demand gives way where all outputs have tolerances.
+        """
         return None
 
     def warning(self, truncation: Truncation) -> Diagnostic | None:
@@ -174,6 +191,20 @@ class Method(ABC):
 def unavailable(name: str, request: Request, cause: str, advice: str) -> Diagnostic:
     message = f"output `{name}` cannot be given: {cause}"
     return Diagnostic(Code.OUTPUT_UNAVAILABLE, message, request.place, advice)
+
+
+def needs_a_state(circuit: Circuit, takes_resets: bool = False) -> str:
+    """What in a circuit only a method that moves a state forward can run, if anything."""
+    flow = flow_of(circuit)
+    if circuit.ground_state:
+        return "the search for a ground state"
+    if flow.evolutions:
+        return "an `evolve` without `trotter`"
+    if flow.has_conditions:
+        return "conditions, loops or variables"
+    if flow.collapses and any(isinstance(one, Measure) for one in flow.body):
+        return "a measurement in mid-circuit"
+    return "a reset" if flow.collapses and not takes_resets else ""
 
 
 def largest_fitting(

@@ -3,8 +3,11 @@
 from flowsim.methods.density.method import DensityMatrix
 from flowsim.methods.method import Method
 from flowsim.methods.mps.method import Mps
+from flowsim.methods.pauli_propagation.method import PauliPropagation
+from flowsim.methods.peps.method import Peps
 from flowsim.methods.stabilizer.method import Stabilizer
 from flowsim.methods.statevector.method import StateVector
+from flowsim.methods.tensor_network.method import TensorNetwork
 
 METHODS: dict[str, Method] = {
     method.name: method
@@ -13,5 +16,8 @@ METHODS: dict[str, Method] = {
         Mps(),
         DensityMatrix(),
         Stabilizer(),
+        TensorNetwork(),
+        Peps(),
+        PauliPropagation(),
     )
 }

@@ -106,6 +106,15 @@ class BatchBytes(NamedTuple):
     """On the host, for the rows' inputs and outputs."""
 
 
+class Tolerances(NamedTuple):
+    """Which of a method's outputs have one."""
+
+    some: bool = False
+    every: bool = False
+    could_all: bool = False
+    """Each has one, or a usual one."""
+
+
 @dataclass(frozen=True)
 class Settings:
     """All that a method is told. Equal settings may share a runner."""
@@ -118,12 +127,16 @@ class Settings:
     """What `Estimate.chosen` held in an earlier run of the point."""
     is_stated: bool = True
     """The config names the method, so `auto` did not choose it."""
+    patience: float | None = None
+    """While it is only a candidate: the seconds that the best other method takes, which a search must not."""
     ranks: int = 1
     repeats: int = 1
     """How often each task is expected to run. It may change the time taken, never a result."""
     rows: int = 1
     """How many of those runs may be asked for at once."""
     trajectories: int = 1000
+    tolerances: Tolerances = field(default_factory=Tolerances)
+    is_searched: bool = False
     differentiated: str | None = None
     """The output whose gradient a search will ask for."""
     held_states: int = 1
@@ -194,6 +207,10 @@ class Context:
     budget: ResultBudget = field(default_factory=ResultBudget)
     is_final: bool = True
     """False for a step of a search, whose accuracy need not be checked."""
+    size: int | None = None
+    """A rung of the method's ladder, if not the planned one."""
+    notes: Path | None = None
+    """A folder for partial results. It outlasts a kill, and goes when the run is complete."""
 
     def only(self, row: int) -> "Context":
         """In which every row is this one."""
@@ -215,6 +232,10 @@ class Answers:
     """Without the time spent compiling, like `measure_seconds`."""
     measure_seconds: float = 0.0
     ground_state: GroundStateSearch | None = None
+    reached: int | None = None
+    """The largest bond, or the most terms, that an approximate method held."""
+    cutoff: float | None = None
+    """Where it rose above the stated one."""
 
 
 @dataclass(frozen=True)
@@ -251,6 +272,9 @@ class Runner(ABC):
         """The answers for each row in turn."""
         for row in range(bindings.rows):
             yield self.answer(task, bindings.row(row), row, context)
+
+    def do_share(self, task: Task, values: Values, context: Context, share: tuple[int, int]) -> None:  # noqa: B027
+        """Put the k-th of n shares of the work in `context.notes`, for `answer` to find."""
 
     def has_columns(self, task: Task) -> bool:
         """Whether `columns` can answer the task."""

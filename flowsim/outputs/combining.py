@@ -91,7 +91,8 @@ def joined(
     """As accurate as the worst part. The distances of independent parts add up."""
     accuracy = max((one.accuracy for one in answers.values()), key=ACCURACIES.index, default=ACCURACIES[0])
     distances = (sum(one.distances[moment] for one in answers.values()) for moment in range(len(values)))
-    return Answer(tuple(values), accuracy, tuple(stderrs) or None, tuple(distances))
+    losses = map(sum, zip(*(one.losses for one in answers.values() if one.losses), strict=True))
+    return Answer(tuple(values), accuracy, tuple(stderrs) or None, tuple(distances), tuple(losses))
 
 
 def divide_bitstrings(

@@ -13,7 +13,7 @@ from flowsim.circuit.expression import Values
 from flowsim.circuit.formula import brief
 from flowsim.circuit.pauli import PauliString
 from flowsim.codes import Code
-from flowsim.outputs.expectation import STRING_BYTES, Expectation
+from flowsim.outputs.expectation import STRING_BYTES, USUAL_TOLERANCE, Expectation
 from flowsim.outputs.request import Answer, Derived, Statement
 
 MAX_CORRELATED_QUBITS = 1000
@@ -69,6 +69,9 @@ class Correlations(Derived):
 
     def spans(self, values: Values) -> NDArray[np.float64]:
         return np.array([6.0 if self.connected else 2.0])
+
+    def usual_tolerance(self, values: Any) -> float:
+        return USUAL_TOLERANCE
 
     def derived(self, answer: Answer, values: Values) -> Answer:
         matrices, stderrs = [], []

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from flowsim.circuit.gates import PAULI, Matrix
 from flowsim.circuit.pauli import PauliString
 from flowsim.codes import Code
-from flowsim.outputs.expectation import STRING_BYTES, Expectation
+from flowsim.outputs.expectation import STRING_BYTES, USUAL_TOLERANCE, Expectation
 from flowsim.outputs.request import Answer, Derived, Statement
 
 MAX_REDUCED_QUBITS = 8
@@ -45,6 +45,9 @@ class ReducedState(Derived):
     @property
     def labels(self) -> Sequence[int]:
         return range(self.shape[0])
+
+    def usual_tolerance(self, values: Any) -> float:
+        return USUAL_TOLERANCE
 
     def derived(self, answer: Answer, values: Any) -> Answer:
         matrices = (density_from_means(np.append(1.0, np.asarray(one))).ravel() for one in answer.values)

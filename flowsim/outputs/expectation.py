@@ -29,6 +29,8 @@ from flowsim.outputs.request import (
 
 STRING_BYTES = 640
 """What a list of expectations holds for each string, besides its masks."""
+USUAL_TOLERANCE = 0.01
+"""As a share of the sum of an observable's absolute coefficients."""
 _LARGEST = 1e300
 _MANY_ROWS = 512
 
@@ -143,6 +145,9 @@ class Expectation(Average):
 
     def spans(self, values: Values) -> NDArray[np.float64]:
         return self.terms.spans(self.terms.coefficients(values))
+
+    def usual_tolerance(self, values: Values) -> float:
+        return USUAL_TOLERANCE * float(self.spans(values).max()) / 2
 
     def probes(self, circuit: Circuit) -> list[Reading]:
         strings = (string for observable in self.observables for string in observable.strings)

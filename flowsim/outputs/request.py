@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from statistics import NormalDist
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeAlias
@@ -37,6 +37,14 @@ class Answer:
     """For averages over trajectories: a standard error for each number or row of each value."""
     distances: tuple[float, ...] = ()
     """For each value: a bound on the trace distance between the state that was read and the true one."""
+    losses: tuple[Any, ...] = ()
+    """For each value, or each of its numbers: the weight that truncation dropped on the way."""
+    errors: tuple[NDArray[np.float64], ...] | None = None
+    """For each number, an estimate. A method gives only the part that a larger size would not cure."""
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    """Further fields of its `Output`."""
+    draws: int | None = None
+    """The trajectories, if not as many as the config states."""
 
 
 class Readable(Protocol):
@@ -176,6 +184,8 @@ class Request:
     at: str | None = None
     """A snapshot's name: the value is then a list, one for each time the circuit passes it."""
     place: Place | None = None
+    tolerance: float | None = None
+    cross_check: bool = False
 
     @classmethod
     def parse(cls, statement: Statement) -> Request:
@@ -241,6 +251,16 @@ class Request:
     def error(self, spans: NDArray[np.float64], distance: float, value: Any) -> NDArray[np.float64] | float:
         """How far its numbers can be from `value` for a state that lies this far off, in trace distance."""
         return spans * distance
+
+    @property
+    def has_fixed_numbers(self) -> bool:
+        """Whether every run gives the same entries, whose differences then show its error."""
+        is_listed = self.keys is None or self.keys[1] is not None
+        return is_listed and self.number in ("real", "complex") and not self.reads.shots
+
+    def usual_tolerance(self, values: Values) -> float | None:
+        """Where flowsim chooses an approximation. With None, the state's fidelity is what counts."""
+        return None
 
     def scale(self, spans: NDArray[np.float64]) -> float:
         """The size of what is rounded on the way to its value."""

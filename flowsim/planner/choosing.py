@@ -1,10 +1,12 @@
 """Chooses the method for each of a point's outputs."""
 
+import math
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
 from typing import Any, NamedTuple, cast
 
 from flowsim.codes import Code
@@ -21,6 +23,8 @@ from flowsim.records.text import GIB, listed
 SMALL_SECONDS, SMALL_BYTES = 1.0, GIB
 """A run below both takes the first method that fits, with no comparison of costs."""
 
+_CHECKING_SECONDS = 60.0
+"""That a second method may search for."""
 _MOST_SPLITS, _SPLIT_OPERATIONS = 16, 100_000
 """Outputs of one kind are tried apart only so often, and less often in a long circuit."""
 _QUICKEST = {
@@ -89,10 +93,22 @@ class Choice(NamedTuple):
 
 def choose(sizer: Sizer, kept: Choices | None, explain: bool) -> Choice:
     """The best way that fits. Raises BudgetError if none does, and ConfigError if no method can do it."""
+    choice = _choose(sizer, kept, explain)
+    others = frozenset(
+        one.footprint for own in choice.sizing.workloads for one in (*own.rivals, *own.checkers)
+    )
+    if others <= sizer.size.footprints:
+        return choice
+    # Their libraries stay loaded, which leaves less room.
+    every = others.union(sizer.size.footprints, (own.footprint for own in choice.sizing.workloads))
+    return choose(replace(sizer, size=replace(sizer.size, footprints=every)), kept, explain)
+
+
+def _choose(sizer: Sizer, kept: Choices | None, explain: bool) -> Choice:
     point, machine = sizer.point, sizer.machine
     search = _Search(sizer, point.device)
     if point.method != "auto" or kept or sizer.ranks > 1:
-        return search.as_given(kept)
+        return search.with_checkers(search.as_given(kept))
     choice = None
     if (
         point.device == "auto"
@@ -110,8 +126,20 @@ def choose(sizer: Sizer, kept: Choices | None, explain: bool) -> Choice:
                 and quick.sizing.seconds * sizer.alike <= GPU_START_SECONDS
             ):
                 search, choice = on_cpu, quick._replace(reason=f"{quick.reason}; {TOO_SHORT}")
-    choice = choice or search.automatic()
+    choice = search.with_checkers(choice or search.automatic())
     return choice._replace(candidates=search.candidates(choice.sizing)) if explain else choice
+
+
+def _has_defaults(trial: Trial) -> bool:
+    ladder = trial.workload.estimate.ladder
+    return bool(ladder and ladder.has_defaults)
+
+
+def _raced(trial: Trial, rivals: Iterable[Trial]) -> Trial:
+    if not (others := [one.workload for one in rivals if one.fits]):
+        return trial
+    workloads = (*trial.sized.workloads[:-1], trial.workload.joined_by(others))
+    return replace(trial, sizing=replace(trial.sized, workloads=workloads))
 
 
 class _Search:
@@ -126,11 +154,17 @@ class _Search:
         """With the methods that the config states, that an earlier run chose, or that ranks can share."""
         stated, reasons, beside = self._point.method, [], cast(tuple[Workload, ...], ())
         spreading = next(name for name, method in METHODS.items() if method.spreads)
-        for one in kept.methods if kept else [Assignment(spreading if stated == "auto" else stated)]:
+        given = kept.methods if kept else [Assignment(spreading if stated == "auto" else stated)]
+        for _, (one, *rivals) in groupby(given, lambda one: one.outputs):
             method, device = METHODS[one.method], (self._device == "auto" and one.device) or self._device
             trial = self._try(method, one.outputs or self._names, device, beside, one.options)
             if not trial.fits:
                 raise self._refusal(trial)
+            others = (
+                self._try(METHODS[other.method], trial.names, other.device or device, beside, other.options)
+                for other in rivals
+            )
+            trial = _raced(trial, others)
             why = f"the earlier run chose {method.noun}" if kept else f"{method.noun} is what ranks can share"
             reasons.append(
                 self._reason(trial, why if stated == "auto" else f"the config states `method: {stated}`")
@@ -148,13 +182,69 @@ class _Search:
                 return self._usual_choice(usual, passed)._replace(depends_on_values=False)
         trials = self._by_cost()
         self.passed_over = bool(passed) and any(trial.grade > (False, 0) for trial in trials)
-        if usual and trials == [usual]:
-            return self._usual_choice(usual, passed)
+        is_usual, trials[-1] = trials == [usual], self._with_rivals(trials[-1])
+        if is_usual:
+            return self._usual_choice(trials[0], passed)
         reasons = (
             self._reason(one, _QUICKEST[one.workload.estimate.accuracy].format(one.method.noun))
             for one in trials
         )
         return Choice(trials[-1].sized, "; ".join(reasons))
+
+    def with_checkers(self, choice: Choice) -> Choice:
+        """For the outputs with `cross_check`, the best of the methods that did not give them."""
+        sizing, workloads = choice.sizing, list(choice.sizing.workloads)
+        for place, own in enumerate(workloads):
+            if not (names := tuple(name for name in own.outputs if self._point.outputs[name].cross_check)):
+                continue
+            sizer = replace(
+                self._sizer, point=replace(self._point, method="auto", engine="native", objective=None)
+            )
+            search, beside = _Search(sizer, "cpu"), (*workloads[:place], *workloads[place + 1 :])
+            trials = [
+                search._try(
+                    method,
+                    names,
+                    own.device if method.has_gpu_code else "cpu",
+                    beside,
+                    patience=_CHECKING_SECONDS,
+                )
+                for method in METHODS.values()
+                if method is not own.method
+            ]
+            fitting = sorted(
+                (one for one in trials if one.fits and not one.doubt),
+                key=lambda one: (one.grade, self._cost(one)),
+            )
+            if not fitting:
+                message = f"no second method can check {listed(names)}"
+                help = "`flowsim plan` without `cross_check` shows why each one refuses"
+                raise ConfigError.of(
+                    Code.OUTPUT_UNAVAILABLE, message, self._point.outputs[names[0]].place, help
+                )
+            # Any rival may win, and then another must check it.
+            best = [fitting[0].workload]
+            if any(one.method is fitting[0].method for one in own.rivals):
+                best.append(search._try(own.method, names, own.device, beside).workload)
+            workloads[place] = own.joined_by(checkers=best)
+        return (
+            choice._replace(sizing=replace(sizing, workloads=tuple(workloads)))
+            if workloads != list(sizing.workloads)
+            else choice
+        )
+
+    def _with_rivals(self, trial: Trial) -> Trial:
+        """Which approximation suits a circuit shows only by trying."""
+        if not _has_defaults(trial) or (own := trial.workload).optimizer:
+            return trial
+        others = (
+            self._try(
+                method, trial.names, own.device if method.has_gpu_code else "cpu", trial.sized.workloads[:-1]
+            )
+            for method in METHODS.values()
+            if method is not trial.method and method.truncates
+        )
+        return _raced(trial, (one for one in others if one.fits and not one.doubt and _has_defaults(one)))
 
     def candidates(self, chosen: Sizing) -> tuple[Candidate, ...]:
         groups = [one.outputs for one in chosen.workloads]
@@ -198,7 +288,14 @@ class _Search:
             joint = self._trial(alike[0].method, tuple(name for name in self._names if name in wanted))
             for trial in [joint] if joint.fits and joint.grade <= grade else alike:
                 if trials:
-                    trial = self._try(trial.method, trial.names, self._device, trials[-1].sized.workloads)
+                    beside, patience = trials[-1].sized.workloads, self._patience(trial.names)
+                    trial = self._try(
+                        trial.method,
+                        trial.names,
+                        self._device,
+                        beside,
+                        patience=patience if trial.method.searches else None,
+                    )
                 if not trial.fits:
                     if whole is None:
                         raise self._refusal(trial)
@@ -237,8 +334,18 @@ class _Search:
 
     def _trial(self, method: Method, names: tuple[str, ...]) -> Trial:
         if (method.name, names) not in self._trials:
-            self._trials[method.name, names] = self._try(method, names, self._device)
+            patience = self._patience(names) if method.searches else None
+            self._trials[method.name, names] = self._try(method, names, self._device, patience=patience)
         return self._trials[method.name, names]
+
+    def _patience(self, names: tuple[str, ...]) -> float:
+        """What the best of the methods that need no search would take."""
+        trials = (self._trial(method, names) for method in METHODS.values() if not method.searches)
+        best = min(
+            (one for one in trials if one.fits), key=lambda one: (one.grade, self._cost(one)), default=None
+        )
+        ladder = best.workload.estimate.ladder if best else None
+        return max(self._cost(best), ladder.seconds[-1] if ladder else 0) if best else math.inf
 
     def _refusal(self, trial: Trial) -> FlowsimError:
         return trial.error or refusal(self._sizer, trial.sized.least)
@@ -250,8 +357,12 @@ class _Search:
         device: str,
         beside: tuple[Workload, ...] = (),
         kept: tuple[tuple[str, Any], ...] = (),
+        patience: float | None = None,
     ) -> Trial:
-        settings, place = self._sizer.settings(method, names, kept), self._point.place
+        settings, place = (
+            replace(self._sizer.settings(method, names, kept), patience=patience),
+            self._point.place,
+        )
         try:
             findings = [*self._conflicts(method, device)] or [
                 *method.refuses(self._sizer.task(names), settings, self._values)
@@ -275,6 +386,9 @@ class _Search:
             stated = f"`device: {device}`" if engine == "native" else f"`engine: {engine}`"
             message = f"{method.noun} runs only on the CPU, but the config states {stated}"
             yield Diagnostic(Code.CONFLICT, message, help=f"remove {stated}, or choose another `method`")
+        elif engine != "native" and not method.has_cuquantum:
+            message = f"`engine: {engine}` cannot run {method.noun}"
+            yield Diagnostic(Code.CONFLICT, message, help="set `engine: native`, or choose another `method`")
         elif device == "cpu" and engine != "native":
             message = f"`engine: {engine}` runs only on an NVIDIA GPU, but the device is the CPU"
             yield Diagnostic(Code.CONFLICT, message, help="set `device: gpu`, or `engine: native`")

@@ -193,7 +193,10 @@ class _Planner:
             owners.append(numbers[key])
             if key is kind:
                 settled[owner, id(kept)] = numbers[key]
-        loads = [frozenset(each.footprint for each in one.sizing.workloads) for one in models]
+        loads = [
+            one.sizing.size.footprints.union(each.footprint for each in one.sizing.workloads)
+            for one in models
+        ]
         footprints = size.footprints.union(*loads)
         if len(set(loads)) > 1 and footprints != size.footprints and not errors:
             return self.plan(machine, replace(size, footprints=footprints))
@@ -248,11 +251,12 @@ def _point_plan(choice: Choice) -> PointPlan:
         methods=tuple(
             Assignment(
                 one.method.name,
-                one.outputs if sizing.workloads[1:] else None,
+                own.outputs if sizing.workloads[1:] else None,
                 one.device,
                 tuple(pair for pair in one.estimate.chosen.items() if pair[1] is not None),
             )
-            for one in sizing.workloads
+            for own in sizing.workloads
+            for one in (own, *own.rivals)
         ),
         candidates=choice.candidates,
         optimizer=sizing.optimizer,

@@ -18,6 +18,7 @@ from flowsim.records.text import MIB, format_bytes, listed
 
 _MAX_RANKS = 1 << 16
 _EXCHANGE_BYTES = 256 * MIB
+_SUGGESTING_SECONDS = 1.0
 
 
 class DoesNotFit(BudgetError):
@@ -58,6 +59,12 @@ def plan_notes(sizing: Sizing) -> Iterator[str]:
             also = ", besides the whole circuit" if own.decomposition.width == width else ""
             yield f"{whose}the {width} qubits are simplified to {what} {max(cut)} qubits{also}"
         yield from (whose + note for note in own.estimate.notes)
+        if own.rivals:
+            names = " and ".join(one.method.noun for one in own.rivals)
+            yield f"{whose}at small sizes it is tried beside {names}, and the most promising goes on"
+            yield from (whose + note for one in own.rivals for note in one.estimate.notes)
+        for one in own.checkers:
+            yield f"{listed(one.outputs)}: checked by {one.method.noun} ({one.estimate.accuracy})"
 
 
 def plan_warnings(sizing: Sizing) -> Iterator[Diagnostic]:
@@ -80,6 +87,8 @@ def refusal(sizer: Sizer, sizing: Sizing) -> DoesNotFit:
     def resized(method: Method = own.method, gpu: Gpu | None = own.gpu, **changes: Any) -> Sizing | None:
         other = replace(sizer, point=replace(point, method=method.name, **changes))
         settings = replace(other.settings(method, own.outputs), ranks=sizer.ranks if method.spreads else 1)
+        if method is not own.method:
+            settings = replace(settings, patience=_SUGGESTING_SECONDS)
         if any(method.refuses(other.task(own.outputs), settings, fixed_values(point, point.values))):
             return None
         with suppress(BudgetError):

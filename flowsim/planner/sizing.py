@@ -2,15 +2,15 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple, get_args
 
 from flowsim.circuit.expression import Values
 from flowsim.circuit.flow import flow_of
 from flowsim.config.point import Point, Share
 from flowsim.devices.limits import Limit
 from flowsim.methods.method import Aim, Estimate, Method, Target
-from flowsim.methods.runner import Settings, Task
+from flowsim.methods.runner import Settings, Task, Tolerances
 from flowsim.outputs.expectation import Expectation
 from flowsim.planner.overheads import (
     RESULTS,
@@ -53,6 +53,23 @@ class Workload:
     """How often its tasks are expected to run for one point."""
     optimizer: Optimizer | None = None
     """If a search is for one of its outputs."""
+    rivals: tuple["Workload", ...] = ()
+    """Other approximations of the same outputs. Only one runs at a time, so they share its room."""
+    checkers: tuple["Workload", ...] = ()
+    """The same, for the outputs with `cross_check`."""
+
+    def joined_by(self, rivals: Sequence["Workload"] = (), checkers: Sequence["Workload"] = ()) -> "Workload":
+        """In each space it takes the allocations of the one that needs most."""
+        every = [one.estimate.allocations for one in (self, *rivals, *checkers)]
+        rows = (
+            row
+            for space in get_args(Space)
+            for row in max(every, key=partial(peak_bytes, space=space))
+            if row.space == space
+        )
+        seconds = self.estimate.seconds + sum(one.estimate.seconds for one in checkers) / self.runs
+        estimate = replace(self.estimate, allocations=tuple(rows), seconds=seconds)
+        return replace(self, estimate=estimate, rivals=(*self.rivals, *rivals), checkers=tuple(checkers))
 
     @cached_property
     def tasks(self) -> dict[int, Task]:
@@ -266,6 +283,9 @@ class Sizer:
     ) -> Settings:
         point = self.point
         is_searched = point.objective is not None and point.objective.output in names
+        requests = [point.outputs[name] for name in names]
+        stated = [request.tolerance for request in requests]
+        possible = (one.tolerance or one.usual_tolerance(point.values) is not None for one in requests)
         return Settings(
             point.engine,
             point.precision,
@@ -276,6 +296,8 @@ class Sizer:
             repeats=self.alike * (evaluations(point) if is_searched else 1),
             rows=point.objective.together if point.objective and point.objective.is_search else self.alike,
             trajectories=point.trajectories,
+            tolerances=Tolerances(any(stated), all(stated), all(possible)),
+            is_searched=is_searched,
         )
 
     def task(self, names: Sequence[str]) -> Task:

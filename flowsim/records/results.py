@@ -47,6 +47,31 @@ class Entry(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Rung:
+    """One of the runs by which an approximate value was refined, or its error was estimated."""
+
+    method: str
+    value: float
+    """The number that ended with the largest error; of a complex one, its size."""
+    error: float | None = None
+    """Of all its numbers, the largest, with two standard errors. None for a run that only served others."""
+    max_bond: int | None = None
+    max_terms: int | None = None
+    cutoff: float | None = None
+    trajectories: int | None = None
+
+
+@dataclass(frozen=True)
+class CrossCheck:
+    """An output as a second method gives it."""
+
+    method: str
+    value: Any
+    error: Any = None
+    stderr: Any = None
+
+
+@dataclass(frozen=True)
 class Output:
     """The answer to one request."""
 
@@ -59,7 +84,7 @@ class Output:
     at: str | None = None
     """The snapshot's name. The value is then a list, with an item for each time the circuit passes it."""
     error: Any = None
-    """How far truncation can have moved the value, in its shape."""
+    """An estimate of how far truncation has moved the value, in its shape."""
     rounding: float | None = None
     """About how far rounding has moved a number; for a bitstring's number, as a share of it."""
     kind: str | None = None
@@ -68,6 +93,14 @@ class Output:
     """The method that answered it."""
     labels: list[int] | list[str] | None = None
     """What the positions of a list, or the rows and columns of a matrix, stand for, if not all qubits."""
+    error_bound: float | None = None
+    """How far truncation can have moved any of its numbers, where that says more than their range."""
+    tolerance: float | None = None
+    """What `error` and two standard errors together must not pass."""
+    ladder: list[Rung] | None = None
+    cross_check: CrossCheck | None = None
+    note: str | None = None
+    """What kept it from being more accurate."""
 
     def steps(self) -> list["Output"]:
         """An output for each pass of the snapshot, or this one alone."""
@@ -457,7 +490,9 @@ class Verdict:
     maximum: float | None = None
     miss: str | None = None
     """What was found and what was allowed."""
-    check: Literal["expect", "min_fidelity", "convergence", "ground_state", "summary"] = "expect"
+    check: Literal[
+        "expect", "min_fidelity", "convergence", "ground_state", "summary", "tolerance", "cross_check"
+    ] = "expect"
     is_of_summary: bool | None = None
     """Then `output` names a summary, and `point` is the number of its row."""
     step: str | None = None

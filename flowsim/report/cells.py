@@ -2,15 +2,15 @@
 
 import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from flowsim.records.results import Entry, GroundStateSearch, Output, PointResult, SummaryRow
-from flowsim.records.text import format_value, plural, shorten
+from flowsim.records.results import Entry, GroundStateSearch, Output, PointResult, Rung, SummaryRow
+from flowsim.records.text import columns, format_value, plural, shorten
 
-_MOST_ITEMS = 3
+_MOST_ITEMS, _MOST_RUNGS = 3, 12
 _COLUMN_KINDS = ("index", "setting", "output", "order", "optimum", "ground", "truncation", "error")
 
 
@@ -66,11 +66,31 @@ def summary(output: Output, digits: int = 10) -> str:
 
 
 def error_note(output: Output) -> str:
-    """How far truncation can have moved any of an output's numbers."""
+    """The largest error of an output's numbers."""
     most = (
         0.0 if output.error is None else max((entry.error or 0.0 for entry in output.entries()), default=0.0)
     )
     return f", within {most:.2g}" if most else ""
+
+
+def rung_size(rung: Rung) -> str:
+    sizes = (
+        ("bond {:,}", rung.max_bond),
+        ("{:,} terms", rung.max_terms),
+        ("{:,} trajectories", rung.trajectories),
+    )
+    return ", ".join(form.format(size) for form, size in sizes if size)
+
+
+def accuracy_lines(output: Output) -> Iterator[str]:
+    """How it was refined, and what a second method says."""
+    if output.tolerance and output.ladder:
+        rungs = [one for one in output.ladder if one.error is not None][-_MOST_RUNGS:]
+        rows = [[one.method, rung_size(one), f"{one.value:.8g}", f"within {one.error:.2g}"] for one in rungs]
+        yield from (f"refined for a tolerance of {output.tolerance:.2g}:", *columns(rows))
+    if check := output.cross_check:
+        other = replace(output, value=check.value, error=check.error, stderr=check.stderr)
+        yield f"by {check.method}: {summary(other, 13)}{error_note(other)}"
 
 
 def order_note(point: PointResult) -> str:

@@ -8,10 +8,11 @@ from itertools import islice
 from flowsim.archive.reader import Archive
 from flowsim.records.results import PointResult
 from flowsim.records.text import MIB
+from flowsim.report.cells import rung_size
 from flowsim.report.charts import Axis, Bars, Chart, Curves, Series
 from flowsim.report.output_charts import MOST_CURVES, series_labels, spread, sweep_axis
 
-_MOST_POINTS = 2000
+_MOST_POINTS, _MOST_LADDERS = 2000, 4
 
 
 def run_charts(archive: Archive) -> list[Chart]:
@@ -21,7 +22,24 @@ def run_charts(archive: Archive) -> list[Chart]:
         for point in islice(archive.points, 0, None, stride)
         if point.status == "ok"
     ]
-    return [*_traces(archive, points), *_bonds(points), *_memory(points)]
+    return [*_ladders(archive), *_traces(archive, points), *_bonds(points), *_memory(points)]
+
+
+def _ladders(archive: Archive) -> Iterator[Chart]:
+    """Of the first outputs that were refined."""
+    ladders = (
+        (f"{name} at {point.label()}" if point.settings else name, output.ladder)
+        for point in archive.points
+        for name, output in point.outputs.items()
+        if output.ladder and output.tolerance
+    )
+    for name, ladder in islice(ladders, _MOST_LADDERS):
+        rungs = sorted(
+            ladder, key=lambda one: (one.method, one.max_bond or one.max_terms or 0, one.trajectories or 0)
+        )
+        values = Series("", [one.value for one in rungs], [one.error or 0.0 for one in rungs])
+        axis = Axis("run", [f"{one.method}, {rung_size(one)}" for one in rungs])
+        yield Curves(f"How {name} was refined", axis, "value and error", [values])
 
 
 def _traces(archive: Archive, points: Sequence[PointResult]) -> Iterator[Chart]:

@@ -17,6 +17,7 @@ from flowsim.records.results import (
 )
 from flowsim.records.text import columns, format_bytes, format_duration, plural, shorten
 from flowsim.report.cells import (
+    accuracy_lines,
     error_note,
     format_entry,
     format_parameter,
@@ -111,6 +112,7 @@ def _point_lines(point: PointResult) -> Iterator[str]:
         heading, *rest = _output_lines(name, output)
         yield heading + error_note(output) + f", {order_note(point)}" * output.has_bitstrings()
         yield from rest
+        yield from (f"  {line}" for line in accuracy_lines(output))
 
 
 def _output_lines(name: str, output: Output) -> list[str]:

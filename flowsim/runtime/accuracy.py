@@ -17,7 +17,7 @@ from flowsim.errors import RunError
 from flowsim.methods.registry import METHODS
 from flowsim.methods.runner import Bindings
 from flowsim.outputs.expectation import Expectation
-from flowsim.outputs.request import Answer, Value
+from flowsim.outputs.request import Answer, Request, Value
 from flowsim.outputs.tables import Outcomes
 from flowsim.records.results import Output
 from flowsim.records.settings import EXACT_WITHIN, Precision
@@ -29,25 +29,23 @@ _ROUNDING_STEPS: WeakKeyDictionary[Circuit, float] = WeakKeyDictionary()
 
 def finished(name: str, answer: Answer, point: Point, values: Values, method: str) -> Output:
     """The output of this name. Raises RunError if one of its numbers is not finite."""
-    request, stderrs, accuracy = point.outputs[name], answer.stderrs, answer.accuracy
-    if not all(np.isfinite(_numbers(value)).all() for value in (*answer.values, *(stderrs or ()))):
+    request, accuracy, method = point.outputs[name], answer.accuracy, answer.facts.get("method", method)
+    if not all(np.isfinite(_numbers(value)).all() for value in (*answer.values, *(answer.stderrs or ()))):
         help = "look for a coefficient near 1e308, and scale the observable down"
         raise RunError.of(Code.NOT_FINITE, f"output `{name}` is not a finite number", request.place, help)
-    spans = request.spans(values)
-    # Scatter cannot show an error that no trajectory drew. One that did could move the mean this far.
-    draws = request.reads.shots or point.trajectories
-    stderrs = stderrs and tuple(np.maximum(own, spans / draws) for own in stderrs)
     if 2 * max(answer.distances, default=0) > EXACT_WITHIN[point.precision]:
         accuracy = "truncated"
-    rounding, errors = _rounding(point) * request.scale(spans), None
+    rounding, errors, bound = _rounding(point) * request.scale(request.spans(values)), None, None
     blur = _rounding(point) * (request.magnifies_rounding and METHODS[method].rounds)
     if blur or (accuracy == "truncated" and request.number != "count"):
-        pairs = zip(map(_numbers, answer.values), answer.distances, strict=True)
+        bounds = bounds_of(request, answer, values, blur)
         errors = [
-            np.full(len(own), request.error(spans, min(far + blur, 1), own) + rounding) for own, far in pairs
+            one + rounding for one in (map(np.minimum, bounds, answer.errors) if answer.errors else bounds)
         ]
         if blur and max(one.max() for one in errors) > EXACT_WITHIN[point.precision]:
             accuracy = "truncated"
+        if accuracy == "truncated" and bounds and max(answer.distances) < 1:
+            bound = max(float(one.max(initial=0)) for one in bounds) + rounding
         errors = errors if accuracy == "truncated" else None
 
     def plain(numbers: Sequence[Any] | None) -> Any:
@@ -64,14 +62,33 @@ def finished(name: str, answer: Answer, point: Point, values: Values, method: st
     return Output(
         plain(answer.values),
         accuracy,
-        plain(stderrs),
+        plain(stderrs_of(request, answer, point, values)),
         request.at,
         plain(errors or None),
         digits,
         request.key,
-        method,
-        None if request.labels is None else cast(list[int], list(request.labels)),
+        labels=None if request.labels is None else cast(list[int], list(request.labels)),
+        error_bound=bound,
+        **{"method": method, "tolerance": request.tolerance, **answer.facts},
     )
+
+
+def bounds_of(
+    request: Request, answer: Answer, values: Values, blur: float = 0.0
+) -> list[NDArray[np.float64]]:
+    """How far truncation can have moved each number of each value."""
+    spans, pairs = request.spans(values), zip(map(_numbers, answer.values), answer.distances, strict=True)
+    return [np.full(len(own), request.error(spans, min(far + blur, 1), own)) for own, far in pairs]
+
+
+def stderrs_of(
+    request: Request, answer: Answer, point: Point, values: Values
+) -> list[NDArray[np.float64]] | None:
+    """Scatter cannot show an error that no trajectory drew. One that did could move the mean this far."""
+    if not answer.stderrs:
+        return None
+    least = request.spans(values) / (request.reads.shots or answer.draws or point.trajectories)
+    return [np.maximum(own, least) for own in answer.stderrs]
 
 
 def roundings(name: str, point: Point, bindings: Bindings) -> list[float] | None:

@@ -23,7 +23,7 @@ from flowsim.planner.experiment import PlannedPoint
 from flowsim.planner.sizing import Sizing
 from flowsim.records.results import ACCURACIES, Accuracy, PointResult
 from flowsim.records.text import format_bytes
-from flowsim.runtime.checks import Judgement, judge
+from flowsim.runtime.checks import Judgement, judge, may_have_findings
 
 _NUMBER_BYTES = 48
 """A number in a list, and then in an array."""
@@ -144,7 +144,7 @@ class ResultRows(ExitStack):
         self.hold(2 * sum(own.nbytes for own in values.values()), len(rows))
 
     def add(self, result: PointResult) -> None:
-        if result.truncation or result.optimisation or result.ground_state:
+        if may_have_findings(result):
             judge(self._points, [result], self.judgement, expect=False)
         if result.optimum:
             self.optima[result.index] = result.optimum

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 from flowsim.codes import Code
 from flowsim.config.point import Check, Point
@@ -10,6 +11,7 @@ from flowsim.config.points import Points
 from flowsim.errors import Diagnostic, Place
 from flowsim.methods.registry import METHODS
 from flowsim.records.results import (
+    CrossCheck,
     Entry,
     GroundStateSearch,
     Optimisation,
@@ -22,6 +24,7 @@ from flowsim.records.results import (
 )
 from flowsim.records.settings import DEFAULT_TOLERANCE, Precision
 from flowsim.records.text import plural
+from flowsim.runtime.refining import SIGMAS
 from flowsim.runtime.summaries import summarise
 
 DEFAULT_SIGMAS = 5.0
@@ -54,21 +57,34 @@ def judge(
     judgement, points = into or Judgement(), Points.of(points)
     for result in (one for run in in_runs(results) for one in _to_judge(run, points)):
         point = points.like(result.index)
-        has_findings = (
-            (point.checks and expect) or result.truncation or result.optimisation or result.ground_state
-        )
-        if result.status != "ok" or not has_findings:
+        if result.status != "ok" or not ((point.checks and expect) or may_have_findings(result)):
             continue
         where = f"{result.label()}: " if len(points) > 1 else ""
         for check in point.checks if expect else ():
             judgement.add(_verdict(check, point, result), Code.EXPECT, where, check.place)
         for name in result.methods():
-            if miss := result.truncation and METHODS[name].miss(point.options.get(name), result.truncation):
+            is_covered = all(
+                one.tolerance is not None for one in result.outputs.values() if one.method in (name, None)
+            )
+            if miss := result.truncation and METHODS[name].miss(
+                point.options.get(name), result.truncation, is_covered
+            ):
                 floor, finding = miss
                 verdict = Verdict(
                     result.index, "", False, minimum=floor, miss=finding.message, check="min_fidelity"
                 )
                 judgement.add(verdict, finding.code, where, point.place, finding.help)
+        for name, output in result.outputs.items():
+            place = point.outputs[name].place if name in point.outputs else None
+            if shortfall := _tolerance_miss(name, output):
+                verdict = Verdict(
+                    result.index, name, False, maximum=output.tolerance, miss=shortfall, check="tolerance"
+                )
+                judgement.add(verdict, Code.ACCURACY, where, place, output.note or "")
+            if output.cross_check:
+                difference = _disagreement(name, output, output.cross_check, result.precision)
+                verdict = Verdict(result.index, name, not difference, miss=difference, check="cross_check")
+                judgement.add(verdict, Code.CROSS_CHECK, where, place, "state a smaller `tolerance` for it")
         if (ground := result.ground_state) and not ground.converged:
             verdict = Verdict(result.index, "", False, miss=_no_ground_state(ground), check="ground_state")
             place = point.circuit.ground_state.place if point.circuit.ground_state else None
@@ -84,6 +100,40 @@ def judge(
         judgement.warnings += [one for one in warnings if one.code != Code.NOT_CONVERGED or not must_converge]
         del judgement.warnings[_MOST_FINDINGS:]
     return judgement
+
+
+def may_have_findings(result: PointResult) -> bool:
+    """Apart from those of `expect`."""
+    is_judged = any(one.tolerance or one.cross_check or one.note for one in result.outputs.values())
+    return bool(is_judged or result.truncation or result.optimisation or result.ground_state)
+
+
+def _tolerance_miss(name: str, output: Output) -> str | None:
+    def total(entry: Entry) -> float:
+        return (entry.error or 0.0) + SIGMAS * (entry.stderr or 0.0)
+
+    worst = max(output.entries(), key=total, default=None) if output.tolerance else None
+    if not worst or total(worst) <= cast(float, output.tolerance):
+        return None
+    found = f"{worst.label(name)} has an error of {total(worst):.2g}"
+    return f"{found}, above its tolerance of {output.tolerance:.2g}"
+
+
+def _disagreement(name: str, output: Output, check: CrossCheck, precision: Precision) -> str | None:
+    """They may differ by their errors together, by five standard errors, and by rounding."""
+    other = replace(output, value=check.value, error=check.error, stderr=check.stderr)
+    rounding = max(
+        DEFAULT_TOLERANCE[precision], *(METHODS[one].tolerance for one in (output.method or "", check.method))
+    )
+    for ours, theirs in zip(output.entries(), other.entries(), strict=True):
+        allowed = (ours.error or 0.0) + (theirs.error or 0.0) + rounding * max(abs(ours.value), 1)
+        allowed += DEFAULT_SIGMAS * math.hypot(ours.stderr or 0.0, theirs.stderr or 0.0)
+        if not (distance := abs(ours.value - theirs.value)) <= allowed:
+            return (
+                f"{ours.label(name)} is {ours.value:.8g} by {output.method}, but {theirs.value:.8g} by "
+                f"{check.method}: off by {distance:.2g}, with {allowed:.2g} allowed"
+            )
+    return None
 
 
 def judge_run(points: Points, results: Sequence[PointResult], is_whole: bool) -> Judgement:
@@ -232,9 +282,14 @@ def _no_ground_state(search: GroundStateSearch) -> str:
 
 
 def result_warnings(result: PointResult, where: str) -> Iterator[Diagnostic]:
-    search = result.optimisation
+    search, outputs = result.optimisation, result.outputs
+    for name, output in outputs.items():
+        if output.note and output.tolerance is None:
+            help = "raise the budget's memory or `pauli_propagation.max_terms`, or state a `tolerance`"
+            yield Diagnostic(Code.TRUNCATED, f"{where}`{name}`: {output.note}", help=help, severity="warning")
+    is_covered = outputs and all(one.tolerance is not None for one in outputs.values())
     for method in filter(None, map(METHODS.get, result.methods())):
-        if warning := result.truncation and method.warning(result.truncation):
+        if warning := not is_covered and result.truncation and method.warning(result.truncation):
             yield replace(warning, message=where + warning.message)
     if result.ground_state and result.ground_state.degenerate:
         message = (

@@ -1,6 +1,7 @@
 """`flowsim.evaluate`: a config's outputs at rows of values, as arrays. It keeps no archive."""
 
 import json
+import math
 import os
 import pickle
 import time
@@ -190,6 +191,7 @@ def _at_points(loaded: Loaded) -> ResultRows:
     points = loaded.experiment.points
     planned = loaded.planned(None, lambda: plan_experiment(points))
     runner, clock = PointRunner(loaded.resources), _clock(points[0])
+    runner.share_time(time.monotonic() + (points[0].budget.seconds or math.inf), len(points))
     with ResultRows(points, planned.models) as collection:
         for model, indices in planned.by_plan(range(len(points))):
             count = most_together(model.point)

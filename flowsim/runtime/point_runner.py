@@ -22,6 +22,7 @@ from flowsim.records.settings import BitOrder
 from flowsim.records.text import MIB, format_bytes
 from flowsim.runtime.accuracy import roundings
 from flowsim.runtime.evaluator import Evaluator
+from flowsim.runtime.refining import TimeShare
 from flowsim.runtime.resources import PeakMeter, Resources
 
 MOST_TOGETHER, _MOST_NUMBERS, _MOST_VALUES = 2048, 1 << 13, 1 << 18
@@ -32,8 +33,21 @@ _AFTERWARDS_BYTES = 16 * MIB
 class PointRunner:
     """Keeps the device and the engine between points. Use it as a context manager."""
 
-    def __init__(self, resources: Resources | None = None) -> None:
-        self._resources = resources or Resources()
+    def __init__(self, resources: Resources | None = None, notes: Path | None = None) -> None:
+        self._resources, self._notes = resources or Resources(), notes
+        self._time = TimeShare()
+
+    def share_time(self, ends_at: float, points: int) -> None:
+        """Refining must leave time for this many points."""
+        self._time = TimeShare(ends_at, points)
+
+    def do_share(self, planned: PlannedPoint, share: tuple[int, int], tick: Callable[[float], None]) -> None:
+        """Put the k-th of n shares of a point's work in the notes."""
+        with self._resources.opened(planned.sizing) as runners:
+            for own, runner in zip(planned.sizing.workloads, runners, strict=True):
+                for task in own.tasks.values() if own.estimate.divisible else ():
+                    assert runner
+                    runner.do_share(task, planned.point.values, Context(tick=tick, notes=self._notes), share)
 
     def __enter__(self) -> Self:
         return self
@@ -56,10 +70,18 @@ class PointRunner:
         started, point, plan, sizing = time.perf_counter(), planned.point, planned.plan, planned.sizing
         budget = ResultBudget(sizing.results_room)
         context = Context(
-            lambda _: (point.seed, point.stream), folder, lambda _: f"arrays/{point.index}", tick, budget
+            lambda _: (point.seed, point.stream),
+            folder,
+            lambda _: f"arrays/{point.index}",
+            tick,
+            budget,
+            notes=self._notes,
         )
         with self._resources.opened(sizing) as runners:
-            meter, evaluator = PeakMeter(runners), Evaluator(point, sizing, runners, context)
+            meter, evaluator = (
+                PeakMeter(runners),
+                Evaluator(point, sizing, runners, context, share=self._time),
+            )
             clock = _Stopwatch(evaluator, started)
             optimum = evaluator.optimise(point, trace or Trace()) if point.objective else None
             values = optimum.values if optimum else point.values
@@ -96,11 +118,18 @@ class PointRunner:
             like = points.like(indices[row])
             return like.seed, like.stream_at(bindings.row(row))
 
-        context = Context(stream, folder, lambda row: f"arrays/{indices[row]}", lambda _: tick(0.0), budget)
+        context = Context(
+            stream,
+            folder,
+            lambda row: f"arrays/{indices[row]}",
+            lambda _: tick(0.0),
+            budget,
+            notes=self._notes,
+        )
         with self._resources.opened(sizing) as runners:
             meter, evaluator = (
                 PeakMeter(runners),
-                Evaluator(first.point, sizing, runners, context, len(indices)),
+                Evaluator(first.point, sizing, runners, context, len(indices), self._time),
             )
             clock = _Stopwatch(evaluator, started)
             if evaluator.has_columns:
@@ -171,6 +200,10 @@ def most_together(point: Point) -> int:
 
 def result_of(plan: PointPlan, **found: Any) -> PointResult:
     way = {"method": plan.method, "engine": plan.engine, "device": plan.device, "precision": plan.precision}
+    if plan.method not in (
+        used := [one.method for one in found.get("outputs", {}).values()] or [plan.method]
+    ):
+        way["method"] = used[0]
     return PointResult(**{"index": plan.index, "settings": plan.settings, **way, **found})
 
 

@@ -1,13 +1,15 @@
 """The devices, ledgers and runners that are kept from one point to the next, and what they come to hold."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 
 from threadpoolctl import ThreadpoolController
 
+from flowsim.circuit.expression import Values
 from flowsim.codes import Code
 from flowsim.devices.cpu import CpuDevice
 from flowsim.devices.device import Device
@@ -15,11 +17,34 @@ from flowsim.devices.gpu import GpuDevice
 from flowsim.devices.ledger import Ledger
 from flowsim.devices.limits import resident_bytes
 from flowsim.errors import BudgetError
-from flowsim.methods.runner import Runner
+from flowsim.methods.runner import Answers, Context, Runner, Task
 from flowsim.planner.sizing import Sizing, Workload
 from flowsim.records.plan import Space, peak_bytes, scratch_bytes
 from flowsim.records.results import MemoryUse
 from flowsim.records.text import format_bytes
+
+
+class Relay(Runner):
+    """Stands for a workload's runner, and for those of its rivals and checkers. One is open at a time."""
+
+    def __init__(self, start: Callable[[Workload], Runner], first: Workload) -> None:
+        self._start, self._workload, self._runner = start, first, start(first)
+        super().__init__(self._runner.settings, self._runner.device)
+
+    def serving(self, workload: Workload) -> Runner:
+        if workload is not self._workload:
+            self._runner.close()
+            self._workload, self._runner = workload, self._start(workload)
+        return self._runner
+
+    def answer(self, task: Task, values: Values, row: int, context: Context) -> Answers:
+        return self._runner.answer(task, values, row, context)
+
+    def trim(self) -> None:
+        self._runner.trim()
+
+    def close(self) -> None:
+        self._runner.close()
 
 
 class Resources:
@@ -54,7 +79,8 @@ class Resources:
     def _open(self, sizing: Sizing) -> None:
         self.close()
         for own in sizing.workloads:
-            runner = own.method.open(own.estimate.settings, _device(sizing, own)) if own.tasks else None
+            start = partial(_opened, sizing, own)
+            runner = Relay(start, own) if own.rivals or own.checkers else start(own) if own.tasks else None
             self._runners.append(runner and self._stack.enter_context(closing(runner)))
         if sizing.point.budget.threads or sizing.threads < (os.cpu_count() or 1):
             if sizing.point.objective:
@@ -75,7 +101,15 @@ class Resources:
 def _key(sizing: Sizing) -> object:
     """A runner keeps buffers for the next point, which only the same allocations have room for."""
     ways = [
-        (one.method, one.gpu, one.estimate.settings, one.estimate.workspace, bool(one.tasks))
+        (
+            one.method,
+            one.gpu,
+            one.estimate.settings,
+            one.estimate.workspace,
+            bool(one.tasks),
+            one.rivals,
+            one.checkers,
+        )
         for one in sizing.workloads
     ]
     return (
@@ -88,9 +122,13 @@ def _key(sizing: Sizing) -> object:
     )
 
 
-def _device(sizing: Sizing, own: Workload) -> Device:
-    """Its ledgers hold the plan's other rows in reserve."""
-    others = [row for one in sizing.workloads if one is not own for row in one.estimate.allocations]
+def _opened(sizing: Sizing, holder: Workload, own: Workload) -> Runner:
+    return own.method.open(own.estimate.settings, _device(sizing, holder, own))
+
+
+def _device(sizing: Sizing, holder: Workload, own: Workload) -> Device:
+    """Its ledgers hold the rows of all workloads but the `holder` of its room in reserve."""
+    others = [row for one in sizing.workloads if one is not holder for row in one.estimate.allocations]
     workspace = own.estimate.workspace or (sizing.workspace and sizing.workspace - scratch_bytes(others))
 
     def ledger(space: Space) -> Ledger:

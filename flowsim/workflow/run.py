@@ -239,7 +239,8 @@ class _Run:
             self.deadline.check()
             self.observer.advance(done + fraction)
 
-        context = RunContext(writer.scratch, writer.trace, tick, writer.also_in)
+        notes, ends_at = writer.root / layout.NOTES, self.deadline.ends_at
+        context = RunContext(writer.scratch, writer.trace, tick, writer.also_in, notes, ends_at)
         self.observer.start(done, len(self.own))
         try:
             with closing(self.options.source.run(pending, context)) as points, self.deadline.enforced():

@@ -1,5 +1,6 @@
 """What the run loop sees of others: the source that plans and computes points, and whoever watches."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
@@ -48,6 +49,10 @@ class RunContext:
     """Call it often, with the share of a point that is done. It raises to stop the run."""
     also_in: Callable[[Environment], None]
     """Records that some points were computed in another environment than the source's own."""
+    notes: Path | None = None
+    """For partial results that outlast a kill."""
+    ends_at: float = math.inf
+    """When `budget.time` runs out, by the monotonic clock."""
 
 
 class PointSource(Protocol):
@@ -81,7 +86,8 @@ class ThisProcess:
         return describe_environment(self.planned.models)
 
     def run(self, pending: Sequence[int], context: RunContext) -> Generator[PointOutcome, None, None]:
-        with PointRunner() as runner:
+        with PointRunner(notes=context.notes) as runner:
+            runner.share_time(context.ends_at, len(pending))
             yield from attempts(runner, self.planned, pending, context, self.most_together)
 
 

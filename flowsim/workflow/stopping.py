@@ -1,6 +1,7 @@
 """What ends a run early: a signal, or the time budget."""
 
 import _thread
+import math
 import signal
 import sys
 import threading
@@ -59,6 +60,11 @@ class Deadline:
         self.seconds = seconds
         self._start = time.monotonic() - spent
         self._is_deferred = False
+
+    @property
+    def ends_at(self) -> float:
+        """By the monotonic clock."""
+        return math.inf if self.seconds is None else self._start + self.seconds
 
     def check(self) -> None:
         if self.seconds is not None and time.monotonic() - self._start >= self.seconds:

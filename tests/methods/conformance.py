@@ -39,7 +39,17 @@ from tests import oracle
 from tests.methods.stateful import support
 
 QUBITS, BITS, SHOTS = 4, 3, 20_000
-FAMILIES = ["unitary", "dynamic", "noisy", "clifford", "clifford-dynamic", "clifford-noisy"]
+FAMILIES = [
+    "unitary",
+    "dynamic",
+    "noisy",
+    "clifford",
+    "clifford-dynamic",
+    "clifford-noisy",
+    "channels",
+    "ring",
+]
+ROOM = {"host": 1 << 30, "device": 1 << 31}
 VALUES = {"quarter": np.pi / 2, "c": 0.7}
 
 _CLIFFORDS = ["h", "s", "sdg", "x", "y", "sx", "cx", "cz", "cy", "swap", "iswap", "ecr"]
@@ -75,6 +85,20 @@ def _pauli_channel(rng):
     )
 
 
+def _channel(rng):
+    return Reset(int(rng.integers(QUBITS))) if rng.random() < 0.2 else support.random_channel(QUBITS, rng)
+
+
+def _on_ring(rng):
+    """Gates on one pair of neighbours."""
+    first = int(rng.integers(QUBITS))
+    for gate in (support.ry(0, 0.9), *oracle.random_gates(2, 2, rng)):
+        wires = {key: getattr(gate, key) for key in ("qubits", "controls", "anticontrols")}
+        yield gate._replace(
+            **{key: tuple((first + one) % QUBITS for one in own) for key, own in wires.items()}
+        )
+
+
 def _clifford_operations(count, rng, is_noisy):
     for kind in rng.random(count):
         qubit, bits = int(rng.integers(QUBITS)), tuple(rng.permutation(BITS).tolist())
@@ -103,6 +127,10 @@ def draw(family, seed):
                 oracle.random_gate(QUBITS, rng) if family == "unitary" else clifford_gate(rng)
                 for _ in range(14)
             ]
+        elif family == "channels":
+            gates = [one for _ in range(5) for one in (*oracle.random_gates(QUBITS, 2, rng), _channel(rng))]
+        elif family == "ring":
+            gates = [one for _ in range(4) for one in _on_ring(rng)]
         elif family.startswith("clifford"):
             gates = [Gate("h", (int(rng.integers(QUBITS)),)), *_clifford_operations(16, rng, is_noisy)]
         else:
@@ -180,7 +208,7 @@ def check(method, settings, device, family, seed, folder):
     task = Task(circuit, {name: requests[name] for name in filter(is_offered, requests)})
     if not task.requests:
         return []
-    settings = method.estimate([task], settings, Target(device.gpu, device.threads)).settings
+    settings = method.estimate([task], settings, Target(device.gpu, device.threads, ROOM)).settings
     with closing(method.open(settings, device)) as runner:
         (answers,) = runner.run(task, Bindings(VALUES), Context(folder=folder))
     point = Point(circuit, task.requests, precision=settings.precision, trajectories=settings.trajectories)

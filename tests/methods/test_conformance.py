@@ -10,7 +10,7 @@ WAYS = [
     pytest.param(name, engine, device, marks=marks)
     for name, method in METHODS.items()
     for engine, device, marks in ENGINES
-    if device == "cpu" or method.has_gpu_code
+    if (device == "cpu" or method.has_gpu_code) and (engine == "native" or method.has_cuquantum)
 ]
 
 
@@ -24,4 +24,4 @@ def test_a_method_gives_the_true_answers(name, engine, device, precision, tmp_pa
         for seed in range(3 if precision == "double" else 1)
         for request in conformance.check(METHODS[name], settings, device, family, seed, tmp_path)
     ]
-    assert answered.count("expectations") >= 3
+    assert answered.count("expectations") >= (3 if precision == "double" else 1)

@@ -143,8 +143,25 @@ def _request(scope: Scope, output: OutputSection, at: At, written: ParsedCircuit
     _check_options(scope, output, kind, at, written)
     request = KINDS[kind].parse(_Statement(scope, output, written, getattr(output, kind), (*at, kind)))
     request = replace(request, at=output.at, place=scope.place(at, key=True))
+    request = replace(
+        request, tolerance=_tolerance(scope, output, request, at), cross_check=bool(output.cross_check)
+    )
     _ = request.reads  # Its tables are made now, so that the plan finds them in the process's size.
     return request
+
+
+def _tolerance(scope: Scope, output: OutputSection, request: Request, at: At) -> float | None:
+    for key in ("tolerance", "cross_check"):
+        if getattr(output, key) not in (None, False) and not request.has_fixed_numbers:
+            message = f"`{key}` goes only with numbers that are named beforehand, and not drawn from shots"
+            help = "remove it, or ask for an `expectation` or for listed `probabilities`"
+            raise scope.error(Code.CONFLICT, message, (*at, key), help, key=True)
+    if output.tolerance is None:
+        return None
+    if not (tolerance := float(scope.number(output.tolerance, (*at, "tolerance")))) > 0:
+        message, help = "a tolerance must be above 0", "for an exact value, state an exact `method`"
+        raise scope.error(Code.VALUE, message, (*at, "tolerance"), help)
+    return tolerance
 
 
 def _check_options(scope: Scope, output: OutputSection, kind: str, at: At, written: ParsedCircuit) -> None:

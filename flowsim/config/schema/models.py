@@ -184,6 +184,10 @@ class _OutputOptions(Section):
     )
     connected: bool | None = key("For `correlations`: with `true`, less the products of the means.")
     order: Number | None = key("For `entropy`: Rényi's of this order. The default, 1, is von Neumann's.")
+    tolerance: Number | None = key("Refine an approximation until its error is below this, or exit 4.")
+    cross_check: bool | None = key(
+        "With `true`, a second method gives it too, and the run exits 4 if they disagree."
+    )
     at: Text | None = key("A snapshot's name. The value is then a list, with an item for each pass.")
 
 

@@ -31,10 +31,10 @@ from flowsim.records.settings import COMPLEX_TYPE
 class MpsEngine:
     def __init__(self, settings: Settings, splitter: Splitter) -> None:
         self.splitter, self._algebra = splitter, splitter.algebra
-        self._settings = settings
+        self.settings = settings
 
     def start(self, qubits: int, initial_state: Path | None = None) -> MpsState:
-        return self._start(qubits, initial_state, Rule.of(self._settings))
+        return self._start(qubits, initial_state, Rule.of(self.settings))
 
     def ground_state(
         self,
@@ -47,10 +47,10 @@ class MpsEngine:
 
         assert circuit.ground_state
         chain, order = (
-            self._zeros(circuit.qubits, rule or Rule.of(self._settings)),
+            self._zeros(circuit.qubits, rule or Rule.of(self.settings)),
             ordering_of(circuit).qubits,
         )
-        is_stated, limit = self._settings.options.cutoff is not None, circuit.ground_state.max_iterations
+        is_stated, limit = self.settings.options.cutoff is not None, circuit.ground_state.max_iterations
         with self._algebra.at_work():
             self._algebra.workspace.release()
             search = GroundSearch(chain, order, hamiltonian, is_stated, limit).run(tick)
@@ -58,7 +58,7 @@ class MpsEngine:
         def restart(rule: Rule) -> MpsState:
             return self.ground_state(circuit, hamiltonian, lambda _: tick(1.0), rule)[0]
 
-        return MpsState(Router(chain, order), self._settings, False, restart), search
+        return MpsState(Router(chain, order), self.settings, False, restart), search
 
     def _zeros(self, qubits: int, rule: Rule) -> Chain:
         zero = self._algebra.upload(np.array([1, 0], np.complex128).reshape(1, 2, 1))
@@ -72,7 +72,7 @@ class MpsEngine:
             elif initial_state:
                 self._load_vector(chain, initial_state)
         restart = partial(self._start, qubits, initial_state)
-        return MpsState(Router(chain, order), self._settings, initial_state is None, restart)
+        return MpsState(Router(chain, order), self.settings, initial_state is None, restart)
 
     def wait(self) -> None:
         self._algebra.device.wait()

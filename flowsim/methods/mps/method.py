@@ -11,6 +11,7 @@ from flowsim.circuit.operations import Circuit
 from flowsim.codes import Code
 from flowsim.devices.device import Device
 from flowsim.errors import BudgetError, Diagnostic
+from flowsim.methods.ladder import ErrorModel, Ladder
 from flowsim.methods.method import Aim, Estimate, Preference, Target, largest_fitting
 from flowsim.methods.mps.options import SVD_DRIVERS, MpsOptions
 from flowsim.methods.runner import Settings, Task
@@ -27,6 +28,8 @@ WARNING_FIDELITY = 0.99
 
 _STAND_IN_QUBITS, _STAND_IN_CUTOFF = 36, 1e-22
 """Up to this width an exact MPS under `auto` stands in for a state vector, and should match its digits."""
+_RUNGS = tuple(4 << power for power in range(19))
+_ERRORS = ErrorModel(0.8, 3.0, 0.01, 1.0)
 _FINER_CHECK = 2
 """Twice the cap checks the fidelity more sharply than half of it does."""
 _SCIPY_BYTES, _CUSOLVER_BYTES, _CUTENSORNET_BYTES = 32 * MIB, 400 * MIB, 450 * MIB
@@ -38,7 +41,7 @@ _FIDELITY_HELP = (
 
 class Mps(StatefulMethod):
     name, noun, Options = "mps", "an MPS", MpsOptions
-    gpu_package = "nvmath"
+    gpu_package, truncates = "nvmath", True
     # Even the default cutoff moves amplitudes by 1e-8 a split.
     tolerance = 1e-6
     traits = Traits(most_held=(4, 4))
@@ -77,13 +80,48 @@ class Mps(StatefulMethod):
         return engine
 
     def open(self, settings: Settings, device: Device) -> StatefulRunner:
+        from flowsim.methods.mps.runner import MpsRunner
+
         engine = self.engine(settings, device)
-        return StatefulRunner(settings, device, engine, self.traits, settings.options.min_fidelity)
+        return MpsRunner(settings, device, engine, self.traits, settings.options.min_fidelity)
 
     def estimate(self, tasks: Sequence[Task], settings: Settings, target: Target) -> Estimate:
         """The need is a worst case, so it is sure not to fit only if it does not at a bond of 1."""
-        stated, floor = settings.options, settings.options.fidelity_floor
         _check_driver(settings, target)
+        stated, tolerances = settings.options, settings.tolerances
+        has_hamiltonians = any(task.has_hamiltonians for task in tasks)
+        is_free = not (settings.is_stated or stated.max_bond or settings.is_searched or has_hamiltonians)
+        # A run that began at its largest cap goes on there.
+        refined = is_free and bool(dict(settings.kept).get("refined", not settings.kept))
+        is_covered = tolerances.every or (refined and tolerances.could_all)
+        floor = stated.min_fidelity if is_covered else stated.fidelity_floor
+        estimate = self._fitted(tasks, settings, target, floor)
+        if estimate.accuracy != "truncated" or (has_hamiltonians and not tolerances.some):
+            return estimate
+
+        def seconds(cap: int) -> float:
+            return self.sized(tasks, _with(estimate.settings, max_bond=cap), target).seconds
+
+        climbs, cap = (
+            refined or (tolerances.some and bool(is_covered or floor)),
+            estimate.settings.options.max_bond,
+        )
+        rungs = _RUNGS if climbs else ()
+        ladder = Ladder.up_to(
+            "max_bond", rungs, cap, seconds, _ERRORS, 2, climbs, refined, bool(stated.max_bond)
+        )
+        return replace(
+            estimate,
+            ladder=ladder,
+            seconds=ladder.usual_seconds,
+            notes=(*estimate.notes, *ladder.notes(self.name)),
+            chosen={**estimate.chosen, "refined": refined or None},
+        )
+
+    def _fitted(
+        self, tasks: Sequence[Task], settings: Settings, target: Target, floor: float | None
+    ) -> Estimate:
+        stated = settings.options
         settings = _with(settings, min_fidelity=floor, workspace=0)
 
         def at(cap: int, settings: Settings, check: int | None = None) -> Estimate:
@@ -157,8 +195,13 @@ class Mps(StatefulMethod):
             estimate, settings=settings, doubt=doubt, caveat=caveat, reason=reason * (not stated.max_bond)
         )
 
-    def miss(self, options: MpsOptions, truncation: Truncation) -> tuple[float, Diagnostic] | None:
-        floor, checked = options.fidelity_floor, truncation.fidelity_checked
+    def miss(
+        self, options: MpsOptions, truncation: Truncation, has_tolerances: bool = False
+    ) -> tuple[float, Diagnostic] | None:
+        floor, checked = (
+            options.min_fidelity if has_tolerances else options.fidelity_floor,
+            truncation.fidelity_checked,
+        )
         if floor is None or truncation.fidelity_bound >= floor:
             return None
         found = f"the fidelity estimate is {truncation.fidelity_estimate:.6g} at bond {truncation.max_bond}"

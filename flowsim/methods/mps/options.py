@@ -29,6 +29,8 @@ class MpsOptions:
         "auto",
         words=("auto", "gram", "gesvd", "gesdd", "gesvdj", "gesvdp"),
     )
+    refined: bool | None = None
+    """Recorded by the plan: `auto` lets the cap rise only as far as the usual tolerances need."""
     check_bond: int | None = None
     """Set by the plan: the largest cap at which a second run may check the fidelity."""
     workspace: int | None = None

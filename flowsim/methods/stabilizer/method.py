@@ -11,6 +11,7 @@ from flowsim.circuit.operations import Circuit, Store
 from flowsim.codes import Code
 from flowsim.devices.device import Device
 from flowsim.errors import Diagnostic
+from flowsim.methods.means import OTHER_METHOD
 from flowsim.methods.method import Estimate, Target, unavailable
 from flowsim.methods.runner import Settings, Task
 from flowsim.methods.stabilizer import sizes
@@ -34,7 +35,6 @@ from flowsim.records.text import MIB
 _STIM_BYTES = 16 * MIB
 _STEP_BYTES = 600
 """A step of the script, its line of text, and Stim's instructions."""
-_OTHER_METHOD = "choose another `method`, or `auto`"
 
 
 class Stabilizer(StatefulMethod):
@@ -45,11 +45,11 @@ class Stabilizer(StatefulMethod):
     def refuses(self, task: Task, settings: Settings, values: Values) -> Iterator[Diagnostic]:
         if obstacle := script_of(task.circuit).obstacle_at(values):
             message = f"{self.noun} takes only Clifford gates and Pauli noise, but {obstacle}"
-            yield Diagnostic(Code.CONFLICT, message, help=f"write right angles as `pi/2`; or {_OTHER_METHOD}")
+            yield Diagnostic(Code.CONFLICT, message, help=f"write right angles as `pi/2`; or {OTHER_METHOD}")
             return
         for name, request in task.requests.items():
             if request.reads.amplitudes or request.reads.whole_state or request.reads.reference:
-                yield unavailable(name, request, f"{self.noun} holds no amplitudes", _OTHER_METHOD)
+                yield unavailable(name, request, f"{self.noun} holds no amplitudes", OTHER_METHOD)
             elif route_of(task.circuit, request) == "tableau":
                 yield from super().refuses(task.only(name), settings, values)
 

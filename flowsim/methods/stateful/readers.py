@@ -40,6 +40,7 @@ class Reader:
         self._truncated = False
         self._weights: list[float] = []
         self._distances: list[float] = []
+        self._losses: list[float] = []
 
     @property
     def stored_bits(self) -> frozenset[int]:
@@ -59,11 +60,13 @@ class Reader:
             self._collectors.append(self._collector(turn))
             self._weights.append(0.0)
             self._distances.append(0.0)
+            self._losses.append(0.0)
         self._weights[turn] += weight
         self._distances[turn] += weight * (
             state.distance + (self._reference.distance if self._reference else 0)
         )
         self._collectors[turn].add(weight, branch, state)
+        self._losses[turn] += weight * (account.discarded_weight if (account := state.truncation) else 0)
         self._truncated = self._truncated or state.truncated
 
     def output(self, dropped: float) -> Answer:
@@ -77,6 +80,7 @@ class Reader:
             tuple(
                 total / weight + dropped for total, weight in zip(self._distances, self._weights, strict=True)
             ),
+            tuple(total / weight for total, weight in zip(self._losses, self._weights, strict=True)),
         )
 
     def close(self) -> None:

@@ -10,8 +10,8 @@ from flowsim.circuit.bits import members_of
 from flowsim.circuit.commuting import ChannelShapes
 from flowsim.circuit.flow import flow_of, qubits_of
 from flowsim.circuit.operations import Channel, Circuit, Gate, If, Measure, Operation, Reset, Snapshot, While
+from flowsim.methods.cones import LANES, Tracer
 from flowsim.outputs.request import Probe
-from flowsim.planner.simplify.cones import LANES, Tracer
 
 PHASE_QUBIT = 0
 """The global phase goes with this qubit, so that a product of amplitudes holds it once."""

@@ -8,13 +8,13 @@ from typing import NamedTuple
 from flowsim.circuit.commuting import ChannelShapes, X, Y
 from flowsim.circuit.flow import flow_of, qubits_of
 from flowsim.circuit.operations import Assign, Circuit, If, Snapshot, Store, While, walk
+from flowsim.methods.cones import Cone, TooWideError, find_cones
 from flowsim.methods.method import Aim
 from flowsim.methods.runner import Task
 from flowsim.outputs.combining import Direct
 from flowsim.outputs.expectation import Expectation
 from flowsim.outputs.request import Combiner, Homes, Probe, Reading, Request, WholeState
 from flowsim.outputs.tally import MAX_PAIRED_SHOTS
-from flowsim.planner.simplify.cones import Cone, TooWideError, find_cones
 from flowsim.planner.simplify.cutting import PHASE_QUBIT, Group, cut_circuits
 from flowsim.planner.simplify.groups import SMALL_WIDTH, WORTHWHILE, Grouping, Qubits, connected
 

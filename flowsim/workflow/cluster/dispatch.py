@@ -71,16 +71,33 @@ class Dispatcher(ExitStack):
         after = {one: index for index in pending if (one := self._points.like(index).previous) in due}
         queue, left = deque(sorted(due - set(after.values()))), len(pending)
         losses: Counter[int] = Counter()
+        # A point of many slices joins the queue once all its shares are done, and then only adds them up.
+        undone = {index: self._shares[index] for index in queue if self._shares[index] > 1}
+        shares = deque((index, (part, count)) for index, count in undone.items() for part in range(count))
+        queue = deque(index for index in queue if index not in undone)
         with closing(pool):
             while left:
-                context.tick(sum(link.fraction for link in pool.links.values()))
+                context.tick(
+                    sum(link.fraction for link in pool.links.values() if not link.share)
+                    + sum(1 - count / self._shares[index] for index, count in undone.items())
+                )
                 for link in pool.idle():
-                    self._occupy(link, queue, context)
+                    self._occupy(link, queue, shares, context, left)
                 for link, news in self._news():
+                    if isinstance(news, Gone) and link.share:
+                        losses[news := link.points[0]] += 1
+                        if losses[news] < MOST_LOSSES:
+                            shares.appendleft((news, link.share))
+                            continue
+                    if isinstance(news, int):
+                        undone[news] -= 1
+                        if not undone[news]:
+                            del undone[news]
+                            queue.appendleft(news)
                     if isinstance(news, Gone):
                         # Only a point that flew alone is to blame.
                         losses.update(link.points if len(link.points) == 1 else ())
-                        deadly = [index for index in link.points if losses[index] == MOST_LOSSES]
+                        deadly = [index for index in link.points if losses[index] >= MOST_LOSSES]
                         queue.extendleft(index for index in reversed(link.points) if index not in deadly)
                         news = [failure(self._plans[index], _deadly_point()) for index in deadly]
                     if isinstance(news, list):
@@ -102,7 +119,7 @@ class Dispatcher(ExitStack):
         while True:
             for link, news in self._news():
                 if isinstance(news, list):
-                    self._environment = link.offer.environment
+                    self._environment, self._shares = link.offer.environment, link.offer.shares
                     return news
             if self._refusals and not pool.links:
                 raise self._refusals[0]
@@ -112,7 +129,14 @@ class Dispatcher(ExitStack):
                 )
                 pool.begin(best, best.plans())
 
-    def _occupy(self, link: Link, queue: deque[int], context: RunContext) -> None:
+    def _occupy(
+        self,
+        link: Link,
+        queue: deque[int],
+        shares: deque[tuple[int, tuple[int, int]]],
+        context: RunContext,
+        left: int,
+    ) -> None:
         pool, offer = self.pool, link.offer
         if link.is_new and offer.choices != self._choices:
             pool.begin(link, link.plan(self._keep))
@@ -124,8 +148,12 @@ class Dispatcher(ExitStack):
             self._room = offer.room | self._room
         if queue and fits(offer.needs[queue[0]], others, self._room):
             context.also_in(offer.environment)
-            pool.begin(link, link.run(queue, context))
-        elif link.held and queue:
+            turns = -(-left // len(pool.links))
+            pool.begin(link, link.run(queue, context, (context.ends_at - time.monotonic()) / turns))
+        elif shares and fits(offer.needs[shares[0][0]], others, self._room):
+            context.also_in(offer.environment)
+            pool.begin(link, link.do_share(*shares.popleft(), context))
+        elif link.held and (queue or shares):
             pool.begin(link, link.rest())
 
     def _news(self) -> Iterator[tuple[Link, Any]]:

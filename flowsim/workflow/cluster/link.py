@@ -13,10 +13,11 @@ from dataclasses import replace
 from functools import partial
 from operator import methodcaller
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from distributed import Client, Future
 
+from flowsim.archive.durable import write_file
 from flowsim.archive.layout import CONFIG
 from flowsim.config.experiment import Experiment
 from flowsim.errors import Diagnostic, FlowsimError
@@ -39,6 +40,8 @@ class Link:
         self.address = address
         self.points: list[int] = []
         """Those in flight."""
+        self.share: tuple[int, int] | None = None
+        """Set if only this share of its one point is in flight."""
         self.fraction = 0.0
         """How much of a long one is done."""
         self.held: Amounts = {}
@@ -48,7 +51,7 @@ class Link:
         self._client, self._experiment = client, experiment
         self._session: Future | None = None
         self._folder = ""
-        self._pace = 1
+        self._pace, self._notes = 1, set[str]()
         self._trace, self._traced = Trace(), 0
 
     def plan(self, keep: Mapping[int, Choices] | None) -> RemoteCall:
@@ -66,16 +69,28 @@ class Link:
         plans = yield self._ask("plans")
         return [replace(plan, warnings=tuple(map(self._finding_at_home, plan.warnings))) for plan in plans]
 
-    def run(self, queue: deque[int], context: RunContext) -> RemoteCall:
+    def do_share(self, index: int, share: tuple[int, int], context: RunContext) -> RemoteCall:
+        """Returns the point's index, once the client has the share's notes."""
+        self.held, self.points, self.share = self.offer.needs[index], [index], share
+        yield from self._send_notes(context)
+        for name, content in (yield self._ask("do_share", index, share)).items():
+            write_file(cast(Path, context.notes) / name, [content])
+            self._notes.add(name)
+        self.points, self.share, self.fraction = [], None, 0.0
+        return index
+
+    def run(self, queue: deque[int], context: RunContext, seconds: float) -> RemoteCall:
         """Run the queue's next points. Returns their ends, once the client has their arrays and traces."""
         self.held, self.points = self.offer.needs[queue[0]], [queue.popleft()]
         is_search = self._experiment.points.like(self.points[0]).objective
         while queue and len(self.points) < self._pace and not is_search and self._is_alike(queue[0]):
             self.points.append(queue.popleft())
+        if self.offer.shares[self.points[0]] > 1:
+            yield from self._send_notes(context)
         with context.trace(self.points[0]) if is_search else nullcontext(Trace()) as self._trace:
             earlier = list(self._trace.earlier)
             self._traced = len(earlier)
-            batch, evaluations = yield self._ask("run", self.points, earlier, self._trace.start)
+            batch, evaluations = yield self._ask("run", self.points, earlier, self._trace.start, seconds)
             self._extend_trace(0, evaluations)
         for name in dict.fromkeys(name for ended in batch for name in ended.points[0].files()):
             yield from self._fetch(name, context.folder / name)
@@ -109,7 +124,14 @@ class Link:
         return replace(finding, place=place)
 
     def _is_alike(self, index: int) -> bool:
-        return self.offer.needs[index] == self.held and not self._experiment.points.like(index).objective
+        is_plain = self.offer.shares[index] == 1 and not self._experiment.points.like(index).objective
+        return is_plain and self.offer.needs[index] == self.held
+
+    def _send_notes(self, context: RunContext) -> RemoteCall:
+        paths = context.notes.glob("*") if context.notes else ()
+        if new := {path.name: path.read_bytes() for path in paths if path.name not in self._notes}:
+            yield self._ask("take_notes", new)
+            self._notes.update(new)
 
     def _ask(self, method: str, *arguments: object) -> Future:
         """Call a method of the worker's WorkerSession."""

@@ -15,13 +15,15 @@ from tempfile import mkdtemp
 from dask.sizeof import sizeof
 from distributed import get_worker
 
-from flowsim.archive.layout import CONFIG
+from flowsim.archive.durable import write_file
+from flowsim.archive.layout import CONFIG, NOTES
 from flowsim.archive.provenance import Environment, describe_environment
 from flowsim.codes import Code
 from flowsim.config.experiment import load_experiment
 from flowsim.devices.machine import this_machine
 from flowsim.errors import RunError
 from flowsim.planner.experiment import gpu_indices, plan_experiment
+from flowsim.planner.sizing import Sizing
 from flowsim.records.documents import to_json
 from flowsim.records.machine import Machine
 from flowsim.records.plan import Choices, PointPlan
@@ -41,6 +43,7 @@ BATCH_SECONDS = 0.25
 
 _BATCH_BYTES = 1 << 20
 _REPORT_SECONDS = 0.5
+_SHARE_SECONDS, _MOST_SHARES = 0.5, 64
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,8 @@ class Offer:
     needs: list[Amounts]
     room: Amounts
     environment: Environment
+    shares: list[int]
+    """Into how many a point's work is best divided."""
 
 
 class WorkerSession:
@@ -62,7 +67,7 @@ class WorkerSession:
             raise RunError.of(Code.CLUSTER, message, help="install the same version on every worker")
         self._worker = get_worker()
         self._folder = Path(mkdtemp(prefix="flowsim-", dir=self._worker.local_directory))
-        self._runner = PointRunner()
+        self._runner = PointRunner(notes=self._folder / NOTES)
         # Dask hands tasks to any of its threads, but the current GPU belongs to one.
         self._thread = ThreadPoolExecutor(1)
         stack = ExitStack()
@@ -87,16 +92,27 @@ class WorkerSession:
         survey = partial(self._own_share, gpu_indices(experiment.points, keep or {}))
         self._planned = plan_experiment(experiment.points, keep=keep, survey=survey)
         choices = [planned.plan.choices for planned in self._planned]
-        return Offer(choices, *needs_and_room(self._planned), describe_environment(self._planned.models))
+        shares = [_shares(model.sizing) for model in self._planned.models]
+        return Offer(
+            choices,
+            *needs_and_room(self._planned),
+            describe_environment(self._planned.models),
+            [shares[owner] for owner in self._planned.owners],
+        )
 
     def plans(self) -> list[PointPlan]:
         return list(self._planned.plans)
 
     def run(
-        self, batch: list[int], earlier: list[Evaluation], start: Mapping[str, float | list[float]] | None
+        self,
+        batch: list[int],
+        earlier: list[Evaluation],
+        start: Mapping[str, float | list[float]] | None,
+        seconds: float,
     ) -> tuple[list[PointOutcome], list[Evaluation]]:
         """Run the first point, and further ones while they are quick and small. A search comes alone."""
         reporter, due = _Reporter(earlier), time.monotonic() + BATCH_SECONDS
+        self._runner.share_time(time.monotonic() + seconds, 1)
         trace = nullcontext(Trace(earlier, reporter.record, start))
         context = RunContext(self._folder, lambda _: trace, reporter.tick, lambda _: None)
 
@@ -113,6 +129,17 @@ class WorkerSession:
             return ended
 
         return self._thread.submit(work).result(), reporter.evaluations
+
+    def do_share(self, index: int, share: tuple[int, int]) -> dict[str, bytes]:
+        """Gives the notes that it adds."""
+        notes = self._folder / NOTES
+        before = set(notes.glob("*"))
+        self._thread.submit(self._runner.do_share, self._planned[index], share, _Reporter([]).tick).result()
+        return {path.name: path.read_bytes() for path in set(notes.glob("*")) - before}
+
+    def take_notes(self, notes: Mapping[str, bytes]) -> None:
+        for name, content in notes.items():
+            write_file(self._folder / NOTES / name, [content])
 
     def hand_over(self, name: str, offset: int) -> bytes:
         """A piece of an array that a point saved. The file goes with its last, short piece."""
@@ -140,6 +167,11 @@ class WorkerSession:
                 host_limit_setter="system",
             )
         return machine
+
+
+def _shares(sizing: Sizing) -> int:
+    seconds = sum(one.seconds for one in sizing.workloads if one.estimate.divisible)
+    return 1 if sizing.point.objective else max(min(int(seconds / _SHARE_SECONDS), _MOST_SHARES), 1)
 
 
 class _Reporter:

@@ -9,16 +9,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from flowsim.circuit.bits import members_of
-from flowsim.circuit.commuting import ANY, ChannelShapes, Z, gate_letters
+from flowsim.circuit.commuting import ANY, LETTERS, ChannelShapes, Z, gate_letters
 from flowsim.circuit.flow import bits_read, bits_written, qubits_of
 from flowsim.circuit.operations import Channel, Gate, Measure, Operation, Reset, Snapshot
+from flowsim.circuit.pauli import PauliString
 from flowsim.outputs.request import Probe
 
 LANES = 2048
 """The most that travel together: each qubit holds several masks of this many bits."""
 
-_FIRST_CHECK = 256
+_FIRST_CHECK, _LISTED_LANES = 256, 64
 _CLASHES = [[other for other in range(4) if other != letter or letter == ANY] for letter in range(4)]
 
 
@@ -164,3 +167,21 @@ def _is_zz_phase(operations: Sequence[Operation]) -> bool:
     if not (isinstance(first, Gate) and first.name == "cx" and first.support == last.support):
         return False
     return isinstance(middle, Gate) and middle.support == last.targets and gate_letters(middle) == (Z,)
+
+
+def operations_in_cones(body: Sequence[Operation], lanes: Sequence[Iterable[Probe]]) -> Iterator[int]:
+    """For each lane, a mask with bit k set if operation k can matter to it."""
+    shapes = ChannelShapes()
+    for start in range(0, len(lanes), _LISTED_LANES):
+        some = lanes[start : start + _LISTED_LANES]
+        width = (len(some) + 7) // 8
+        masks = b"".join(mask.to_bytes(width, "little") for _, mask in Tracer(some, shapes).trace(body))
+        table = np.unpackbits(
+            np.frombuffer(masks, np.uint8).reshape(-1, width)[::-1], axis=1, bitorder="little"
+        )
+        for row in np.packbits(table.T[: len(some)], axis=1, bitorder="little"):
+            yield int.from_bytes(row.tobytes(), "little")
+
+
+def probes_of(string: PauliString) -> list[Probe]:
+    return [Probe(None, qubit, LETTERS[letter]) for qubit, letter in string.factors()]

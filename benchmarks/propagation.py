@@ -1,0 +1,138 @@
+"""Pauli propagation to an equal error, beside monoprop and paulistrings-rs.
+
+    python -m benchmarks.propagation [WORD ...]
+
+Each program lowers its cutoff until its value is near enough, and that run's time counts. The peers are given
+only the light cone, with the Cliffords absorbed, and building their circuits is left out. flowsim's time is a
+whole `flowsim.evaluate`, with the two smaller runs that give its error.
+"""
+
+import functools
+import math
+import os
+import sys
+import warnings
+from collections.abc import Callable
+
+import flowsim
+from benchmarks.harness import print_table
+from benchmarks.kicked_ising import ANGLES, FIVE_STEPS, Z62_AT_9_STEPS, Observable
+from benchmarks.mps_common import best_of
+from flowsim.circuit.pauli import PauliString
+from flowsim.methods.means import joint_cone
+from flowsim.methods.pauli_propagation.program import in_frame
+from flowsim.methods.pauli_propagation.transfer import Translator
+from flowsim.methods.runner import Task
+
+CUTOFFS = [10 ** (-power / 4) for power in range(12, 29)]
+Run = Callable[[float], Callable[[], float]]
+
+
+def quench() -> dict:
+    step = [{"rzz": "edges", "params": -0.04}, {"rx": "all", "params": -0.12}]
+    circuit = {"qubits": 144, "edges": {"grid": [12, 12]}, "gates": [{"repeat": 20, "gates": step}]}
+    return {"circuit": circuit, "outputs": {"o": {"expectation": "Z66"}}, "device": "cpu"}
+
+
+def problems() -> dict[str, tuple[dict, float | None, float]]:
+    """Each config with its exact value, if that is known, and the error to reach."""
+    found = {name: (one.config(ANGLES[6]), one.exact[6], 1e-3) for name, one in FIVE_STEPS.items()}
+    found["magnetisation"] = (*found["magnetisation"][:2], 1e-4)
+    found["Z62, 9 steps"] = Observable("Z62", 9).config(ANGLES[3]), Z62_AT_9_STEPS[3], 1e-3
+    return found | {"12 × 12 quench": (quench(), None, 1e-3)}
+
+
+def absorbed(config: dict) -> tuple[int, dict[PauliString, float], list[tuple[PauliString, float]]]:
+    """The qubits, the observable, and the rotations in the order in which they act."""
+    point = flowsim.load(config).points[0]
+    translator, (observable,) = Translator(point.values), point.outputs["o"].observables
+    operations = (
+        step for one in joint_cone(Task(point.circuit, point.outputs)) for step in translator.steps(one)
+    )
+    images, coefficients, steps = in_frame(
+        operations, list(zip(observable.strings, observable.coefficients, strict=True)), True
+    )
+    rotations = [
+        (PauliString(*step.probes[0][:2]), step.probes[0].sign * math.asin(step.matrix[1, 3]))
+        for step in steps[::-1]
+    ]
+    terms = {PauliString(x, z): float(one) for (x, z, _), one in zip(images, coefficients, strict=True)}
+    return point.circuit.qubits, terms, rotations
+
+
+def spelled(string: PauliString) -> tuple[str, list[int]]:
+    qubits, letters = zip(*string.factors(), strict=True)
+    return "".join(letters), list(qubits)
+
+
+def by_monoprop(config: dict, cutoff: float) -> Callable[[], float]:
+    from monoprop import Circuit, ExpGate, Pauli, PauliOperator, PauliPropagator
+
+    qubits, terms, rotations = absorbed(config)
+    observable = PauliOperator(
+        {Pauli(*spelled(one)): value for one, value in terms.items()}, num_qubits=qubits
+    )
+    gates = [ExpGate(PauliOperator({Pauli(*spelled(one)): 1.0}, num_qubits=qubits)) for one, _ in rotations]
+    circuit = Circuit(gates, qubits, [-angle / 2 for _, angle in rotations])
+    least = cutoff * max(map(abs, terms.values()))
+
+    def run() -> float:
+        propagator = PauliPropagator(observable, [], cutoff=qubits, lower_atol=least)
+        propagator.propagate(circuit)
+        return propagator.expectation_value()
+
+    return run
+
+
+def by_paulistrings(config: dict, cutoff: float) -> Callable[[], float]:
+    from paulistrings import Circuit, PauliSum, truncation
+
+    qubits, terms, rotations = absorbed(config)
+    labels = {
+        "".join(dict(one.factors()).get(k, "I") for k in range(qubits)): value for one, value in terms.items()
+    }
+    observable, circuit = PauliSum.from_strings(labels, num_qubits=qubits), Circuit(qubits)
+    for string, angle in rotations:
+        circuit.pauli_rotation(*spelled(string), angle)
+    policy = truncation.coeff(cutoff * max(map(abs, terms.values())))
+    return lambda: observable.propagate(circuit, policy, direction="heisenberg").expectation("z+").real
+
+
+def by_flowsim(config: dict, cutoff: float) -> Callable[[], float]:
+    own = config | {"method": "pauli_propagation", "pauli_propagation": {"cutoff": cutoff}}
+    return lambda: flowsim.evaluate(own)["o"].value[0]
+
+
+def seconds_to(run: Run, exact: float, error: float) -> float:
+    """Two cutoffs in a row must be near enough, so that a lucky crossing does not count."""
+    first = None
+    for cutoff in CUTOFFS:
+        seconds, value = best_of(1, run(cutoff))
+        if abs(value - exact) > error:
+            first = None
+        elif first:
+            return first
+        else:
+            first = seconds
+    raise SystemExit("a program did not reach the value")
+
+
+def main() -> None:
+    warnings.simplefilter("ignore")
+    by_flowsim(quench(), 1e-2)()
+    rows = []
+    for name, (config, exact, error) in problems().items():
+        if not sys.argv[1:] or any(word in name for word in sys.argv[1:]):
+            exact = by_flowsim(config, 1e-6)() if exact is None else exact
+            *peers, own = (
+                seconds_to(functools.partial(way, config), exact, error)
+                for way in (by_monoprop, by_paulistrings, by_flowsim)
+            )
+            rows.append([name, error, *peers, own, min(peers) / own])
+            print(rows[-1], file=sys.stderr)
+    header = ["observable", "error", "monoprop, s", "paulistrings-rs, s", "flowsim, s", "×"]
+    print_table(f"On {len(os.sched_getaffinity(0))} cores", header, rows, ratios=[5])
+
+
+if __name__ == "__main__":
+    main()

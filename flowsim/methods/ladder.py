@@ -1,0 +1,76 @@
+"""What an approximate method says of its sizes, so that its values can be refined and their errors found."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowsim.records.text import format_duration
+
+_USUAL_SECONDS = 20.0
+_MOST_GAIN = 6.0
+
+
+class ErrorModel(NamedTuple):
+    """Fitted on half of the runs of `benchmarks.calibration`.
+
+    An error is taken to grow as a power of the dropped weight, so its size follows from how the value
+    moved between two runs. A share of the range is added, as two values may be close by chance.
+    """
+
+    power: float
+    safety: float
+    share: float
+    share_power: float
+
+    def error(
+        self, value: Any, loss: Any, coarser: Sequence[tuple[Any, Any]], spans: Any
+    ) -> NDArray[np.float64]:
+        """`coarser` has the values and the losses of smaller runs."""
+        loss = np.broadcast_to(loss, np.shape(value))
+        found = np.zeros(np.shape(value)) if coarser else spans * np.sqrt(loss)
+        for other, its_loss in coarser:
+            ratio = np.minimum(loss / np.maximum(its_loss, 1e-300), 1) ** self.power
+            moved = np.abs(value - other) * ratio / np.maximum(1 - ratio, 1 / _MOST_GAIN)
+            found = np.maximum(found, moved)
+        return np.asarray(self.safety * found + self.share * spans * np.minimum(loss, 1) ** self.share_power)
+
+
+@dataclass(frozen=True)
+class Ladder:
+    key: str
+    """The option that its sizes set."""
+    sizes: tuple[int, ...]
+    """Rising. The last is the one that is planned."""
+    seconds: tuple[float, ...]
+    model: ErrorModel
+    step: float
+    """Errors are found from runs that are smaller by this factor, and by its square."""
+    climbs: bool
+    """Whether it starts small and stops once it is good enough. Otherwise it runs at its last size."""
+    has_defaults: bool = False
+    """Whether outputs that state no tolerance have their usual one."""
+    is_capped: bool = False
+    """The last size is the config's, not the budget's."""
+
+    @classmethod
+    def up_to(
+        cls, key: str, sizes: Sequence[int], last: int, seconds: Callable[[int], float], *rest: Any
+    ) -> "Ladder":
+        own = (*(size for size in sizes if 1.2 * size < last), last)
+        return cls(key, own, tuple(map(seconds, own)), *rest)
+
+    @property
+    def usual_seconds(self) -> float:
+        """How far a climb goes shows only as it runs."""
+        if not self.climbs:
+            return 1.3 * self.seconds[-1]
+        return sum(seconds for seconds in self.seconds if seconds <= _USUAL_SECONDS) or self.seconds[0]
+
+    def notes(self, method: str) -> Iterator[str]:
+        if self.climbs and self.sizes[1:]:
+            picks = sorted({*range(0, len(self.sizes), -(-len(self.sizes) // 5)), len(self.sizes) - 1})
+            rungs = ", ".join(f"{self.sizes[at]:,} ({format_duration(self.seconds[at])})" for at in picks)
+            yield f"`{method}.{self.key}` rises only as far as the outputs need, through {rungs}"

@@ -1,0 +1,104 @@
+"""A store on the CPU's threads."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowsim.devices.cpu import Team
+from flowsim.devices.device import Device
+from flowsim.methods.pauli_propagation import kernels
+from flowsim.methods.pauli_propagation.program import PackedStep, Words
+from flowsim.methods.pauli_propagation.store import SPARE, Store, bit_hashes
+
+_SHARED_TERMS, _SHARED_MEMBERS = 1 << 17, 1 << 14
+"""From so many terms, and so many that a step touches, threads pay."""
+
+
+class CpuStore(Store):
+    """Its arrays have their full size from the start. Only the pages that are written take memory."""
+
+    def __init__(self, device: Device, max_terms: int, cutoff: float, max_weight: int, team: Team) -> None:
+        super().__init__(device, max_terms, cutoff, max_weight)
+        self._team = team
+
+    def _load(self, words: Words, hashes: Words, coefficients: NDArray[np.float64]) -> None:
+        size = self._capacity = max(int(SPARE * self.max_terms), len(hashes)) + 256
+        self.words, self.hashes = np.empty((len(words), size), np.uint64), np.empty((size, 2), np.uint64)
+        self.coefficients, own = np.empty(size), slice(len(hashes))
+        self.words[:, own], self.hashes[own], self.coefficients[own] = words, hashes, coefficients
+        self._store = self.words, self.hashes, self.coefficients
+        self._found = np.empty(size + 1, np.uint32), np.empty(size + 1, np.uint8)
+        self._members = (
+            np.empty((size, 2), np.uint64),
+            np.empty(size),
+            np.empty(size, np.uint8),
+            np.empty(size, np.int32),
+        )
+        shape = size // kernels.CHUNK + 1, kernels.BLOCK
+        self._blocks = np.empty(shape, np.uint64), np.empty(shape, np.uint8)
+        self._new = np.empty(size, np.uint32), np.empty((size, 2), np.uint8), np.empty(size)
+
+    def _compact(self) -> int:
+        return kernels.compact(self.count, self._store)
+
+    def _apply(self, packed: PackedStep) -> bool:
+        step, chunks = tuple(packed), -(-self.count // kernels.CHUNK)
+        tables = kernels.prepare(packed.places, packed.basis, packed.matrix, bit_hashes(len(self.words)))
+        starts, offsets = np.zeros((2, chunks + 1), np.int64)
+        lists = *self._found, starts
+        self._over(
+            chunks,
+            self.count >= _SHARED_TERMS,
+            kernels.find,
+            self.count,
+            self.words,
+            step,
+            tables,
+            lists,
+            self._blocks,
+        )
+        if not (members := int(starts.cumsum(out=starts)[-1])):
+            return True
+        over = partial(self._over, chunks, members >= _SHARED_MEMBERS)
+        over(kernels.gather, self._store, step, tables, lists, self._members, self.cutoff, offsets[1:])
+        if offsets.cumsum(out=offsets)[-1] > self._capacity - self.count:
+            return False
+        self._link(members, tables[1])
+        new, totals = (offsets, *self._new), np.empty((chunks, 4))
+        over(
+            kernels.mix,
+            self._store,
+            step,
+            tables,
+            lists,
+            self._members,
+            new,
+            (self.cutoff, self.max_weight),
+            totals,
+        )
+        born, died, weight, size = totals.sum(axis=0).tolist()
+        if born:
+            ends = np.append(self.count, totals[:, 0]).cumsum().astype(np.int64)
+            over(kernels.append, self._store, step, tables[0], new, ends)
+        self.count, self.alive = self.count + int(born), self.alive + int(born - died)
+        self.lose(weight, size)
+        return True
+
+    def _link(self, members: int, kinds: NDArray[np.uint8]) -> None:
+        """Each thread has the keys of its part, and a table that they fill by half at most."""
+        parts = self._team.threads if members >= _SHARED_MEMBERS else 1
+
+        def work(part: int) -> None:
+            table = np.empty(2 << (members // parts).bit_length(), np.int32)
+            if not kernels.link(part, parts, members, self._members, kinds, table):
+                raise OverflowError("the terms' hashes are not spread evenly")
+
+        self._team.run(parts, work)
+
+    def _over(self, chunks: int, is_shared: bool, kernel: Any, *arguments: Any) -> None:
+        if is_shared:
+            self._team.split(chunks, True, lambda first, end: kernel(first, end, *arguments))
+        else:
+            kernel(0, chunks, *arguments)

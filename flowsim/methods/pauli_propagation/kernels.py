@@ -1,0 +1,300 @@
+"""The CPU's loops, which Numba compiles once and keeps in the kernel cache.
+
+The store is cut into chunks of a fixed size, so the terms come out in the same order, and with the same bits,
+on any number of threads.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.extending import intrinsic
+
+from flowsim.devices.cache import KernelCache
+
+CHUNK, BLOCK = 1 << 14, 512
+UNTOUCHED, SCALED, RECEIVES, SPAWNS = range(4)
+"""What a step does to the terms of a pattern. Those that receive join only the groups that others found."""
+_HALF, _ONE = np.uint64(32), np.uint64(1)
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+Array = Any
+
+numba.config.CACHE_DIR = numba.config.CACHE_DIR or str(KernelCache().folder / "numba")
+
+
+def _compiled(function: _Function, **options: Any) -> _Function:
+    options |= {"nogil": True, "error_model": "numpy"}
+    try:
+        return cast(_Function, numba.njit(function, cache=True, **options))
+    except RuntimeError:
+        # No folder can be written to.
+        return cast(_Function, numba.njit(function, **options))
+
+
+def _loop(function: _Function) -> _Function:
+    """It makes no array, and so need not count references, which would take most of its time."""
+    return _compiled(function, _nrt=False, forceinline=function.__name__.startswith("_"))
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _ones(_: Any, word: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return numba.int64(numba.uint64), build
+
+
+@_loop
+def _sign(
+    words: Array, term: int, places: Array, basis: Array, phases: Array, own: Any, pattern: Any
+) -> float:
+    """Of a pattern's basis string times the rest of a term that has the pattern `own`."""
+    phase = phases[pattern]
+    for column in range(len(places)):
+        left, rest = basis[pattern, column], words[places[column], term] ^ basis[own, column]
+        both = left ^ rest
+        phase += _ones(rest & rest >> _HALF) + 2 * _ones(left >> _HALF & rest) - _ones(both & both >> _HALF)
+    return float(1 - (phase & 2))
+
+
+@_compiled
+def prepare(
+    places: Array, basis: Array, matrix: Array, bit_hashes: Array
+) -> tuple[Array, Array, Array, Array, int]:
+    """For each pattern: its basis string's hash, its kind, those that it spawns and their count, and how many
+    spawn it. Then how many of the first probes decide whether a term is touched.
+    """
+    size = len(matrix)
+    deltas, kinds = np.zeros((size, 2), np.uint64), np.zeros(size, np.uint8)
+    targets, sources = np.zeros((size, size), np.int16), np.zeros(size)
+    for own in range(size):
+        for column in range(len(places)):
+            word = basis[own, column]
+            while word:
+                bit = _ones((word ^ word - _ONE) >> _ONE)
+                deltas[own, 0] ^= bit_hashes[places[column], bit, 0]
+                deltas[own, 1] ^= bit_hashes[places[column], bit, 1]
+                word &= word - _ONE
+        count, kinds[own] = 0, max(kinds[own], SCALED if matrix[own, own] != 1 else UNTOUCHED)
+        for other in range(size):
+            if other != own and matrix[own, other] != 0:
+                targets[own, count] = other
+                kinds[own], kinds[other] = SPAWNS, max(kinds[other], RECEIVES)
+                sources[other] += 1
+                count += 1
+        targets[own, -1] = count
+    deciding = 0
+    for own in range(size):
+        while (kinds[own] == UNTOUCHED) != (kinds[own % (1 << deciding)] == UNTOUCHED):
+            deciding += 1
+    return deltas, kinds, targets, sources, deciding
+
+
+@_loop
+def find(
+    first: int, end: int, count: int, words: Array, step: Any, tables: Any, lists: Any, scratch: Any
+) -> None:
+    """Lists each chunk's terms that the step touches, at the chunk's own start, with their deciding bits."""
+    places, probes, kinds, deciding = step[0], step[1], tables[1], tables[4]
+    (found, patterns, counts), parities, block = lists, scratch[0][first], scratch[1][first]
+    for chunk in range(first, end):
+        total = np.uint64(chunk * CHUNK)
+        for start in range(chunk * CHUNK, min((chunk + 1) * CHUNK, count), BLOCK):
+            size = min(BLOCK, count - start)
+            block[:] = 0
+            for bit in range(deciding):
+                parities[:] = 0
+                for column in range(len(places)):
+                    row, mask = words[places[column], start : start + size], probes[bit, column]
+                    for at in range(size if mask else 0):
+                        parities[at] ^= row[at] & mask
+                for at in range(BLOCK):
+                    block[at] |= (_ones(parities[at]) & 1) << bit
+            for at in range(size):
+                own = block[at]
+                found[total], patterns[total] = start + at, own
+                total += np.uint64(kinds[own] != UNTOUCHED)
+        counts[chunk + 1] = np.int64(total) - chunk * CHUNK
+
+
+@_loop
+def gather(
+    first: int,
+    end: int,
+    store: Any,
+    step: Any,
+    tables: Any,
+    lists: Any,
+    members: Any,
+    cutoff: float,
+    room: Array,
+) -> None:
+    """Copies out their rests' hashes and their signed coefficients, and bounds each chunk's new terms."""
+    (words, hashes, coefficients), (places, probes, basis, phases, matrix) = store, step
+    (deltas, _, targets, sources, deciding), (found, patterns, starts) = tables, lists
+    keys, signed, own_patterns, links = members
+    for chunk in range(first, end):
+        most, shift = 0, chunk * CHUNK - starts[chunk]
+        # A loop this short lets the processor wait for many cache lines at once.
+        for member in range(starts[chunk], starts[chunk + 1]):
+            term = found[member + shift]
+            keys[member, 0], keys[member, 1], signed[member] = (
+                hashes[term, 0],
+                hashes[term, 1],
+                coefficients[term],
+            )
+        for member in range(starts[chunk], starts[chunk + 1]):
+            term, own = found[member + shift], np.int64(patterns[member + shift])
+            for bit in range(deciding, len(probes)):
+                for column in range(len(places)):
+                    own ^= (_ones(words[places[column], term] & probes[bit, column]) & 1) << bit
+            signed[member] *= _sign(words, term, places, basis, phases, own, own)
+            own_patterns[member], links[member] = own, member
+            keys[member, 0] ^= deltas[own, 0]
+            keys[member, 1] ^= deltas[own, 1]
+            for turn in range(targets[own, -1]):
+                other = targets[own, turn]
+                most += abs(signed[member] * matrix[own, other]) * sources[other] >= cutoff
+        room[chunk] = most
+
+
+@_loop
+def link(part: int, parts: int, count: int, members: Any, kinds: Array, table: Array) -> bool:
+    """Joins members with equal keys into rings, each in a fixed order. False if the table is too small."""
+    keys, signed, patterns, links = members
+    table[:] = -1
+    mask, free, own = np.uint64(len(table) - 1), len(table) - 1, np.uint64(part)
+    for kind in (SPAWNS, RECEIVES):
+        is_present = False
+        for one in kinds:
+            is_present |= one == kind
+        for member in range(count * is_present):
+            if kinds[patterns[member]] != kind or signed[member] == 0:
+                continue
+            key = keys[member, 0]
+            if (key >> _HALF) * np.uint64(parts) >> _HALF != own:
+                continue
+            slot = key & mask
+            head = table[slot]
+            while head >= 0 and (keys[head, 0] != key or keys[head, 1] != keys[member, 1]):
+                slot = slot + _ONE & mask
+                head = table[slot]
+            if head >= 0:
+                links[member], links[head] = links[head], member
+            elif kind == SPAWNS:
+                table[slot], free = member, free - 1
+                if not free:
+                    return False
+    return True
+
+
+@_loop
+def mix(
+    first: int,
+    end: int,
+    store: Any,
+    step: Any,
+    tables: Any,
+    lists: Any,
+    members: Any,
+    new: Any,
+    limits: Any,
+    totals: Array,
+) -> None:
+    """Gives each member its new coefficient. A new term is listed by the first member that could lift it."""
+    (words, _, coefficients), (places, _, basis, phases, matrix) = store, step
+    (_, _, targets, sources, _), (found, _, starts), (cutoff, max_weight) = tables, lists, limits
+    (_, signed, patterns, links), (offsets, parents, changes, values) = members, new
+    for chunk in range(first, end):
+        total, weight, size, died = offsets[chunk], 0.0, 0.0, 0
+        for member in range(starts[chunk], starts[chunk + 1]):
+            if signed[member] == 0:
+                continue
+            term, own = found[chunk * CHUNK + member - starts[chunk]], patterns[member]
+            value, other = signed[member] * matrix[own, own], links[member]
+            while other != member:
+                value += signed[other] * matrix[patterns[other], own]
+                other = links[other]
+            if abs(value) < cutoff:
+                weight, size, died, value = weight + value * value, size + abs(value), died + 1, 0.0
+            coefficients[term] = value if (coefficients[term] > 0) == (signed[member] > 0) else -value
+            for turn in range(targets[own, -1]):
+                target = targets[own, turn]
+                value, other = signed[member] * matrix[own, target], links[member]
+                is_lifting, is_left = abs(value) * sources[target] >= cutoff, False
+                part = value
+                while other != member:
+                    more = signed[other] * matrix[patterns[other], target]
+                    lifts = abs(more) * sources[target] >= cutoff
+                    is_left |= patterns[other] == target or (lifts and (other < member or not is_lifting))
+                    value, other = value + more, links[other]
+                if is_left:
+                    continue
+                value = value if is_lifting else part
+                is_kept = is_lifting and abs(value) >= cutoff
+                if is_kept and max_weight:
+                    is_kept = _weight(words, term, places, basis, own, target) <= max_weight
+                if is_kept:
+                    parents[total], changes[total, 0], changes[total, 1] = term, own, target
+                    values[total] = value * _sign(words, term, places, basis, phases, own, target)
+                    total += 1
+                else:
+                    weight, size = weight + value * value, size + abs(value)
+        totals[chunk, 0], totals[chunk, 1], totals[chunk, 2], totals[chunk, 3] = (
+            total - offsets[chunk],
+            died,
+            weight,
+            size,
+        )
+
+
+@_loop
+def _weight(words: Array, term: int, places: Array, basis: Array, own: int, target: int) -> int:
+    weight, column = 0, 0
+    for place in range(len(words)):
+        word = words[place, term]
+        if column < len(places) and places[column] == place:
+            word, column = word ^ basis[own, column] ^ basis[target, column], column + 1
+        weight += _ones((word | word << _HALF) >> _HALF)
+    return weight
+
+
+@_loop
+def append(first: int, end: int, store: Any, step: Any, deltas: Array, new: Any, ends: Array) -> None:
+    (words, hashes, coefficients), places, basis = store, step[0], step[2]
+    offsets, parents, changes, values = new
+    for chunk in range(first, end):
+        shift = offsets[chunk] - ends[chunk]
+        for place in range(len(words)):
+            for term in range(ends[chunk], ends[chunk + 1]):
+                words[place, term] = words[place, parents[term + shift]]
+        for term in range(ends[chunk], ends[chunk + 1]):
+            parent, own, target = parents[term + shift], changes[term + shift, 0], changes[term + shift, 1]
+            for column in range(len(places)):
+                words[places[column], term] ^= basis[own, column] ^ basis[target, column]
+            for half in range(2):
+                hashes[term, half] = hashes[parent, half] ^ deltas[own, half] ^ deltas[target, half]
+            coefficients[term] = values[term + shift]
+
+
+@_loop
+def compact(count: int, store: Any) -> int:
+    """Fills the gaps with the last terms."""
+    words, hashes, coefficients = store
+    gap = 0
+    while gap < count:
+        if coefficients[count - 1] == 0:
+            count -= 1
+        elif coefficients[gap] != 0:
+            gap += 1
+        else:
+            count -= 1
+            for place in range(len(words)):
+                words[place, gap] = words[place, count]
+            hashes[gap, 0], hashes[gap, 1], coefficients[gap] = (
+                hashes[count, 0],
+                hashes[count, 1],
+                coefficients[count],
+            )
+    return count

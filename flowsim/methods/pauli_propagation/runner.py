@@ -1,0 +1,138 @@
+"""Propagates each observable at each of its moments, through its own light cone."""
+
+from flowsim.methods.pauli_propagation.ordering import retiring_early
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import cast
+
+import numpy as np
+
+from flowsim.circuit.bits import members_of
+from flowsim.circuit.expression import Values
+from flowsim.circuit.flow import flow_of
+from flowsim.circuit.operations import Circuit
+from flowsim.circuit.pauli import PauliString
+from flowsim.devices.cpu import Team
+from flowsim.devices.device import Device
+from flowsim.methods.cones import operations_in_cones, probes_of
+from flowsim.methods.means import stops_of
+from flowsim.methods.pauli_propagation.arrays import ArrayStore
+from flowsim.methods.pauli_propagation.program import Program, in_frame, program_of
+from flowsim.methods.pauli_propagation.store import LEAST_CUTOFF, Outcome, Store, store_bytes
+from flowsim.methods.pauli_propagation.transfer import Translator
+from flowsim.methods.runner import Answers, Context, Runner, Settings, Task
+from flowsim.outputs.expectation import Expectation
+from flowsim.outputs.request import Answer
+
+_EXACT_SIZE = 1e-11
+"""Coefficients that add up to less than this, against the largest, were rounding."""
+
+Terms = list[tuple[PauliString, float]]
+
+
+class PropagationRunner(Runner):
+    def __init__(self, settings: Settings, device: Device) -> None:
+        super().__init__(settings, device)
+        self._team = Team(device.threads)
+
+    def answer(self, task: Task, values: Values, row: int, context: Context) -> Answers:
+        started, translator, options = time.perf_counter(), Translator(values), self.settings.options
+        requests = cast(dict[str, Expectation], task.requests)
+        total = sum(len(stops_of(task.circuit, one.at)) * len(one.observables) for one in requests.values())
+        outputs, every = {}, list[Outcome]()
+        for name, request in requests.items():
+            (constants, sums), passes = _sums(request, values), []
+            for stop in stops_of(task.circuit, request.at):
+                for program in self._programs(task.circuit, stop, sums, translator):
+                    tick = partial(_tick, context.tick, len(every), total)
+                    every.append(self._propagated(program, context.size or options.max_terms, tick))
+                passes.append(every[-len(sums) :])
+            outputs[name] = _answer(constants, sums, passes, request.spans(values))
+        cutoff = max((one.cutoff for one in every), default=0.0)
+        return Answers(
+            outputs,
+            evolve_seconds=time.perf_counter() - started,
+            reached=max((one.most_terms for one in every), default=1),
+            cutoff=cutoff if cutoff > max(options.cutoff or 0, LEAST_CUTOFF) else None,
+        )
+
+    def close(self) -> None:
+        self._team.close()
+
+    def _programs(
+        self, circuit: Circuit, stop: int, sums: list[Terms], translator: Translator
+    ) -> Iterator[Program]:
+        """With coefficients in units of each sum's largest."""
+        body, absorbs = flow_of(circuit).body[:stop], not self.settings.options.max_weight
+        lanes = [
+            list(dict.fromkeys(probe for string, _ in terms for probe in probes_of(string))) for terms in sums
+        ]
+        for terms, cone in zip(sums, operations_in_cones(body, lanes), strict=True):
+            operations = retiring_early([body[place] for place in members_of(cone)])
+            steps = (step for one in operations for step in translator.steps(one))
+            unit = _unit(terms)
+            yield program_of(*in_frame(steps, [(string, factor / unit) for string, factor in terms], absorbs))
+
+    def _propagated(self, program: Program, max_terms: int, tick: Callable[[float], None]) -> Outcome:
+        device, options = self.device, self.settings.options
+        limits = device, max_terms, options.cutoff or 0.0, options.max_weight or 0
+        size = store_bytes(len(program.words), max(max_terms, len(program.coefficients)), bool(device.gpu))
+        with device.ledger.claim("Pauli terms", size):
+            if device.gpu:
+                outcome = ArrayStore(*limits).propagate(program, partial(_tidying, device, size, tick))
+                device.xp.get_default_memory_pool().free_all_blocks()
+                return outcome
+            from flowsim.methods.pauli_propagation.cpu import CpuStore
+
+            store: Store = CpuStore(*limits, self._team)
+            return store.propagate(program, tick)
+
+
+def _tick(tick: Callable[[float], None], done: int, total: int, share: float) -> None:
+    tick((done + share) / total)
+
+
+def _tidying(device: Device, size: int, tick: Callable[[float], None], share: float) -> None:
+    """Each step's arrays have new sizes, which CuPy's pool would keep."""
+    if (pool := device.xp.get_default_memory_pool()).free_bytes() > size // 4:
+        pool.free_all_blocks()
+    tick(share)
+
+
+def _sums(request: Expectation, values: Values) -> tuple[np.ndarray, list[Terms]]:
+    """Each observable's constant, and its distinct strings."""
+    terms = request.terms
+    sums: list[dict[int, float]] = [{} for _ in request.observables]
+    for owner, place, factor in zip(
+        terms.owners.tolist(), terms.places.tolist(), terms.coefficients(values).tolist(), strict=True
+    ):
+        sums[owner][place] = sums[owner].get(place, 0.0) + factor
+    constants = np.array([own.pop(0, 0.0) for own in sums])
+    return constants, [[(terms.strings[place - 1], one) for place, one in own.items() if one] for own in sums]
+
+
+def _unit(terms: Terms) -> float:
+    return max((abs(factor) for _, factor in terms), default=1.0)
+
+
+def _answer(
+    constants: np.ndarray, sums: list[Terms], passes: list[list[Outcome]], spans: np.ndarray
+) -> Answer:
+    units = np.array(list(map(_unit, sums)))
+    weights = np.array(
+        [
+            sum((factor / unit) ** 2 for _, factor in terms) or 1
+            for terms, unit in zip(sums, units, strict=True)
+        ]
+    )
+    table = np.array(passes, np.float64).reshape(len(passes), len(sums), len(Outcome._fields))
+    values, lost_weights, lost_sizes = (
+        table[..., 0] * units + constants,
+        table[..., 1] / weights,
+        table[..., 2],
+    )
+    if not (lost_sizes > _EXACT_SIZE).any():
+        return Answer(tuple(values), distances=(0.0,) * len(passes))
+    distances = np.minimum((lost_sizes * units / np.maximum(spans, 1e-300)).max(axis=1), 1)
+    return Answer(tuple(values), "truncated", distances=tuple(distances.tolist()), losses=tuple(lost_weights))
