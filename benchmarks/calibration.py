@@ -70,17 +70,32 @@ def drawn(number: int) -> tuple[str, dict, dict[str, dict]]:
     is_noisy = rng.random() < 0.25
     name, qubits, edges = graph(rng, is_noisy)
     (one, other), (far, farther) = rng.choice(edges), rng.sample(range(qubits), 2)
-    observables = [f"Z{far}", f"{rng.choice('XY')}{farther}", f"Z{one} Z{other}", f"Z{far} {rng.choice('YZ')}{farther}", {"mean": "z"}]
+    observables = [
+        f"Z{far}",
+        f"{rng.choice('XY')}{farther}",
+        f"Z{one} Z{other}",
+        f"Z{far} {rng.choice('YZ')}{farther}",
+        {"mean": "z"},
+    ]
     config = {
-        "circuit": {"qubits": qubits, "gates": gates(rng, qubits, edges, rng.randint(4, 12 if name == "chain" else 7))},
+        "circuit": {
+            "qubits": qubits,
+            "gates": gates(rng, qubits, edges, rng.randint(4, 12 if name == "chain" else 7)),
+        },
         "outputs": {"o": {"expectation": observables}},
         "device": "cpu",
         "budget": {"threads": 1},
         "seed": number,
     }
     sizes = {
-        "mps": {"mps": {"max_bond": rng.choice([4, 6, 8, 12] if is_noisy or name == "chain" else [8, 12, 24])}},
-        "pauli_propagation": {"pauli_propagation": rng.choice([{"cutoff": 10 ** rng.uniform(-3.3, -2)}, {"max_terms": rng.choice([500, 5000, 20000])}])},
+        "mps": {
+            "mps": {"max_bond": rng.choice([4, 6, 8, 12] if is_noisy or name == "chain" else [8, 12, 24])}
+        },
+        "pauli_propagation": {
+            "pauli_propagation": rng.choice(
+                [{"cutoff": 10 ** rng.uniform(-3.3, -2)}, {"max_terms": rng.choice([500, 5000, 20000])}]
+            )
+        },
     }
     if is_noisy:
         channel = {rng.choice(["depolarizing", "amplitude_damping"]): rng.choice([0.002, 0.01, 0.03])}
@@ -94,12 +109,16 @@ def drawn(number: int) -> tuple[str, dict, dict[str, dict]]:
 def trial(methods: list[str], number: int) -> list[Found]:
     warnings.simplefilter("ignore")
     name, config, sizes = drawn(number)
-    exact = flowsim.evaluate(config | {"method": "density_matrix" if "noise" in config else "statevector"})["o"].value[0]
+    exact = flowsim.evaluate(config | {"method": "density_matrix" if "noise" in config else "statevector"})[
+        "o"
+    ].value[0]
     found = []
     for method in (method for method in methods if method in sizes):
         own = flowsim.evaluate(config | sizes[method] | {"method": method}, check=False)["o"]
         if own.accuracy != "exact":
-            errors = sum(factor * one[0] for factor, one in ((1, own.error), (2, own.stderr)) if one is not None)
+            errors = sum(
+                factor * one[0] for factor, one in ((1, own.error), (2, own.stderr)) if one is not None
+            )
             pairs = zip(np.abs(own.value[0] - exact), errors, strict=True)
             found += (Found(method, number, name, *pair) for pair in pairs)
     return found
@@ -109,7 +128,13 @@ def row(label: str, found: list[Found]) -> list[object]:
     misses, errors = np.array([(one.miss, one.error) for one in found]).T
     covered = (f"{np.mean(misses <= factor * errors + _RESOLVED):.1%}" for factor in (1, 3))
     is_resolved = misses > _RESOLVED
-    return [label, len({one.draw for one in found}), len(found), *covered, float(np.median(errors[is_resolved] / misses[is_resolved]))]
+    return [
+        label,
+        len({one.draw for one in found}),
+        len(found),
+        *covered,
+        float(np.median(errors[is_resolved] / misses[is_resolved])),
+    ]
 
 
 def main() -> None:
@@ -119,12 +144,21 @@ def main() -> None:
     parser.add_argument("methods", nargs="*", default=list(METHODS))
     options = parser.parse_args()
     with ProcessPoolExecutor(options.jobs) as pool:
-        found = [one for own in pool.map(partial(trial, options.methods), range(options.count)) for one in own]
+        found = [
+            one for own in pool.map(partial(trial, options.methods), range(options.count)) for one in own
+        ]
     for title, parity in (("Fitted on", 0), ("Tested on", 1)):
         half = [one for one in found if one.draw % 2 == parity]
         groups = {method: [one for one in half if one.method == method] for method in options.methods}
         groups["peps on grids"] = [one for one in groups.get("peps", ()) if one.graph == "grid"]
-        header = ["method", "runs", "numbers", "within error", "within 3 times it", "median error over the true one"]
+        header = [
+            "method",
+            "runs",
+            "numbers",
+            "within error",
+            "within 3 times it",
+            "median error over the true one",
+        ]
         print_table(title, header, [row(label, own) for label, own in groups.items() if own])
 
 

@@ -1,7 +1,9 @@
 """What an approximate method says of its sizes, so that its values can be refined and their errors found."""
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,18 +26,24 @@ class ErrorModel(NamedTuple):
     safety: float
     share: float
     share_power: float
+    locality: float = math.inf
+    """The qubits whose losses one number feels, where the loss is that of a whole state."""
 
     def error(
-        self, value: Any, loss: Any, coarser: Sequence[tuple[Any, Any]], spans: Any
+        self, value: Any, loss: Any, coarser: Sequence[tuple[Any, Any]], spans: Any, qubits: int
     ) -> NDArray[np.float64]:
         """`coarser` has the values and the losses of smaller runs."""
         loss = np.broadcast_to(loss, np.shape(value))
-        found = np.zeros(np.shape(value)) if coarser else spans * np.sqrt(loss)
+        found = np.zeros(np.shape(value))
+        # Runs that dropped no more than this one show nothing.
+        is_shown = reduce(np.logical_or, (its_loss > 1.05 * loss for _, its_loss in coarser), np.False_)
         for other, its_loss in coarser:
             ratio = np.minimum(loss / np.maximum(its_loss, 1e-300), 1) ** self.power
             moved = np.abs(value - other) * ratio / np.maximum(1 - ratio, 1 / _MOST_GAIN)
             found = np.maximum(found, moved)
-        return np.asarray(self.safety * found + self.share * spans * np.minimum(loss, 1) ** self.share_power)
+        local = np.minimum(loss * min(self.locality / qubits, 1), 1)
+        share = np.where(is_shown, self.share * local**self.share_power, np.sqrt(local) / 4) + local**2 / 4
+        return np.asarray(self.safety * found + spans * share)
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,8 @@ class Ladder:
     sizes: tuple[int, ...]
     """Rising. The last is the one that is planned."""
     seconds: tuple[float, ...]
+    costs: tuple[float, ...]
+    """Its seconds on two cores. They steer a climb, so that it takes the same steps on every machine."""
     model: ErrorModel
     step: float
     """Errors are found from runs that are smaller by this factor, and by its square."""
@@ -54,13 +64,6 @@ class Ladder:
     """Whether outputs that state no tolerance have their usual one."""
     is_capped: bool = False
     """The last size is the config's, not the budget's."""
-
-    @classmethod
-    def up_to(
-        cls, key: str, sizes: Sequence[int], last: int, seconds: Callable[[int], float], *rest: Any
-    ) -> "Ladder":
-        own = (*(size for size in sizes if 1.2 * size < last), last)
-        return cls(key, own, tuple(map(seconds, own)), *rest)
 
     @property
     def usual_seconds(self) -> float:

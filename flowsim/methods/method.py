@@ -207,6 +207,14 @@ def needs_a_state(circuit: Circuit, takes_resets: bool = False) -> str:
     return "a reset" if flow.collapses and not takes_resets else ""
 
 
+def rungs_of(
+    sizes: Sequence[int], last: int, seconds: Callable[[int, Target], float], target: Target
+) -> tuple[tuple[int, ...], tuple[float, ...], tuple[float, ...]]:
+    """A ladder's sizes, seconds and costs."""
+    own, usual = (*(size for size in sizes if 1.2 * size < last), last), Target(threads=2)
+    return own, tuple(seconds(size, target) for size in own), tuple(seconds(size, usual) for size in own)
+
+
 def largest_fitting(
     choices: Sequence[int], size: Callable[[int], Estimate], target: Target
 ) -> Estimate | None:

@@ -209,6 +209,8 @@ class Context:
     """False for a step of a search, whose accuracy need not be checked."""
     size: int | None = None
     """A rung of the method's ladder, if not the planned one."""
+    shrunk: float = 1.0
+    """Where a run is to show a larger one's error: by what factor it is smaller. A cutoff rises too."""
     notes: Path | None = None
     """A folder for partial results. It outlasts a kill, and goes when the run is complete."""
 

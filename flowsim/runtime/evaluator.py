@@ -132,8 +132,13 @@ class Evaluator:
         ladder, end = first.estimate.ladder, self._done + _weight(first) * (first is holder)
         share = 0.3 if not ladder or ladder.climbs else 0.75
 
-        def attempt(own: Workload, size: int | None, lot: int, is_final: bool, until: float) -> Answers:
-            context = _drawing(replace(self._context.only(row), size=size, is_final=is_final), lot)
+        def attempt(
+            workload: Workload, size: int | None, until: float, lot: int = 0, shrunk: float = 1.0
+        ) -> Answers:
+            own, is_final = workload, not lot and shrunk == 1
+            context = _drawing(
+                replace(self._context.only(row), size=size, shrunk=shrunk, is_final=is_final), lot
+            )
             self._until = until
             try:
                 streams = self._streams(holder, own, bindings.taken(range(row, row + 1)), context, None)

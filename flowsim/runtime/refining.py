@@ -7,9 +7,9 @@ is stated.
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,8 +37,12 @@ _KEPT_TIME = 0.15
 _SMALL_BOUND = 1e-6
 """A bound below this share of the range is not worth further runs."""
 
-Attempt = Callable[[Workload, int | None, int, bool, float], Answers]
-"""Runs a workload at a size, as a lot of trajectories, with its final checks or not, and until a time."""
+
+class Attempt(Protocol):
+    def __call__(
+        self, workload: Workload, size: int | None, until: float, lot: int = 0, shrunk: float = 1.0
+    ) -> Answers:
+        """Raises OutOfTime at `until`. Each `lot` has trajectories of its own."""
 
 
 class OutOfTime(Exception):
@@ -102,10 +106,10 @@ class _Climb:
         return float((list(self.standings)[-1] or 1) * min(self.last.excess, 1e9) ** (1 / self.slope()))
 
     def prospect(self) -> float:
-        """The seconds that this would take."""
+        """The logarithm of what that would cost."""
         ladder = self.workload.estimate.ladder
         assert ladder
-        sizes, seconds = (np.log(one[self.place :][:2]) for one in (ladder.sizes, ladder.seconds))
+        sizes, seconds = (np.log(one[self.place :][:2]) for one in (ladder.sizes, ladder.costs))
         growth = max((seconds[1] - seconds[0]) / (sizes[1] - sizes[0]), 1)
         return float(seconds[1] + growth * max(math.log(self.needed()) - sizes[1], 0))
 
@@ -156,8 +160,8 @@ class Refinement:
             _FIRST_SECONDS if not is_usual else _RACING_SECONDS if self._workload.rivals else _FREE_SECONDS
         )
         # The smallest sizes cost about the same.
-        seconds = max(seconds, 1.5 * ladder.seconds[0])
-        places = [place for place, own in enumerate(ladder.seconds) if own <= seconds]
+        seconds = max(seconds, 1.5 * ladder.costs[0])
+        places = [place for place, own in enumerate(ladder.costs) if own <= seconds]
         return places[-1] if ladder.climbs else len(ladder.sizes) - 1
 
     def _can_go_on(self, climb: _Climb) -> bool:
@@ -192,7 +196,7 @@ class Refinement:
         )
         try:
             started = time.monotonic()
-            found = climb.runs[size] = self._attempt(climb.workload, size, 0, True, until)
+            found = climb.runs[size] = self._attempt(climb.workload, size, until)
             if ladder:
                 climb.pace = (time.monotonic() - started) / ladder.seconds[climb.place]
             coarser = list(self._coarser(climb, found, until))
@@ -219,7 +223,9 @@ class Refinement:
             if not (size := min(near, default=int(size / ladder.step))):
                 return
             if size not in climb.runs:
-                climb.runs[size] = self._attempt(climb.workload, size, 0, False, until)
+                climb.runs[size] = self._attempt(
+                    climb.workload, size, until, shrunk=(found.reached or 1) / size
+                )
                 self._rungs.append(
                     (climb, size, replace(climb.runs[size], outputs=self._derived(climb.runs[size])), None)
                 )
@@ -246,7 +252,9 @@ class Refinement:
                 spans, errors = self._requests[name].spans(self._values), []
                 for turn, value in enumerate(answer.values):
                     runs = [(one[name].values[turn], one[name].losses[turn]) for one in others]
-                    own = ladder.model.error(value, answer.losses[turn], runs, spans)
+                    own = ladder.model.error(
+                        value, answer.losses[turn], runs, spans, workload.decomposition.width
+                    )
                     errors.append(own + (answer.errors[turn] if answer.errors else 0))
                 answers[name] = replace(answer, errors=tuple(errors))
         return answers
@@ -303,7 +311,7 @@ class Refinement:
                 break
             try:
                 while lots < wanted:
-                    more = self._attempt(climb.workload, size, lots, False, self._ends_at)
+                    more = self._attempt(climb.workload, size, self._ends_at, lots)
                     outputs = {
                         name: _pooled(found.outputs[name], more.outputs[name], lots, each) for name in names
                     }

@@ -12,7 +12,7 @@ from flowsim.codes import Code
 from flowsim.devices.device import Device
 from flowsim.errors import BudgetError, Diagnostic
 from flowsim.methods.ladder import ErrorModel, Ladder
-from flowsim.methods.method import Aim, Estimate, Preference, Target, largest_fitting
+from flowsim.methods.method import Aim, Estimate, Preference, Target, largest_fitting, rungs_of
 from flowsim.methods.mps.options import SVD_DRIVERS, MpsOptions
 from flowsim.methods.runner import Settings, Task
 from flowsim.methods.stateful.method import PassCost, StatefulMethod
@@ -29,7 +29,7 @@ WARNING_FIDELITY = 0.99
 _STAND_IN_QUBITS, _STAND_IN_CUTOFF = 36, 1e-22
 """Up to this width an exact MPS under `auto` stands in for a state vector, and should match its digits."""
 _RUNGS = tuple(4 << power for power in range(19))
-_ERRORS = ErrorModel(0.8, 3.0, 0.01, 1.0)
+_ERRORS = ErrorModel(0.35, 1.0, 0.03, 1.0, locality=20)
 _FINER_CHECK = 2
 """Twice the cap checks the fidelity more sharply than half of it does."""
 _SCIPY_BYTES, _CUSOLVER_BYTES, _CUTENSORNET_BYTES = 32 * MIB, 400 * MIB, 450 * MIB
@@ -99,21 +99,20 @@ class Mps(StatefulMethod):
         if estimate.accuracy != "truncated" or (has_hamiltonians and not tolerances.some):
             return estimate
 
-        def seconds(cap: int) -> float:
-            return self.sized(tasks, _with(estimate.settings, max_bond=cap), target).seconds
+        def seconds(cap: int, target: Target) -> float:
+            own = replace(_with(estimate.settings, max_bond=cap), repeats=1 << 30, engine="native")
+            return self.sized(tasks, own, target).seconds
 
         climbs, cap = (
             refined or (tolerances.some and bool(is_covered or floor)),
             estimate.settings.options.max_bond,
         )
-        rungs = _RUNGS if climbs else ()
-        ladder = Ladder.up_to(
-            "max_bond", rungs, cap, seconds, _ERRORS, 2, climbs, refined, bool(stated.max_bond)
-        )
+        rungs = rungs_of(_RUNGS * climbs, cap, seconds, target)
+        ladder = Ladder("max_bond", *rungs, _ERRORS, 2, climbs, refined, bool(stated.max_bond))
         return replace(
             estimate,
             ladder=ladder,
-            seconds=ladder.usual_seconds,
+            seconds=ladder.usual_seconds + 0.2 / settings.repeats,
             notes=(*estimate.notes, *ladder.notes(self.name)),
             chosen={**estimate.chosen, "refined": refined or None},
         )

@@ -12,10 +12,13 @@ from flowsim.methods.stateful.runner import StatefulRunner
 class MpsRunner(StatefulRunner):
     def answer(self, task: Task, values: Values, row: int, context: Context) -> Answers:
         engine, options = cast(MpsEngine, self.engine), self.settings.options
-        if (cap := context.size or options.max_bond) != engine.settings.options.max_bond:
+        if (cap := context.size or options.max_bond) != options.max_bond:
+            check, cutoff = options.check_bond and min(options.check_bond, 2 * cap), options.cutoff
+            options = replace(
+                options, max_bond=cap, check_bond=check, cutoff=cutoff and cutoff * context.shrunk**3
+            )
+        if options != engine.settings.options:
             self._starts.close()
-            check = options.check_bond and min(options.check_bond, 2 * cap)
-            own = options if cap == options.max_bond else replace(options, max_bond=cap, check_bond=check)
-            engine.settings = replace(self.settings, options=own)
+            engine.settings = replace(self.settings, options=options)
         answers = super().answer(task, values, row, context)
         return replace(answers, reached=answers.truncation.max_bond if answers.truncation else None)

@@ -16,7 +16,7 @@ from flowsim.errors import Diagnostic
 from flowsim.methods.cones import operations_in_cones, probes_of
 from flowsim.methods.ladder import ErrorModel, Ladder
 from flowsim.methods.means import OTHER_METHOD, joint_cone, only_expectations, stops_of
-from flowsim.methods.method import Estimate, Method, Target, largest_fitting, needs_a_state, option
+from flowsim.methods.method import Estimate, Method, Target, largest_fitting, needs_a_state, option, rungs_of
 from flowsim.methods.pauli_propagation.store import store_bytes
 from flowsim.methods.pauli_propagation.transfer import obstacle_in
 from flowsim.methods.runner import Runner, Settings, Task
@@ -27,12 +27,12 @@ from flowsim.records.text import KIB, MIB
 MAX_TERMS = 1 << 30
 _SIZES = tuple(int(2 ** (half / 2)) for half in range(16, 61))
 _RUNGS = _SIZES[4::4]
-_ERRORS = ErrorModel(0.8, 3.0, 0.01, 1.0)
+_ERRORS = ErrorModel(0.4, 1.5, 0.25, 0.85)
 _CLIFFORDS = frozenset(
     ["id", "x", "y", "z", "h", "s", "sdg", "sx", "sxdg", "cx", "cy", "cz", "swap", "iswap", "ecr", "dcx"]
 )
 _TURNS = frozenset(["rx", "ry", "rz", "p", "t", "tdg", "rxx", "ryy", "rzz", "rzx", "pauli_rotation"])
-_SAMPLES = 16
+_SAMPLES, _START_SECONDS = 16, 0.6
 _NUMBA_BYTES = 280 * MIB
 _SURVEYS: WeakKeyDictionary[Task, "_Survey"] = WeakKeyDictionary()
 
@@ -88,12 +88,12 @@ class PauliPropagation(Method):
         most = min(survey.most_terms, survey.first_terms / stated.cutoff**2 if stated.cutoff else math.inf)
         likely = min(most, 2 * survey.first_terms / stated.cutoff**1.4 if stated.cutoff else math.inf)
 
-        def seconds(terms: float) -> float:
+        def seconds(terms: float, target: Target) -> float:
             steps = survey.passes * (0.2 + survey.branching)
             if target.gpu:
                 return 2e-5 * survey.passes + steps * (2e-3 + 2e-10 * min(terms, likely))
             own = steps * (7e-5 + 2.5e-9 * min(terms, likely) / target.threads**0.7)
-            return float(0.6 / settings.repeats + 2e-5 * survey.passes + own)
+            return float(2e-3 + 2e-5 * survey.passes + own)
 
         def at(terms: int) -> Estimate:
             size = store_bytes(survey.words, max(terms, survey.first_terms), bool(target.gpu))
@@ -111,7 +111,7 @@ class PauliPropagation(Method):
             return Estimate(
                 replace(settings, options=replace(stated, max_terms=terms)),
                 rows,
-                seconds(terms),
+                seconds(terms, target) + _START_SECONDS / settings.repeats,
                 chosen={"max_terms": terms},
                 detail=f" with {terms:,} terms",
             )
@@ -127,12 +127,11 @@ class PauliPropagation(Method):
         if is_exact and (estimate.seconds < 60 or not is_free):
             return estimate
         climbs = is_free or settings.tolerances.every
-        ladder = Ladder.up_to(
-            "max_terms", _RUNGS * climbs, terms, seconds, _ERRORS, 4, climbs, is_free, bool(stated.max_terms)
-        )
+        rungs = rungs_of(_RUNGS * climbs, terms, seconds, target)
+        ladder = Ladder("max_terms", *rungs, _ERRORS, 4, climbs, is_free, bool(stated.max_terms))
         return replace(
             estimate,
-            seconds=ladder.usual_seconds,
+            seconds=ladder.usual_seconds + _START_SECONDS / settings.repeats,
             accuracy="truncated",
             ladder=ladder,
             caveat=", which approximates",

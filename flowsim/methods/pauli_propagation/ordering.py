@@ -21,7 +21,7 @@ def retiring_early(operations: Sequence[Operation]) -> list[Operation]:
     if len(operations) > _MOST_OPERATIONS:
         return list(operations)
     later: dict[int, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
-    """For each qubit and letter, a mask of the operations with it so far, and of all that must follow them."""
+    """For each qubit and letter, a mask of the operations with it, and of all that must follow them."""
     for place in reversed(range(len(operations))):
         qubits, own = qubits_of(operation := operations[place]), 1 << place
         letters = gate_letters(operation) if isinstance(operation, Gate) else (ANY,) * len(qubits)
@@ -32,7 +32,11 @@ def retiring_early(operations: Sequence[Operation]) -> list[Operation]:
             later[qubit][letter] |= own
     if len(later) > _MOST_QUBITS:
         return list(operations)
-    needs, left, order = [x | y | others for x, y, _, others in later.values()], (1 << len(operations)) - 1, []
+    needs, left, order = (
+        [x | y | others for x, y, _, others in later.values()],
+        (1 << len(operations)) - 1,
+        list[int](),
+    )
     while needs := [need & left for need in needs if need & left]:
         order += reversed(list(members_of(chosen := min(needs, key=int.bit_count))))
         left &= ~chosen

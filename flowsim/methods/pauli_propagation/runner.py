@@ -1,6 +1,5 @@
 """Propagates each observable at each of its moments, through its own light cone."""
 
-from flowsim.methods.pauli_propagation.ordering import retiring_early
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -18,6 +17,7 @@ from flowsim.devices.device import Device
 from flowsim.methods.cones import operations_in_cones, probes_of
 from flowsim.methods.means import stops_of
 from flowsim.methods.pauli_propagation.arrays import ArrayStore
+from flowsim.methods.pauli_propagation.ordering import retiring_early
 from flowsim.methods.pauli_propagation.program import Program, in_frame, program_of
 from flowsim.methods.pauli_propagation.store import LEAST_CUTOFF, Outcome, Store, store_bytes
 from flowsim.methods.pauli_propagation.transfer import Translator
@@ -40,13 +40,13 @@ class PropagationRunner(Runner):
         started, translator, options = time.perf_counter(), Translator(values), self.settings.options
         requests = cast(dict[str, Expectation], task.requests)
         total = sum(len(stops_of(task.circuit, one.at)) * len(one.observables) for one in requests.values())
-        outputs, every = {}, list[Outcome]()
+        outputs, every, least = {}, list[Outcome](), (options.cutoff or 0.0) * context.shrunk**0.75
         for name, request in requests.items():
             (constants, sums), passes = _sums(request, values), []
             for stop in stops_of(task.circuit, request.at):
                 for program in self._programs(task.circuit, stop, sums, translator):
                     tick = partial(_tick, context.tick, len(every), total)
-                    every.append(self._propagated(program, context.size or options.max_terms, tick))
+                    every.append(self._propagated(program, context.size or options.max_terms, least, tick))
                 passes.append(every[-len(sums) :])
             outputs[name] = _answer(constants, sums, passes, request.spans(values))
         cutoff = max((one.cutoff for one in every), default=0.0)
@@ -74,9 +74,11 @@ class PropagationRunner(Runner):
             unit = _unit(terms)
             yield program_of(*in_frame(steps, [(string, factor / unit) for string, factor in terms], absorbs))
 
-    def _propagated(self, program: Program, max_terms: int, tick: Callable[[float], None]) -> Outcome:
+    def _propagated(
+        self, program: Program, max_terms: int, cutoff: float, tick: Callable[[float], None]
+    ) -> Outcome:
         device, options = self.device, self.settings.options
-        limits = device, max_terms, options.cutoff or 0.0, options.max_weight or 0
+        limits = device, max_terms, cutoff, options.max_weight or 0
         size = store_bytes(len(program.words), max(max_terms, len(program.coefficients)), bool(device.gpu))
         with device.ledger.claim("Pauli terms", size):
             if device.gpu:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from flowsim.circuit.commuting import ANY, X, Y, gate_letters
 from flowsim.circuit.expression import Values, evaluate
-from flowsim.circuit.gates import PAULI, Matrix
+from flowsim.circuit.gates import Matrix, pauli_matrix
 from flowsim.circuit.operations import PAULI_ROTATION, Channel, Gate, Operation, Reset
 from flowsim.circuit.pauli import PauliString
 
@@ -94,6 +94,8 @@ class Translator:
 def _of_gate(gate: Gate, values: Values) -> Iterator[Rotation | Transfer]:
     """Over the places of its support."""
     letters, width = gate_letters(gate), len(gate.support)
+    if not width:
+        return
     if gate.name == PAULI_ROTATION:
         yield from _controlled_rotation(gate, evaluate(gate.params[0], values) * (-1 if gate.inverse else 1))
     elif ANY not in letters:
@@ -145,8 +147,8 @@ def _euler(matrix: Matrix, place: int) -> Iterator[Rotation]:
 
 @cache
 def local_strings(width: int) -> Matrix:
-    letters = product([PAULI[letter] for letter in "IXZY"], repeat=width)
-    return np.array([reduce(lambda left, right: np.kron(left, right), own) for own in letters])
+    spellings = ("".join(letters)[::-1] for letters in product("IXZY", repeat=width))
+    return np.array(list(map(pauli_matrix, spellings)))
 
 
 def _transfer(kraus: Sequence[Matrix]) -> Transfer:

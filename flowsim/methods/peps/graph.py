@@ -20,7 +20,7 @@ class Graph:
             if site not in self.component_of:
                 sites = tuple(self.grown({site: None}))
                 self.component_of.update(dict.fromkeys(sites, sites))
-        self.loops_at, self._paths = (
+        self._loops, self._paths = (
             lru_cache(None)(self._loops_at),
             lru_cache(256)(lambda root: self.grown({root: None})),
         )
@@ -58,11 +58,21 @@ class Graph:
         return tree
 
     def _loops_at(self, site: int) -> list[frozenset[int]]:
+        """The shortest through each two of its bonds."""
         loops = []
         for one, other in combinations(self.near(site), 2):
             if other in (paths := self.grown({one: None}, without=site, goal=other)):
                 loops.append(frozenset((site, one, *_way(paths, other, {one: None}))))
+        return loops
+
+    def loops_at(self, site: int) -> list[frozenset[int]]:
+        loops = self._loops(site)
         return [loop for loop in loops if len(loop) <= _LONGER * min(map(len, loops))]
+
+    def around(self, site: int) -> frozenset[int]:
+        """The sites of all its loops, and of its neighbours' short ones."""
+        further = (loop for other in self.near(site) for loop in self.loops_at(other))
+        return frozenset((site, *self.near(site))).union(*self._loops(site), *further)
 
 
 def _way(paths: Tree, site: int | None, tree: Tree) -> list[int]:

@@ -9,14 +9,14 @@ from flowsim.devices.device import Device
 from flowsim.errors import Diagnostic
 from flowsim.methods.ladder import ErrorModel, Ladder
 from flowsim.methods.means import OTHER_METHOD, only_expectations
-from flowsim.methods.method import Estimate, Method, Target, largest_fitting, needs_a_state, option
+from flowsim.methods.method import Estimate, Method, Target, largest_fitting, needs_a_state, option, rungs_of
 from flowsim.methods.peps.layout import layout_of
 from flowsim.methods.runner import Runner, Settings, Task
 from flowsim.records.text import MIB
 
 MAX_BOND = 4096
 _RUNGS = tuple(sorted(base << power for base in (2, 3) for power in range(12)))[:-1]
-_ERRORS = ErrorModel(0.8, 3.0, 0.01, 1.0)
+_ERRORS = ErrorModel(0.7, 2.0, 0.02, 1.0, locality=20)
 _SUITED_DEGREES = range(3, 7)
 """`auto` leaves chains and rings to an MPS, and a higher degree leaves room for no useful bond."""
 
@@ -74,17 +74,8 @@ class Peps(Method):
             cap = estimate.settings.options.max_bond
         is_free = stated.max_bond is None
         climbs = is_free or settings.tolerances.every
-        ladder = Ladder.up_to(
-            "max_bond",
-            _RUNGS * climbs,
-            cap,
-            lambda cap: layout.seconds(cap, target),
-            _ERRORS,
-            1.5,
-            climbs,
-            is_free,
-            not is_free,
-        )
+        rungs = rungs_of(_RUNGS * climbs, cap, layout.seconds, target)
+        ladder = Ladder("max_bond", *rungs, _ERRORS, 1.5, climbs, is_free, not is_free)
         return replace(
             estimate,
             seconds=ladder.usual_seconds,

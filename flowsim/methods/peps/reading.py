@@ -27,6 +27,7 @@ _LEAST_WORK, _WHOLE_WORK, _MOST_WORK = 1e8, 3e9, 1e10
 _ROWS = 16
 _OF_CORRECTION, _OF_WEIGHT, _OF_TAIL = 1.5, 0.1, 0.02
 """The error counts so much of the corrections, of the loops' share of the norm, and of what their cap cut."""
+_OF_REST, _UNKNOWN = 3.0, 2.0
 _IDENTITY = PauliString()
 
 
@@ -115,10 +116,11 @@ class Reading:
                     for loop in self._graph.loops_at(site)
                     if not loop <= inner
                 ),
+                inner.union(*map(self._graph.around, members_of(string.x | string.z))),
             ]
             if not chosen or len(regions) < MOST_REGIONS or all(one in regions for one in own):
                 chosen[string] = own
-                for region in own:
+                for region in set(own):
                     regions[region].append(string)
         limit = min(max(self._work / len(regions), _LEAST_WORK), _MOST_WORK)
         loops = {
@@ -126,11 +128,13 @@ class Reading:
             for region, own in regions.items()
         }
         corrections = {}
-        for string, (inner, *wider) in chosen.items():
-            first = loops[inner].corrections[string]
+        for string, (inner, *wider, widest) in chosen.items():
+            first, last = loops[inner].corrections[string], loops[widest]
             parts = np.array([first, *(loops[region].corrections[string] - first for region in wider)])
-            doubt = max(loops[region].doubt for region in (inner, *wider))
-            corrections[string] = Mean(parts.sum(), _OF_CORRECTION * np.abs(parts).sum() + doubt + 1e-12)
+            error = _OF_CORRECTION * np.abs(parts).sum() + max(loops[one].doubt for one in (inner, *wider))
+            # All the loops nearby together show what taking them one by one leaves out.
+            rest = _OF_REST * abs(last.corrections[string] - parts.sum()) if last.doubt < _UNKNOWN else error
+            corrections[string] = Mean(parts.sum(), error + rest + 1e-12)
         return corrections
 
     def _loop(self, sites: frozenset[int], trees: dict[PauliString, Tree], limit: float) -> _Loop:
@@ -151,7 +155,7 @@ class Reading:
             if schedule := region.schedule(limit):
                 break
         else:
-            return _Loop(dict.fromkeys(strings, 0.0), 2.0)
+            return _Loop(dict.fromkeys(strings, 0.0), _UNKNOWN)
         norm, *exact = region.values(schedule, self._contractor, [_IDENTITY, *strings], self._tick)[:, 0].real
         contraction, corrections = Trees(state), {}
         for string, value in zip(strings, exact, strict=True):

@@ -58,7 +58,7 @@ class PepsRunner(Runner):
         rows = layout.allocations(cap, "device" if device.gpu else "host", device.threads)
         with device.holding(*rows), self._blas.limit(limits=1 if lanes > 1 else device.threads):
             run = _Run(
-                PepsState(device, cap, options.cutoff or 0.0),
+                PepsState(device, cap, (options.cutoff or 0.0) * context.shrunk**3),
                 self._team,
                 lanes,
                 context.tick,

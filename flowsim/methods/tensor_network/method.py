@@ -120,7 +120,7 @@ class TensorNetwork(Method):
             if seconds > 1e6 * longest:
                 break
         stated = settings.options.search_time
-        total = min(DEFAULT_SEARCH_SECONDS if stated is None else stated, patience - spent)
+        total = min(DEFAULT_SEARCH_SECONDS if stated is None else stated, patience - spent, longest / 6)
         share = dict(settings.kept).get("path_seconds", float(f"{total / max(len(costly), 1):.2g}"))
         for problem in sorted(costly, key=costly.__getitem__, reverse=True):
             seconds = searched(problem, share, on_gpu, longest)[0].seconds(on_gpu)

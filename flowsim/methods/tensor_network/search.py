@@ -28,8 +28,8 @@ _COST_SECONDS = {False: 8e-11, True: 3e-13}
 """For a unit of `Path.cost`, on a CPU and on a GPU."""
 _PATIENCE, _STALLED = 2.0, 0.95
 """A search goes on for up to so many contractions' time, while three rounds cut the cost to this share."""
-_MOST_GAIN = 1e3
-"""Of a whole search over its first orders."""
+_MOST_GAINS = 1e6, 1e4, 300, 30, 10
+"""By what factor the rest of a search may still cut the cost, after each of the first rounds."""
 _ROWS, _MOST_ROWS = -1, 64
 _LONG_SECONDS, _SLICE_SECONDS, _ENOUGH_SLICES = 20.0, 2.0, 64
 _REVISION = "1"
@@ -81,7 +81,7 @@ def searched(problem: Problem, seconds: float, on_gpu: bool, longest: float = ma
     for number in count(1):
         own, running = problem.round_seconds(number), paths[-1].seconds(on_gpu)
         has_stalled = number > len(_ORDERS) + 3 and paths[-1].cost > _STALLED * paths[-4].cost
-        is_hopeless = running > _MOST_GAIN * longest * (1 if number > 1 else _MOST_GAIN)
+        is_hopeless = running > longest * _MOST_GAINS[min(number, len(_MOST_GAINS)) - 1]
         if has_stalled or is_hopeless or spent + own > min(seconds, _PATIENCE * running):
             break
         if running == math.inf and number >= len(_ORDERS):
@@ -136,7 +136,7 @@ def _after(problem: Problem, number: int) -> Path:
     def work() -> Path:
         if number < len(_ORDERS):
             orders = (_least_fill(problem, f"{number}/{turn}") for turn in range(_ORDERS[number]))
-            order = min(filter(None, orders), default=None)
+            order = min(filter(None, (*orders, None if number else _in_time(problem))), default=None)
             found = _path_of(problem.tree(edge_path=order[1])) if order else best
         else:
             tree, sweeps = problem.tree(ssa_path=best.pairs), _sweeps(number)
@@ -159,6 +159,24 @@ def _cached(problem: Problem, what: object, work: Callable[[], Path]) -> Path:
 
 def _path_of(tree: Any) -> Path:
     return Path(tuple(map(tuple, tree.get_ssa_path())), tuple(tree.sliced_inds), float(tree.combo_cost(64)))
+
+
+def _in_time(problem: Problem) -> tuple[int, list[int]] | None:
+    """The order of a state vector, which suits a deep and narrow circuit."""
+    structure, live, order, cost = problem.structure, set[int](), [], 0
+    last = {leg: number for number, legs in enumerate(structure.legs) for leg in legs}
+    kept = (
+        frozenset().union(*(legs for legs, _ in structure.absorbed[1].values())).difference(structure.output)
+    )
+    for number, legs in enumerate(structure.legs):
+        live.update(legs)
+        if len(live) > WIDEST:
+            return None
+        ended = [leg for leg in legs if last[leg] == number and leg not in structure.output]
+        order += (summed := [leg for leg in ended if leg in kept])
+        cost += structure.size(live) * len(summed)
+        live.difference_update(ended)
+    return cost, order
 
 
 def _least_fill(problem: Problem, seed: str) -> tuple[int, list[int]] | None:

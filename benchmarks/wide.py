@@ -1,0 +1,170 @@
+"""Contraction and PEPS on the kicked Ising circuit of 127 qubits, and on a Sycamore circuit.
+
+    python -m benchmarks.wide [five] [nine] [twenty] [--sycamore FILE] [--device gpu]
+
+Each flowsim time is a whole call or command, with an empty cache of paths. FILE is a circuit in qsim's format,
+such as `circuit_n53_m10_s0_e0_pABCDCDAB.qsim` among cotengra's examples.
+"""
+
+import argparse
+import functools
+import json
+import subprocess
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import flowsim
+from benchmarks.harness import empty_kernel_cache, print_table
+from benchmarks.kicked_ising import ANGLES, FIVE_STEPS, Z62_AT_9_STEPS, Z62_AT_20_STEPS, Observable
+from benchmarks.mps_common import best_of
+
+QUIMB_AMPLITUDE = """
+import sys, cotengra, quimb.tensor
+circuit = quimb.tensor.Circuit.from_qsim_file(sys.argv[1])
+search = cotengra.ReusableHyperOptimizer(
+    methods=["kahypar", "greedy"], max_time=float(sys.argv[2]), minimize="combo", reconf_opts={},
+    slicing_opts={"target_size": 2**28}, progbar=False,
+)
+print(complex(circuit.amplitude("0" * circuit.N, optimize=search)))
+"""
+
+
+def timed(config: dict, angles: object = None) -> tuple[float, object]:
+    bindings = None if angles is None else {"theta": angles}
+    return best_of(1, lambda: flowsim.evaluate(config, bindings, check=False)["o"])
+
+
+def five(device: str) -> None:
+    rows = []
+    for name, observable in FIVE_STEPS.items():
+        seconds, found = timed(observable.config(device=device), ANGLES)
+        rows.append(
+            [name, found.method, found.accuracy, seconds, float(np.abs(found.value - observable.exact).max())]
+        )
+    print_table(
+        "Nine angles at 5 steps, under `auto`", ["observable", "by", "label", "s", "largest miss"], rows
+    )
+
+
+def nine(device: str) -> None:
+    rows = []
+    for method, keys in (("auto", {}), ("peps", {"tolerance": 1e-3})):
+        config = Observable("Z62", 9).config(device=device, method=method)
+        config["outputs"]["o"] |= keys
+        seconds, found = timed(config, ANGLES)
+        rows.append(
+            [found.method, found.accuracy, seconds, float(np.abs(found.value - Z62_AT_9_STEPS).max())]
+        )
+    print_table("Z62 at 9 steps, nine angles", ["by", "label", "s", "largest miss"], rows)
+
+
+def by_quimb(cap: int) -> float:
+    """Its simple update, on the same light cone."""
+    import quimb.tensor as qt
+
+    from flowsim.methods.means import joint_cone
+    from flowsim.methods.runner import Task
+
+    point = flowsim.load(Observable("Z62", 20).config(0.6)).points[0]
+    gates = joint_cone(Task(point.circuit, point.outputs))
+    edges = {gate.support for gate in gates if len(gate.support) == 2}
+    state, gauges = qt.TN_from_edges_rand(edges, D=1, phys_dim=2, dtype="complex128"), {}
+    for site in state.sites:
+        state[site].modify(data=np.eye(2, 1, dtype=complex).reshape(state[site].shape))
+    for gate in gates:
+        state.gate_simple_(
+            gate.full_matrix(point.values), gate.support[::-1], gauges, max_bond=cap, cutoff=1e-14
+        )
+    state.gauge_all_simple_(max_iterations=3, gauges=gauges)
+    return float(state.local_expectation_cluster(np.diag([1.0, -1.0]), (62,), gauges=gauges).real)
+
+
+def twenty(device: str) -> None:
+    rows = []
+    for cap in (32, 48) if device == "cpu" else (64, 96, 128):
+        seconds, found = timed(
+            Observable("Z62", 20).config(0.6, device=device, method="peps", peps={"max_bond": cap})
+        )
+        theirs, value = best_of(1, functools.partial(by_quimb, cap)) if cap == 32 else (np.nan, np.nan)
+        own = float(found.value[0])
+        rows.append(
+            [
+                cap,
+                f"{own:.5f}",
+                own - Z62_AT_20_STEPS,
+                float(found.error[0]),
+                seconds,
+                f"{value:.5f}",
+                theirs,
+                theirs / seconds,
+            ]
+        )
+    header = ["cap", "value", "from the published one", "error", "s", "quimb's value", "quimb, s", "×"]
+    print_table("Z62 at 20 steps and an angle of 0.6", header, rows)
+
+
+def sycamore_config(path: Path) -> dict:
+    width, *lines = path.read_text().strip().splitlines()
+    axes, gates = {"x_1_2": 0, "y_1_2": "pi/2", "hz_1_2": "pi/4"}, []
+    for _, name, *rest in map(str.split, lines):
+        if name == "fs":
+            gates.append({"fsim": list(map(int, rest[:2])), "params": list(map(float, rest[2:]))})
+        else:
+            gates.append(
+                {"rz": int(rest[0]), "params": float(rest[1])}
+                if name == "rz"
+                else {"r": int(rest[0]), "params": ["pi/2", axes[name]]}
+            )
+    return {
+        "circuit": {"qubits": int(width), "gates": gates},
+        "outputs": {"a": {"amplitudes": ["0" * int(width)]}},
+    }
+
+
+def sycamore(path: Path, device: str) -> None:
+    """quimb gets the better of two times for its search. The two differ in their gates' global phases."""
+
+    def command(*words: object) -> tuple[float, str]:
+        ran = functools.partial(
+            subprocess.run, [sys.executable, *map(str, words)], capture_output=True, text=True, check=True
+        )
+        seconds, ended = best_of(1, ran)
+        return seconds, ended.stdout
+
+    rows = []
+    for engine in ("native", "cuquantum") if device != "cpu" else ("native",):
+        with tempfile.TemporaryDirectory() as folder, empty_kernel_cache():
+            (config := Path(folder, "c.yaml")).write_text(
+                json.dumps(sycamore_config(path) | {"device": device, "engine": engine})
+            )
+            seconds, text = command("-m", "flowsim", "run", config, "--json", "--out", Path(folder, "run"))
+        (parts,) = json.loads(text)["points"][0]["outputs"]["a"]["value"].values()
+        rows.append([f"flowsim, {engine}", seconds, size := abs(complex(*parts))])
+    for search in (2, 8) if device == "cpu" else ():
+        seconds, text = command("-c", QUIMB_AMPLITUDE, path, search)
+        if abs(abs(complex(text)) - size) > 1e-8 * size:
+            raise SystemExit("the amplitudes differ")
+        rows.append([f"quimb, {search} s of search", seconds, abs(complex(text))])
+    print_table("One amplitude, from command to exit", ["by", "s", "its size"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("tables", nargs="*")
+    parser.add_argument("--sycamore", type=Path)
+    parser.add_argument("--device", default="cpu")
+    options, tables = parser.parse_args(), {table.__name__: table for table in (five, nine, twenty)}
+    warnings.simplefilter("ignore")
+    with empty_kernel_cache():
+        for name in options.tables or ([] if options.sycamore else tables):
+            tables[name](options.device)
+    if options.sycamore:
+        sycamore(options.sycamore, options.device)
+
+
+if __name__ == "__main__":
+    main()
