@@ -2,8 +2,8 @@
 
     python -m benchmarks.wide [five] [nine] [twenty] [--sycamore FILE] [--device gpu]
 
-Each flowsim time is a whole call or command, with an empty cache of paths. FILE is a circuit in qsim's format,
-such as `circuit_n53_m10_s0_e0_pABCDCDAB.qsim` among cotengra's examples.
+Each flowsim time is a whole call or command, with an empty cache of paths. FILE is a circuit in qsim's
+format, such as `circuit_n53_m10_s0_e0_pABCDCDAB.qsim` among cotengra's examples.
 """
 
 import argparse

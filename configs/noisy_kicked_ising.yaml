@@ -13,4 +13,4 @@ outputs:
   z62: {expectation: Z62, tolerance: 1e-3}
 
 expect:
-  z62: {value: 0.66, atol: 1e-3}
+  z62: {value: 0.68065, atol: 1e-3}  # by paulistrings-rs, at a cutoff of 1e-6

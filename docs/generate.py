@@ -23,6 +23,8 @@ from flowsim.config.schema.json_schema import config_schema
 from flowsim.config.schema.root import Config
 from flowsim.config.yaml import data, document, layers
 from flowsim.methods.mps import options as mps_options
+from flowsim.methods.pauli_propagation import method as pauli_propagation
+from flowsim.methods.peps import method as peps
 from flowsim.outputs import counts
 from flowsim.outputs.correlations import MAX_CORRELATED_QUBITS
 from flowsim.outputs.density_matrix import MAX_REDUCED_QUBITS
@@ -139,6 +141,8 @@ TABLES: dict[str, Rows] = {
         ("`restarts`", searches.MAX_RESTARTS),
         ("Steps of a study", steps.MAX_STEPS),
         ("`mps.max_bond`", mps_options.MAX_BOND),
+        ("`peps.max_bond`", peps.MAX_BOND),
+        ("`pauli_propagation.max_terms`", pauli_propagation.MAX_TERMS),
         ("`budget.threads`", options.MAX_THREADS),
         ("`seed`", f"2^{parameters.MAX_SEED.bit_length() - 1}"),
     ],

@@ -10,7 +10,7 @@ import flowsim
 
 CONFIGS = Path(__file__).parents[1] / "configs"
 TOO_LARGE = {"quantum_volume_30.yaml"}
-ELSEWHERE = "kicked_ising"
+ELSEWHERE = "kicked_ising.yaml", "kicked_ising_weight10.yaml"
 """Examples of the planner, which its own tests run."""
 EXAMPLES = sorted(path.name for path in CONFIGS.glob("*.yaml") if not path.name.startswith(ELSEWHERE))
 
