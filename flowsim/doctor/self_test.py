@@ -31,10 +31,12 @@ from flowsim.outputs.probabilities import Probabilities
 from flowsim.outputs.request import Request
 from flowsim.outputs.tables import Outcomes
 from flowsim.records.machine import Gpu
+from flowsim.records.plan import Space
 from flowsim.records.settings import EngineName, Precision
 from flowsim.workflow.faults import as_flowsim_error
 
 _TOLERANCE: dict[Precision, float] = {"double": 1e-10, "single": 1e-3}
+_ROOM: dict[Space, int] = {"host": 1 << 29, "device": 1 << 31}
 _QUBITS = 16
 """A state vector of this width spans several tiles."""
 _SHOTS, _SIGMAS = 2000, 5
@@ -133,7 +135,7 @@ def _known_state(method: Method, settings: Settings, device: Device) -> Iterator
     }
     task = Task(circuit, requests)
     if method.Options:
-        settings = method.estimate([task], settings, Target(device.gpu, device.threads)).settings
+        settings = method.estimate([task], settings, Target(device.gpu, device.threads, _ROOM)).settings
     with closing(method.open(settings, device)) as runner:
         answers = runner.answer(task, {}, 0, Context()).outputs
     for name, answer in answers.items():

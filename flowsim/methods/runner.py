@@ -50,6 +50,12 @@ class Task:
             self._variants[name] = replace(self, requests={name: self.requests[name]})
         return self._variants[name]
 
+    @cached_property
+    def numbers_only(self) -> "Task":
+        """Without the requests that draw shots or write files."""
+        kept = {name: request for name, request in self.requests.items() if request.has_fixed_numbers}
+        return self if len(kept) == len(self.requests) else replace(self, requests=kept)
+
     def on(self, circuit: Circuit) -> "Task":
         """The same requests of another circuit."""
         if circuit is not self.circuit and circuit not in self._variants:
@@ -106,6 +112,14 @@ class BatchBytes(NamedTuple):
     """On the host, for the rows' inputs and outputs."""
 
 
+class Patience(NamedTuple):
+    """In seconds, for a method whose estimate takes a search."""
+
+    search: float
+    run: float = 3600.0
+    """It is of no use if it would take longer."""
+
+
 class Tolerances(NamedTuple):
     """Which of a method's outputs have one."""
 
@@ -127,8 +141,8 @@ class Settings:
     """What `Estimate.chosen` held in an earlier run of the point."""
     is_stated: bool = True
     """The config names the method, so `auto` did not choose it."""
-    patience: float | None = None
-    """While it is only a candidate: the seconds that the best other method takes, which a search must not."""
+    patience: Patience | None = None
+    """Set while it is only a candidate."""
     ranks: int = 1
     repeats: int = 1
     """How often each task is expected to run. It may change the time taken, never a result."""

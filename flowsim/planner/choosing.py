@@ -13,6 +13,7 @@ from flowsim.codes import Code
 from flowsim.errors import BudgetError, ConfigError, Diagnostic, FlowsimError
 from flowsim.methods.method import Method
 from flowsim.methods.registry import METHODS
+from flowsim.methods.runner import Patience
 from flowsim.planner.explain import describe, refusal
 from flowsim.planner.placing import GPU_START_SECONDS, TOO_SHORT, on_best_device
 from flowsim.planner.sizing import Shortfall, Sizer, Sizing, Workload, fixed_values
@@ -23,8 +24,9 @@ from flowsim.records.text import GIB, listed
 SMALL_SECONDS, SMALL_BYTES = 1.0, GIB
 """A run below both takes the first method that fits, with no comparison of costs."""
 
-_CHECKING_SECONDS = 60.0
-"""That a second method may search for."""
+_CHECKING = Patience(60.0)
+_SEARCH_SHARE, _TOLERANT_SECONDS = 8, 60.0
+"""Beside an exact method, a search takes one part in so many of its time."""
 _MOST_SPLITS, _SPLIT_OPERATIONS = 16, 100_000
 """Outputs of one kind are tried apart only so often, and less often in a long circuit."""
 _QUICKEST = {
@@ -207,7 +209,7 @@ class _Search:
                     names,
                     own.device if method.has_gpu_code else "cpu",
                     beside,
-                    patience=_CHECKING_SECONDS,
+                    patience=_CHECKING,
                 )
                 for method in METHODS.values()
                 if method is not own.method
@@ -338,14 +340,22 @@ class _Search:
             self._trials[method.name, names] = self._try(method, names, self._device, patience=patience)
         return self._trials[method.name, names]
 
-    def _patience(self, names: tuple[str, ...]) -> float:
-        """What the best of the methods that need no search would take."""
+    def _patience(self, names: tuple[str, ...]) -> Patience:
+        """By the best of the methods that need no search. Only an exact one has to be beaten in time."""
         trials = (self._trial(method, names) for method in METHODS.values() if not method.searches)
-        best = min(
-            (one for one in trials if one.fits), key=lambda one: (one.grade, self._cost(one)), default=None
+        fitting = [one for one in trials if one.fits]
+        if not fitting:
+            return Patience(math.inf)
+        best = min(fitting, key=lambda one: (one.grade, self._cost(one)))
+        seconds, ladder = self._cost(best), best.workload.estimate.ladder
+        if best.grade == (False, 0):
+            return Patience(seconds / _SEARCH_SHARE, best.workload.estimate.seconds)
+        patience = Patience(max(seconds, ladder.seconds[-1] if ladder else 0))
+        return (
+            patience._replace(run=_TOLERANT_SECONDS)
+            if best.workload.estimate.settings.tolerances.every
+            else patience
         )
-        ladder = best.workload.estimate.ladder if best else None
-        return max(self._cost(best), ladder.seconds[-1] if ladder else 0) if best else math.inf
 
     def _refusal(self, trial: Trial) -> FlowsimError:
         return trial.error or refusal(self._sizer, trial.sized.least)
@@ -357,7 +367,7 @@ class _Search:
         device: str,
         beside: tuple[Workload, ...] = (),
         kept: tuple[tuple[str, Any], ...] = (),
-        patience: float | None = None,
+        patience: Patience | None = None,
     ) -> Trial:
         settings, place = (
             replace(self._sizer.settings(method, names, kept), patience=patience),

@@ -10,6 +10,7 @@ from flowsim.config.point import Budget
 from flowsim.errors import BudgetError, Diagnostic
 from flowsim.methods.method import Method
 from flowsim.methods.registry import METHODS
+from flowsim.methods.runner import Patience
 from flowsim.outputs.tables import FEWER_RESULTS
 from flowsim.planner.sizing import Shortfall, Sizer, Sizing, fixed_values
 from flowsim.records.machine import Gpu
@@ -18,7 +19,7 @@ from flowsim.records.text import MIB, format_bytes, listed
 
 _MAX_RANKS = 1 << 16
 _EXCHANGE_BYTES = 256 * MIB
-_SUGGESTING_SECONDS = 1.0
+_SUGGESTING = Patience(1.0)
 
 
 class DoesNotFit(BudgetError):
@@ -88,7 +89,7 @@ def refusal(sizer: Sizer, sizing: Sizing) -> DoesNotFit:
         other = replace(sizer, point=replace(point, method=method.name, **changes))
         settings = replace(other.settings(method, own.outputs), ranks=sizer.ranks if method.spreads else 1)
         if method is not own.method:
-            settings = replace(settings, patience=_SUGGESTING_SECONDS)
+            settings = replace(settings, patience=_SUGGESTING)
         if any(method.refuses(other.task(own.outputs), settings, fixed_values(point, point.values))):
             return None
         with suppress(BudgetError):

@@ -70,13 +70,16 @@ class Evaluator:
         context = self._context if only is None else _drawing(replace(self._context, is_final=False), draw)
         refined = self._refined if only is None else []
         streams = {
-            own: self._streams(own, own, bindings, self._at_held_size(own, bindings, context), only)
+            own: self._streams(own, bindings, self._at_held_size(own, bindings, context), only)
             for own in self._runners
             if own not in refined and (only is None or only in own.outputs)
         }
         for row in range(bindings.rows):
             values, ends_at = bindings.row(row), self._time.next_end() if refined else math.inf
-            found = [self._gathered(own, own_streams, row, only) for own, own_streams in streams.items()]
+            found = [
+                self._gathered(own, own_streams, row, names if only else own.outputs)
+                for own, own_streams in streams.items()
+            ]
             with np.errstate(over="ignore", invalid="ignore"):
                 answers = {
                     name: derived(self._point.outputs[name], answer, values)
@@ -95,21 +98,21 @@ class Evaluator:
         return runner.serving(own) if isinstance(runner, Relay) else runner
 
     def _streams(
-        self, holder: Workload, own: Workload, bindings: Bindings, context: Context, only: str | None
+        self, own: Workload, bindings: Bindings, context: Context, only: str | None
     ) -> dict[int, Iterator[Answers]]:
         tasks = _tasks(own, only).items()
-        return {number: self._runner(holder, own).run(task, bindings, context) for number, task in tasks}
+        return {number: self._runner(own, own).run(task, bindings, context) for number, task in tasks}
 
     def _gathered(
         self,
         own: Workload,
         streams: Mapping[int, Iterator[Answers]],
         row: int,
-        only: str | None,
+        names: Sequence[str],
         weight: float | None = None,
     ) -> Answers:
         """The next row of each task, put together as the answers to what methods were asked."""
-        parts: dict[str, dict[int, Answer]] = {name: {} for name in ([only] if only else own.outputs)}
+        parts: dict[str, dict[int, Answer]] = {name: {} for name in names}
         every = []
         for number, stream in streams.items():
             self._current = (_weight(own) if weight is None else weight) / len(own.tasks)
@@ -141,8 +144,19 @@ class Evaluator:
             )
             self._until = until
             try:
-                streams = self._streams(holder, own, bindings.taken(range(row, row + 1)), context, None)
-                return self._gathered(own, streams, row, None, share * max(end - self._done, 0))
+                runner, alone = self._runner(holder, own), bindings.taken(range(row, row + 1))
+                tasks = {
+                    number: task if is_final else task.numbers_only for number, task in own.tasks.items()
+                }
+                streams = {
+                    number: runner.run(task, alone, context)
+                    for number, task in tasks.items()
+                    if task.requests
+                }
+                names = [
+                    name for name in own.outputs if is_final or self._point.outputs[name].has_fixed_numbers
+                ]
+                return self._gathered(own, streams, row, names, share * max(end - self._done, 0))
             finally:
                 self._until = math.inf
 

@@ -103,10 +103,10 @@ class Mps(StatefulMethod):
             own = replace(_with(estimate.settings, max_bond=cap), repeats=1 << 30, engine="native")
             return self.sized(tasks, own, target).seconds
 
-        climbs, cap = (
-            refined or (tolerances.some and bool(is_covered or floor)),
-            estimate.settings.options.max_bond,
-        )
+        # Each run of a climb would write over a saved state.
+        saves = any(reads.whole_state for task in tasks for reads in task.reads)
+        climbs = not saves and (refined or (tolerances.some and bool(is_covered or floor)))
+        cap = estimate.settings.options.max_bond
         rungs = rungs_of(_RUNGS * climbs, cap, seconds, target)
         ladder = Ladder("max_bond", *rungs, _ERRORS, 2, climbs, refined, bool(stated.max_bond))
         return replace(

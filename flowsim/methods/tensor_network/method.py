@@ -87,12 +87,10 @@ class TensorNetwork(Method):
         self, tasks: Sequence[Task], settings: Settings, on_gpu: bool
     ) -> tuple[list["Query"], float]:
         """Every query, and the seconds of search that each network has."""
-        patience = math.inf if settings.patience is None else settings.patience
+        patience = math.inf if settings.patience is None else settings.patience.search
         looking = math.inf if settings.patience is None else min(patience / 2, _LOOKING_SECONDS)
         too_slow = "finding its paths would take " + (
-            f"longer than another method runs ({format_duration(patience)})"
-            if looking < _LOOKING_SECONDS
-            else "too long"
+            "too long beside another method's run" if looking < _LOOKING_SECONDS else "too long"
         )
         spent = _START_SECONDS + sum(
             _TRACING_SECONDS
@@ -137,7 +135,7 @@ class TensorNetwork(Method):
 
 def _longest(settings: Settings) -> float:
     """The seconds past which a contraction is not offered in place of another method."""
-    return math.inf if settings.patience is None else 60 if settings.tolerances.every else 3600
+    return math.inf if settings.patience is None else settings.patience.run
 
 
 def _sized(queries: Sequence["Query"], settings: Settings, target: Target) -> tuple[Estimate, int]:

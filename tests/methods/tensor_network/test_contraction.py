@@ -106,7 +106,7 @@ def test_auto_rules_out_a_hopeless_network_and_searches_no_longer_than_another_r
         return next(one for one in point["candidates"] if one["method"] == "tensor_network")["refusal"]
 
     assert "over 2^62" in refusal(grid(8, 8, 14))
-    assert "longer than another method runs" in refusal(grid(4, 4, 3))
+    assert "beside another method's run" in refusal(grid(4, 4, 3))
 
 
 def test_a_path_does_not_depend_on_the_process_or_its_cache(tmp_path):

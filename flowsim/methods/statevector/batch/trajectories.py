@@ -340,6 +340,7 @@ class _Drawn(NamedTuple):
     slots: tuple[int, ...]
     distance: float = 0.0
     truncated: bool = False
+    truncation: None = None
 
     def sample(self, qubits: Sequence[int], shots: int, rng: np.random.Generator) -> Outcomes:
         places = [qubits.index(qubit) if qubit in qubits else None for qubit in self.slots]
