@@ -1,6 +1,6 @@
 """Configs drawn across all features, each with its peak held to its plan.
 
-    python -m benchmarks.memory_draws [--count 200] [--seed 0] [--jobs N] [--only NUMBER]... [--keep DIR]
+    python -m benchmarks.memory_draws [--count 212] [--seed 0] [--jobs N] [--only NUMBER]... [--keep DIR]
 
 Each config is run, run again to be reprinted, and shown. Every tenth also gets a report. The peak is the
 kernel's largest resident size of each process. A config with a budget may be refused, but not pass it.
@@ -20,6 +20,8 @@ from pathlib import Path
 from typing import Any
 
 MIB = 1 << 20
+_NARROW = 200
+"""The configs from this number on are of wide lattices."""
 Config = dict[str, Any]
 
 # NumPy runs in a process of its own: a parent that grew would pass its size on to its children's counts.
@@ -40,6 +42,7 @@ class Draw:
 
     rng: random.Random
     folder: Path
+    is_wide: bool = False
 
     def config(self) -> Config:
         rng = self.rng
@@ -61,6 +64,11 @@ class Draw:
             ]
         )
         self.method = rng.choice(["statevector", "statevector", "density_matrix", "mps", "auto"])
+        if self.is_wide:
+            self.large, self.method = (
+                "lattice",
+                rng.choice(["tensor_network", "peps", "pauli_propagation", "auto"]),
+            )
         self.qubits = self._qubits()
         self.noisy = self.large == "noise" or (self.large in ("state", "shots") and rng.random() < 0.2)
         config: Config = {
@@ -76,6 +84,8 @@ class Draw:
         config |= {"trajectories": 8, "budget": {"threads": rng.choice([1, 2]), "time": "40 s"}}
         if self.large == "hamiltonian":
             config |= self._hamiltonian(config["circuit"], config["outputs"])
+        if self.large == "lattice":
+            config |= self._lattice()
         if self.noisy and "gates" in config["circuit"]:
             config["noise"] = self._noise()
         if self.method == "mps":
@@ -137,6 +147,24 @@ class Draw:
         if n <= 21 and rng.random() < 0.15 and (self.method != "mps" or n < 12):
             circuit["initial_state"] = save_array(SAVE_STATE, self.folder / "start.npy", n)
         return circuit
+
+    def _lattice(self) -> Config:
+        rng = self.rng
+        qubits, edges, steps = rng.choice([(127, {"heavy_hex": 127}, 7), (36, {"grid": [6, 6]}, 4)])
+        step = [{"rx": "all", "params": "3*a"}, {"rzz": "edges", "params": 1.1}, {"snapshot": "s"}]
+        more = rng.choice([{}, {"at": "s"}, {"tolerance": 1e-4}, {"cross_check": True}])
+        return {
+            "circuit": {"qubits": qubits, "edges": edges, "gates": [{"repeat": steps, "gates": step}]},
+            "outputs": {"e": {"expectation": ["Z14", "Y14 Z15 + X21"], **more}},
+            "budget": {
+                "threads": rng.choice([1, 2]),
+                "time": "12 s",
+                "host_memory": f"{rng.randrange(460, 800)} MiB",
+            },
+            "tensor_network": {"search_time": 1},
+            "peps": {"max_bond": rng.choice([None, 12 if qubits == 36 else 40])},
+            "pauli_propagation": {"cutoff": rng.choice([None, 1e-5])},
+        }
 
     def _hamiltonian(self, circuit: Config, outputs: Config) -> Config:
         rng, n = self.rng, self.qubits
@@ -243,7 +271,7 @@ class Trial:
 def trial(seed: int, number: int, root: Path) -> Trial:
     folder = root / str(number)
     folder.mkdir(parents=True)
-    draw = Draw(random.Random(f"{seed}/{number}"), folder)
+    draw = Draw(random.Random(f"{seed}/{number}"), folder, is_wide=number >= _NARROW)
     config = draw.config()
     (folder / "c.yaml").write_text(json.dumps(config))
     code, peak = peak_of(folder, "run", "c.yaml", "--out", "run")
@@ -262,7 +290,7 @@ def trial(seed: int, number: int, root: Path) -> Trial:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--count", type=int, default=200)
+    parser.add_argument("--count", type=int, default=212)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--only", type=int, action="append", help="just the configs of these numbers")

@@ -28,6 +28,8 @@ class ErrorModel(NamedTuple):
     share_power: float
     locality: float = math.inf
     """The qubits whose losses one number feels, where the loss is that of a whole state."""
+    runs: int = 2
+    """The smaller runs that it takes."""
 
     def error(
         self, value: Any, loss: Any, coarser: Sequence[tuple[Any, Any]], spans: Any, qubits: int
@@ -57,7 +59,7 @@ class Ladder:
     """Its seconds on two cores. They steer a climb, so that it takes the same steps on every machine."""
     model: ErrorModel
     step: float
-    """Errors are found from runs that are smaller by this factor, and by its square."""
+    """Errors are found from runs that are each smaller by this factor."""
     climbs: bool
     """Whether it starts small and stops once it is good enough. Otherwise it runs at its last size."""
     has_defaults: bool = False

@@ -218,7 +218,7 @@ class Refinement:
         ladder, size = climb.workload.estimate.ladder, found.reached or 1
         if not ladder or not any(self._needs_errors(name, one) for name, one in found.outputs.items()):
             return
-        for _ in range(2):
+        for _ in range(ladder.model.runs):
             near = [one for one in climb.runs if one and size / ladder.step**1.3 <= one <= size / 1.2]
             if not (size := min(near, default=int(size / ladder.step))):
                 return

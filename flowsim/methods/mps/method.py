@@ -29,7 +29,7 @@ WARNING_FIDELITY = 0.99
 _STAND_IN_QUBITS, _STAND_IN_CUTOFF = 36, 1e-22
 """Up to this width an exact MPS under `auto` stands in for a state vector, and should match its digits."""
 _RUNGS = tuple(4 << power for power in range(19))
-_ERRORS = ErrorModel(0.35, 1.0, 0.03, 1.0, locality=20)
+_ERRORS = ErrorModel(0.35, 1.5, 0.06, 0.75, locality=20, runs=1)
 _FINER_CHECK = 2
 """Twice the cap checks the fidelity more sharply than half of it does."""
 _SCIPY_BYTES, _CUSOLVER_BYTES, _CUTENSORNET_BYTES = 32 * MIB, 400 * MIB, 450 * MIB

@@ -25,7 +25,7 @@ from flowsim.outputs.tally import pack
 
 _FLOOR = {"double": 1e-15, "single": 1e-6}
 """`probabilities: all` leaves out what rounding hides."""
-_WORTH_KEEPING = 1e10
+_WORTH_KEEPING = 3e9
 """The multiplications from which finished slices are kept."""
 
 

@@ -60,10 +60,10 @@ def in_flight(monkeypatch):
     """The worker of each batch of points, and how many workers were then busy."""
     seen, flying, run = [], set(), link.Link.run
 
-    def watched(self, queue, context):
+    def watched(self, *given):
         flying.add(self)
         seen.append((self.address, len(flying)))
-        ended = yield from run(self, queue, context)
+        ended = yield from run(self, *given)
         flying.remove(self)
         return ended
 

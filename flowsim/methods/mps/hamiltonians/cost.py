@@ -84,5 +84,5 @@ def dmrg_seconds(circuit: Circuit, bonds: Sequence[int], target: Target) -> floa
     products = (
         float(((outline.width + 6) * sides**3 + outline.width**2 * sides**2).sum()) * outline.element_bytes**2
     )
-    call, product = (3e-3, 1e-13) if target.gpu else (5e-4, 2e-10 / target.threads**0.5)
+    call, product = (3e-3, 1e-13) if target.gpu else (5e-4, 1.7e-10 / target.threads**0.5)
     return 16 * call * len(bonds) + product * products

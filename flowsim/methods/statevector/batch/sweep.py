@@ -119,7 +119,12 @@ class Sweep:
         """Other tasks may use the buffers between two rows, so some rows are finished before any is given."""
         circuit, snapshots = self._task.circuit, flow_of(self._task.circuit).snapshots
         size = sum(
-            snapshots.get(request.at or "", 1) * (_ANSWER_BYTES + 32 * request.size(circuit).entries)
+            snapshots.get(request.at or "", 1)
+            * (
+                _ANSWER_BYTES
+                + 32 * request.size(circuit).entries
+                + (request.reads.whole_state << circuit.qubits)
+            )
             for request in self._task.requests.values()
         )
         count = max(min(context.budget.free // 16, _HELD_RESULTS_BYTES) // size, 1)
