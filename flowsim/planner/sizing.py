@@ -170,7 +170,7 @@ class Sizing:
     @cached_property
     def results_room(self) -> int:
         """What the results may really take: their row, and whatever the plan leaves over."""
-        return max(self.results_row.bytes, self._left("host"))
+        return max(self.results_row.bytes, self._left("host"), _SURE_RESULTS_BYTES)
 
     @cached_property
     def allocations(self) -> tuple[Allocation, ...]:

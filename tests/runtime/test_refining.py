@@ -28,10 +28,10 @@ def test_a_tolerance_is_met_by_no_larger_a_size_than_it_needs(tmp_path):
     for tolerance in (0.1, 1e-3):
         output = {"expectation": ["Z7", "Y7 Z8"], "at": "t"}
         config = CHAIN | {"outputs": {"o": output | {"tolerance": tolerance}}, "method": "mps"}
-        found = point_of(config, tmp_path).outputs["o"]
+        found = (point := point_of(config, tmp_path)).outputs["o"]
         assert misses(found, CHAIN, output).max() < tolerance
         assert found.tolerance == tolerance and np.max(found.error or 0) <= tolerance
-        sizes.append(max(one.max_bond for one in found.ladder) if found.ladder else np.inf)
+        sizes.append(max(one.max_bond for one in found.ladder or [point.truncation]))
     assert sizes[0] < sizes[1]
 
 

@@ -28,6 +28,8 @@ WARNING_FIDELITY = 0.99
 
 _STAND_IN_QUBITS, _STAND_IN_CUTOFF = 36, 1e-22
 """Up to this width an exact MPS under `auto` stands in for a state vector, and should match its digits."""
+_QUICK_BOND = 64
+"""Past this, a stated tolerance is worth a climb even where the exact state would fit."""
 _RUNGS = tuple(4 << power for power in range(19))
 _ERRORS = ErrorModel(0.35, 1.5, 0.06, 0.75, locality=20, runs=1)
 _FINER_CHECK = 2
@@ -96,6 +98,8 @@ class Mps(StatefulMethod):
         is_covered = tolerances.every or (refined and tolerances.could_all)
         floor = stated.min_fidelity if is_covered else stated.fidelity_floor
         estimate = self._fitted(tasks, settings, target, floor)
+        if settings.is_stated and tolerances.every and estimate.settings.options.max_bond > _QUICK_BOND:
+            estimate = replace(estimate, accuracy="truncated")
         if estimate.accuracy != "truncated" or (has_hamiltonians and not tolerances.some):
             return estimate
 
