@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import json
 import os
 import warnings
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from flowsim.config.experiment import Experiment
     from flowsim.config.study import Study
     from flowsim.records.plan import PointPlan
-    from flowsim.runtime.arrays import Columns
+    from flowsim.runtime.arrays import Columns, ResultRows
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = "AnyPath | Mapping[str, Any] | Experiment | Study"
@@ -34,7 +35,8 @@ class FlowsimWarning(UserWarning):
 def load(source: Source, overrides: Overrides = ()) -> Experiment | Study:
     """Check a config and expand its sweep. Raises ConfigError with every finding.
 
-    `source` is a path, or a mapping of the same keys, in which `circuit` may be a Qiskit circuit.
+    `source` is a path, or a mapping of the same keys, which may hold other libraries' circuits,
+    operators and noise models.
     `overrides` is what `--set` takes: `{"mps.max_bond": 64}` or `["mps.max_bond=64"]`.
     """
     from flowsim.config.study import load_config
@@ -140,19 +142,34 @@ def evaluate(
         options,
         [gradient] if isinstance(gradient, str) else gradient,
     )
+    return judged(found, check)
+
+
+def judged(found: ResultRows, check: bool = True) -> Columns:
     misses = found.judgement.misses
     if check and misses:
         raise CheckError(*misses)
     for finding in (*found.judgement.warnings, *misses):
-        warnings.warn(str(finding), FlowsimWarning, stacklevel=2)
+        warnings.warn(str(finding), FlowsimWarning, stacklevel=3)
     return found.columns()
 
 
 def open_archive(path: AnyPath) -> AnyArchive:
     """Read a run's folder or its zip. Raises ConfigError if it is neither."""
+    from flowsim.archive.reader import StoredRun
     from flowsim.archive.study import open_stored
 
+    StoredRun.render = staticmethod(_for_notebook)
     return open_stored(Path(path).absolute())
+
+
+def _for_notebook(archive: Any) -> str:
+    """In a frame, so that the report's styles and the notebook's keep apart."""
+    from flowsim.report.page import report_html
+
+    page = html.escape(report_html(archive))
+    style = "width:100%;height:640px;border:0"
+    return f'<iframe sandbox title="flowsim report" style="{style}" srcdoc="{page}"></iframe>'
 
 
 def _checked(source: Source, overrides: Overrides) -> Path | Mapping[str, Any] | Experiment | Study:

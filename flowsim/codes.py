@@ -68,6 +68,7 @@ class Code(Enum):
     EARLIER_RELEASE = "W009", "An archive was made by a release that read its inputs differently."
     POINTS_MISSING = "W010", "A summary lacks some of its points."
     DEGENERATE = "W011", "A ground state is degenerate, so outputs depend on which one was found."
+    IDLE_NOISE = "W012", "A device's noise model has nothing for the circuit's delays."
 
     def __init__(self, identifier: str, description: str) -> None:
         self.identifier = identifier

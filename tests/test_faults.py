@@ -1,4 +1,4 @@
-"""Inputs that once gave a wrong result in silence. Each folder of `faults/` says what must happen."""
+"""Inputs that once gave a wrong result in silence, or a refusal. `faults/` says what must happen."""
 
 import json
 from pathlib import Path
@@ -23,4 +23,6 @@ def test_the_result_is_right_or_the_cause_is_named(folder, tmp_path):
         output = ran.json["points"][0]["outputs"][name]
         stated = output.get("error", 0) + output.get("stderr", 0)
         is_honest = expected.get("honest") and output["accuracy"] != "exact"
-        assert abs(output["value"] - value) <= (stated if is_honest else expected["tolerance"])
+        assert output["value"] == pytest.approx(
+            value, abs=stated if is_honest else expected["tolerance"], rel=0
+        )

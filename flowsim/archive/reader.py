@@ -1,11 +1,11 @@
 """Read an archive: a run's folder, or its zip."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from pydantic import ConfigDict
@@ -79,6 +79,9 @@ class StoredRun:
     With `streaming`, large results are not held: each pass over `points` reads them again.
     """
 
+    render: ClassVar[Callable[[Any], str] | None] = None
+    """Makes the report. That lies in a higher layer, so the API sets it."""
+
     def __init__(self, source: Path | Files, streaming: bool = False) -> None:
         self.files = open_files(source) if isinstance(source, Path) else source
         self.path, self._streaming = self.files.path, streaming
@@ -86,6 +89,9 @@ class StoredRun:
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self.path)!r})"
+
+    def _repr_html_(self) -> str | None:
+        return StoredRun.render(self) if StoredRun.render else None
 
     def _broken_hashes(self) -> list[str]:
         try:

@@ -1,13 +1,13 @@
 """Noise channels as Kraus operators. Each builder refuses one that is not physical."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import numpy as np
 
-from flowsim.circuit.gates import PAULI, Matrix, pauli_basis
+from flowsim.circuit.gates import PAULI, Matrix, pauli_basis, pauli_matrix
 from flowsim.circuit.limits import MAX_CHANNEL_QUBITS, past_limit
 from flowsim.codes import Code
 from flowsim.errors import ConfigError, Place
@@ -30,11 +30,36 @@ class Depolarizing:
         if width not in self._by_width:
             weights = np.full(4**width, self.probability / 4**width)
             weights[0] += 1 - self.probability
-            self._by_width[width] = _operators(np.sqrt(weights)[:, None, None] * pauli_basis(width)[1])
+            self._by_width[width] = _operators(
+                np.sqrt(weights.clip(0))[:, None, None] * pauli_basis(width)[1]
+            )
         return self._by_width[width]
 
 
-Noise: TypeAlias = Kraus | Depolarizing
+@dataclass(frozen=True, eq=False)
+class Relaxation:
+    """Decay by T1 and T2, for as long as the delay before it lasts, or else for `duration`."""
+
+    t1: float
+    t2: float
+    duration: float | None = None
+    unit: str = "s"
+    """Of the times: `s`, or nothing."""
+    excited: float = 0.0
+    """The population of 1 at which it comes to rest."""
+    _by_time: dict[float, Kraus] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        check_probability(self.excited, "excited")
+        self.over(self.duration or 0.0)
+
+    def over(self, time: float) -> Kraus:
+        if time not in self._by_time:
+            self._by_time[time] = towards(thermal(self.t1, self.t2, time), self.excited)
+        return self._by_time[time]
+
+
+Noise: TypeAlias = Kraus | Depolarizing | Relaxation
 
 
 def check_probability(value: float, name: str, place: Place | None = None) -> None:
@@ -62,7 +87,7 @@ def _damping(decay: float, dephasing: float) -> Kraus:
     )
 
 
-BY_PROBABILITY: dict[str, Callable[[float], Noise]] = {
+BY_PROBABILITY: dict[str, Callable[[float], Kraus | Depolarizing]] = {
     "depolarizing": Depolarizing,
     "bit_flip": lambda probability: _flip("X", probability),
     "phase_flip": lambda probability: _flip("Z", probability),
@@ -72,10 +97,38 @@ BY_PROBABILITY: dict[str, Callable[[float], Noise]] = {
 """The channels that one probability describes, by their key in a config."""
 
 
-def named(name: str, probability: float) -> Noise:
+def named(name: str, probability: float) -> Kraus | Depolarizing:
     """A row of `BY_PROBABILITY`."""
     check_probability(probability, name)
     return BY_PROBABILITY[name](probability)
+
+
+def pauli(chances: Mapping[str, float]) -> Kraus:
+    """Strings of one length, the first letter on the first qubit. The identity has what is left."""
+    width = len(next(iter(chances)))
+    check_channel_width(width)
+    for string, chance in chances.items():
+        check_probability(chance, string)
+    errors = {string: chance for string, chance in chances.items() if string != "I" * width}
+    rest = 1 - math.fsum(errors.values())
+    if rest < -1e-12 or abs(chances.get("I" * width, rest) - rest) > COMPLETENESS_TOLERANCE:
+        message = f"the probabilities of the Paulis add up to {math.fsum(chances.values()):.9g}"
+        help = "list only the errors, which add up to 1 at most; the identity has the rest"
+        raise ConfigError.of(Code.CHANNEL, message, help=help)
+    every = {"I" * width: max(rest, 0)} | errors
+    return _operators(math.sqrt(chance) * pauli_matrix(string) for string, chance in every.items())
+
+
+def towards(damping: Kraus, excited: float) -> Kraus:
+    """A decay to 0 that runs the other way, to 1, with this probability."""
+    upwards = (math.sqrt(excited) * one[::-1, ::-1] for one in damping)
+    return _operators([*(math.sqrt(1 - excited) * one for one in damping), *upwards])
+
+
+def check_channel_width(width: int) -> None:
+    if width > MAX_CHANNEL_QUBITS:
+        help = "write it as channels on fewer qubits"
+        raise past_limit("qubits in one noise channel", MAX_CHANNEL_QUBITS, None, help)
 
 
 def thermal(t1: float, t2: float, duration: float) -> Kraus:
@@ -97,10 +150,7 @@ def kraus(matrices: Sequence[Matrix]) -> Kraus:
     if side < 2 or side & side - 1 or any(np.shape(matrix) != (side, side) for matrix in matrices):
         message = "Kraus operators must be square matrices of one size, with a power of two as their side"
         raise ConfigError.of(Code.CHANNEL, message, help="give a list of 2×2 matrices for one qubit")
-    if side > 1 << MAX_CHANNEL_QUBITS:
-        raise past_limit(
-            "qubits in one noise channel", MAX_CHANNEL_QUBITS, None, "write it as channels on fewer qubits"
-        )
+    check_channel_width(side.bit_length() - 1)
     stack = np.array(matrices, np.complex128)
     total = np.einsum("kij,kil->jl", stack.conj(), stack)
     miss = np.abs(total - np.eye(side)).max()

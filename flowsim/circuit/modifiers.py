@@ -49,7 +49,7 @@ def placed(body: Body, qubits: Sequence[int]) -> Body:
         lambda gate: gate._replace(
             qubits=moved(gate.qubits), controls=moved(gate.controls), anticontrols=moved(gate.anticontrols)
         ),
-        lambda call, inner: Composite(call.name, moved(call.qubits), inner, call.merged),
+        lambda call, inner: replace(call, qubits=moved(call.qubits), body=inner),
     )
 
 

@@ -1,16 +1,21 @@
-"""Noise rules, and their lowering into a circuit as Channels after the gates that they name."""
+"""The lowering of noise rules into a circuit, as Channels after the gates that they name."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
 
-from flowsim.circuit.channels import Depolarizing, Noise, check_probability
+from flowsim.circuit.expression import Expression, evaluate
+from flowsim.circuit.flow import bits_read, qubits_of
 from flowsim.circuit.formula import brief
+from flowsim.circuit.gate_names import gate_help
 from flowsim.circuit.gates import GATE_NAMES
-from flowsim.circuit.limits import MAX_CHANNEL_QUBITS, MAX_OPERATIONS, past_limit, too_many_operations
+from flowsim.circuit.limits import MAX_OPERATIONS, too_many_operations
 from flowsim.circuit.modifiers import written_as
+from flowsim.circuit.noise_rules import ModelRule, NoiseRule, ReadoutRule, Rule, Wait, channels_of, readout_of
 from flowsim.circuit.operations import (
+    DELAY,
     PAULI_ROTATION,
     UNITARY,
     Channel,
@@ -19,76 +24,95 @@ from flowsim.circuit.operations import (
     Evolution,
     Gate,
     If,
+    Measure,
     Operation,
+    Reset,
     While,
     gates_in,
+    walk,
 )
 from flowsim.circuit.trotter import commutes, product_formula
 from flowsim.codes import Code
-from flowsim.errors import ConfigError, Diagnostic, Place, did_you_mean
+from flowsim.errors import ConfigError, Diagnostic
 
+MEASURE, RESET = "measure", "reset"
 _NO_GATES = {
-    "measure": "for errors in measuring, add the rule `{readout: P}`",
+    MEASURE: "for errors in measuring, write the rule `{readout: P}`",
     "evolve": "give it `trotter`, and name its gates, such as `rzz`; or name an `id` gate after it",
-    "reset": "write an `id` gate after the reset, and name that",
 }
 
 
-@dataclass(frozen=True, eq=False)
-class NoiseRule:
-    """A channel after every gate of these names, as the user typed them."""
+class _Call(NamedTuple):
+    """All that decides the channels after a gate."""
 
-    after: tuple[str, ...]
-    channel: Noise
-    qubits: tuple[int, ...] | None = None
-    """Only gates that lie within these."""
-    place: Place | None = None
-    operands: tuple[int, ...] | None = None
-    """Only gates on exactly these, in this order."""
-    inside: bool | None = None
-    """Whether it follows gates inside calls. None refuses a circuit in which that matters."""
-    optional: bool = False
-
-    def covers(self, qubits: tuple[int, ...]) -> bool:
-        return self.operands in (None, qubits) and (self.qubits is None or self._within.issuperset(qubits))
-
-    @cached_property
-    def _within(self) -> frozenset[int]:
-        return frozenset(self.qubits or ())
-
-
-@dataclass(frozen=True, eq=False)
-class ReadoutRule:
-    """The probabilities that a measurement of these qubits reports the wrong bit."""
-
-    one_given_zero: float
-    zero_given_one: float
-    qubits: tuple[int, ...] | None = None
-    place: Place | None = None
-    optional: bool = False
-
-    def __post_init__(self) -> None:
-        check_probability(self.one_given_zero, "readout", self.place)
-        check_probability(self.zero_given_one, "readout", self.place)
+    name: str
+    qubits: tuple[int, ...]
+    is_inside: bool = False
+    is_term: bool = False
+    """A term of a product formula answers to `pauli_rotation` as well as to its own name."""
+    wait: Wait | None = None
+    known_as: str = ""
+    """What a device's model is asked for, if it is."""
+    must_exist: bool = False
 
 
 def lower(
-    circuit: Circuit, rules: Sequence[NoiseRule | ReadoutRule] = (), unbuilt: Collection[str] = ()
+    circuit: Circuit,
+    rules: Sequence[Rule] = (),
+    unbuilt: Collection[str] = (),
+    value: Callable[[Expression], float] = lambda amount: evaluate(amount, {}),
 ) -> Circuit:
     """The circuit with the rules' channels in it, its `readout` set, and no Composite left.
 
     Raises ConfigError with a finding for each rule that could miss gates that it was meant for.
     A rule may also match the `unbuilt` gates, which were written but are not in the circuit.
+    `value` works out the durations of delays.
     """
-    after_gates = [rule for rule in rules if isinstance(rule, NoiseRule)]
-    lowering = _Lowering(after_gates)
+    lowering = _Lowering([rule for rule in rules if not isinstance(rule, ReadoutRule)], value)
     operations = lowering.of(circuit.operations)
+    if lowering.afterwards:
+        operations = _with_final_measurements(operations, lowering.afterwards)
     written = {*map(_own_name, unbuilt)}
-    unmatched = (finding for rule in after_gates for finding in _unmatched(rule, lowering, written))
-    if findings := [*lowering.findings.values(), *unmatched]:
+    unmatched = (finding for rule in rules for finding in _unmatched(rule, lowering, written))
+    if findings := [*lowering.findings.values(), *unmatched] or [*_unseen(operations, lowering)]:
         raise ConfigError(*findings)
-    readout = _readout(circuit.qubits, [rule for rule in rules if isinstance(rule, ReadoutRule)])
-    return replace(circuit, operations=operations, readout=readout or circuit.readout)
+    readout = [
+        own
+        for rule in rules
+        if not isinstance(rule, NoiseRule)
+        for own in (rule.readout(circuit.qubits) if isinstance(rule, ModelRule) else [rule])
+    ]
+    return replace(
+        circuit, operations=operations, readout=readout_of(circuit.qubits, readout) or circuit.readout
+    )
+
+
+def _with_final_measurements(
+    operations: Sequence[Operation], afterwards: Container[int]
+) -> tuple[Operation, ...]:
+    """Noise that follows a qubit's final measurement is left out, as outputs are read before that."""
+    waiting: dict[int, list[int]] = defaultdict(list)
+    busy, read, dropped = set[int](), set[int](), set[int]()
+    for index in reversed(range(len(operations))):
+        operation = operations[index]
+        if isinstance(operation, Channel) and id(operation) in afterwards:
+            waiting[operation.qubits[0]].append(index)
+            continue
+        if isinstance(operation, Measure) and operation.qubit not in busy and operation.bit not in read:
+            dropped.update(waiting[operation.qubit])
+        busy.update(qubits_of(operation))
+        read.update(() if isinstance(operation, Gate) else bits_read(operation))
+    return tuple(operation for index, operation in enumerate(operations) if index not in dropped)
+
+
+def _unseen(operations: Sequence[Operation], lowering: "_Lowering") -> Iterator[Diagnostic]:
+    """A finding for each rule that follows nothing but final measurements."""
+    kept = set(map(id, walk(operations))) if lowering.afterwards else set()
+    for rule in lowering.rules_after(MEASURE):
+        own = (channel for channel, its in lowering.afterwards.items() if its == (rule, MEASURE))
+        if not rule.optional and kept.isdisjoint(own):
+            message = "noise after `measure` changes no output here, as nothing acts on a measured qubit"
+            yield Diagnostic(Code.NOISE_UNMATCHED, message, rule.place, _NO_GATES[MEASURE])
 
 
 def _own_name(name: str) -> str:
@@ -103,53 +127,87 @@ def _spellings(typed: str) -> set[str]:
 class _Lowering:
     """One walk over a circuit. Gates of the same name on the same qubits share their Channels."""
 
-    def __init__(self, rules: Sequence[NoiseRule]) -> None:
+    def __init__(self, rules: Sequence[NoiseRule | ModelRule], value: Callable[[Expression], float]) -> None:
         self.findings: dict[NoiseRule, Diagnostic] = {}
         self.calls: dict[str, set[tuple[int, ...]]] = defaultdict(set)
         """Where each gate stands, at any depth."""
         self.followed: dict[tuple[str, tuple[int, ...]], set[NoiseRule]] = defaultdict(set)
+        self.modelled: set[ModelRule] = set()
+        """Those that have an entry for some gate of the circuit."""
+        self.afterwards: dict[int, tuple[Rule, str]] = {}
+        """By their identities, the channels that follow a measurement or a delay."""
+        self._value, self._place = value, rules[0].place if rules else None
+        self._models = [rule for rule in rules if isinstance(rule, ModelRule)]
+        self._strict = next((rule for rule in self._models if rule.device.is_complete), None)
         self._rules: dict[str, list[NoiseRule]] = {}
-        for rule in rules:
+        for rule in (rule for rule in rules if isinstance(rule, NoiseRule)):
             for name in set().union(*map(_spellings, rule.after)):
                 self._rules.setdefault(name, []).append(rule)
-        self._channels: dict[tuple[str, tuple[int, ...], bool, bool], list[Channel]] = {}
+        self._channels: dict[_Call, list[Channel]] = {}
         self._positions = {rule: position for position, rule in enumerate(rules)}
-        self._unpacked: dict[tuple[int, frozenset[str]], list[Operation]] = {}
+        self._unpacked: dict[tuple[int, frozenset[str], bool], list[Operation]] = {}
         self._exact = cache(_as_gates_if_exact)
+        self._before_measuring = cache(self._measurement_errors)
 
     def of(self, operations: Iterable[Operation]) -> tuple[Operation, ...]:
         lowered: list[Operation] = []
+        is_noisy = bool(self._positions)
         for operation in operations:
             if isinstance(operation, If):
                 lowered.append(If(operation.condition, self.of(operation.then), self.of(operation.otherwise)))
             elif isinstance(operation, While):
                 lowered.append(replace(operation, body=self.of(operation.body)))
-            elif self._rules and isinstance(operation, Gate | Composite):
+            elif is_noisy and isinstance(operation, Gate | Composite):
                 self._add(operation, (), lowered)
+            elif is_noisy and isinstance(operation, Measure):
+                lowered += [*self._before_measuring(operation.qubit), operation]
+                lowered += self._after(_Call(MEASURE, (operation.qubit,)))
+            elif is_noisy and isinstance(operation, Reset):
+                lowered += [operation, *self._after(_Call(RESET, (operation.qubit,), known_as=RESET))]
             elif isinstance(operation, Composite):
                 lowered += gates_in(operation.body)
             elif isinstance(operation, Evolution):
+                if self._strict:
+                    raise self._strict.lacks("evolve", operation.hamiltonian.qubits)
                 lowered += self._exact(operation)
             else:
                 lowered.append(operation)
         return tuple(lowered)
 
+    def rules_after(self, name: str) -> Sequence[NoiseRule]:
+        return self._rules.get(name, ())
+
+    def _measurement_errors(self, qubit: int) -> list[Channel]:
+        found = {rule: rule.channels(MEASURE, (qubit,), None) for rule in self._models}
+        self.modelled.update(rule for rule, own in found.items() if own is not None)
+        return [channel for own in found.values() for channel in own or ()]
+
+    def _is_native(self, callers: Sequence[str]) -> bool:
+        return any(rule.is_native(name) for rule in self._models for name in callers)
+
     def _add(self, step: Gate | Composite, callers: tuple[str, ...], lowered: list[Operation]) -> None:
         """A call takes the noise of its name once, also where its body is the built-in gate of that name."""
         name, qubits = written_as(step)
-        name = _own_name(name)
+        name = known_as = _own_name(name)
+        wait = None
         if isinstance(step, Gate):
             lowered.append(step)
         else:
             lowered += self._body(step, (*callers, name))
+            known_as = name if self._strict else step.label or name
+            if step.duration and (self._models or DELAY in self._rules):
+                wait = self._value(step.duration.amount), step.duration.unit
         if qubits and name not in callers:
             is_term = isinstance(step, Gate) and bool(step.paulis) and name == step.name != PAULI_ROTATION
-            lowered += self._after(name, qubits, callers, is_term)
+            known_as *= bool(self._models) and not self._is_native(callers)
+            is_whole = isinstance(step, Gate) or self._is_native([name]) or name == UNITARY
+            call = _Call(name, qubits, bool(callers), is_term, wait, known_as, is_whole and not wait)
+            lowered += self._after(call, callers)
         if len(lowered) > MAX_OPERATIONS:
-            raise too_many_operations(next(iter(self._rules.values()))[0].place)
+            raise too_many_operations(self._place)
 
     def _body(self, call: Composite, callers: tuple[str, ...]) -> list[Operation]:
-        key = id(call), frozenset(self._rules.keys() & callers)
+        key = id(call), frozenset(self._rules.keys() & callers), self._is_native(callers)
         if key not in self._unpacked:
             body = self._unpacked[key] = []
             for step in call.body:
@@ -163,12 +221,9 @@ class _Lowering:
                         self._refuse(rule, message, "write the power as a loop, or add `inside: false`")
         return self._unpacked[key]
 
-    def _after(
-        self, name: str, qubits: tuple[int, ...], callers: tuple[str, ...], is_term: bool
-    ) -> list[Channel]:
-        """A term of a product formula answers to `pauli_rotation` as well as to its own name."""
-        key = name, qubits, bool(callers), is_term
-        if key not in self._channels:
+    def _after(self, call: _Call, callers: tuple[str, ...] = ()) -> list[Channel]:
+        name, qubits, _, is_term, wait, known_as, must_exist = call
+        if call not in self._channels:
             names = (name, PAULI_ROTATION) if is_term else (name,)
             named = {rule for one in names for rule in self._rules.get(one, ())}
             rules = [rule for rule in sorted(named, key=self._positions.__getitem__) if rule.covers(qubits)]
@@ -185,8 +240,20 @@ class _Lowering:
             for one in names:
                 self.calls[one].add(qubits)
                 self.followed[one, qubits].update(rules)
-            self._channels[key] = [channel for rule in rules for channel in _channels(rule, name, qubits)]
-        return self._channels[key]
+            found: dict[NoiseRule | ModelRule, list[Channel]] = {
+                rule: channels_of(rule, name, qubits, wait) for rule in rules
+            }
+            for model in self._models if known_as else ():
+                if (own := model.channels(known_as, qubits, wait)) is not None:
+                    found[model] = own
+                    self.modelled.add(model)
+                elif must_exist and model.device.is_complete:
+                    raise model.lacks(known_as, qubits)
+            ordered = sorted(found, key=self._positions.__getitem__)
+            self._channels[call] = [channel for rule in ordered for channel in found[rule]]
+            if name in (MEASURE, DELAY):
+                self.afterwards |= {id(channel): (rule, name) for rule in ordered for channel in found[rule]}
+        return self._channels[call]
 
     def _check_directions(self, name: str, rules: Sequence[NoiseRule]) -> None:
         """Rules for [0, 1] and [1, 0] are meant for a gate's two directions, but `qubits` has none."""
@@ -213,39 +280,20 @@ def _as_gates_if_exact(evolution: Evolution) -> Sequence[Operation]:
     return product_formula(hamiltonian, evolution.time) if commutes(hamiltonian) else [evolution]
 
 
-def _channels(rule: NoiseRule, name: str, qubits: tuple[int, ...]) -> list[Channel]:
-    if isinstance(rule.channel, Depolarizing):
-        if len(qubits) > MAX_CHANNEL_QUBITS:
-            help = f"`{name}` acts on {len(qubits)}; a one-qubit channel may follow a gate of any width"
-            raise past_limit("qubits in one noise channel", MAX_CHANNEL_QUBITS, rule.place, help)
-        return [Channel(qubits, rule.channel.on(len(qubits)))]
-    width = len(rule.channel[0]).bit_length() - 1
-    if width == len(qubits):
-        return [Channel(qubits, rule.channel)]
-    if width == 1:
-        return [Channel((qubit,), rule.channel) for qubit in qubits]
-    message = f"the channel acts on {width} qubits, but `{name}` acts on {len(qubits)}"
-    raise ConfigError.of(Code.CHANNEL, message, rule.place, "write one rule for each width of gate")
-
-
-def _readout(qubits: int, rules: Sequence[ReadoutRule]) -> tuple[tuple[float, float], ...]:
-    """Rules on the same qubit act one after the other."""
-    errors = [(0.0, 0.0)] * qubits
-    for rule in rules:
-        kept = 1 - rule.one_given_zero - rule.zero_given_one
-        for qubit in range(qubits) if rule.qubits is None else rule.qubits:
-            up, down = errors[qubit]
-            errors[qubit] = (rule.one_given_zero + kept * up, rule.zero_given_one + kept * down)
-    return tuple(errors) if any(map(any, errors)) else ()
-
-
-def _unmatched(rule: NoiseRule, lowering: _Lowering, written: set[str]) -> Iterator[Diagnostic]:
+def _unmatched(rule: Rule, lowering: _Lowering, written: set[str]) -> Iterator[Diagnostic]:
     """A finding for each of the rule's gates that it never follows, unless that can be no oversight."""
-    if rule in lowering.findings:
+    if isinstance(rule, ModelRule) and not (rule.optional or rule in lowering.modelled):
+        gates = sorted({name for name, _ in rule.device.errors})
+        if gates and written.isdisjoint(gates):
+            help = f"transpile the circuit to the model's gates, which are {brief(', '.join(gates), 200)}"
+            yield Diagnostic(
+                Code.NOISE_UNMATCHED, "the model matches no gate of the circuit", rule.place, help
+            )
+    if not isinstance(rule, NoiseRule) or rule in lowering.findings:
         return
     followed = {name for (name, _), rules in lowering.followed.items() if rule in rules} | written
     idle = [typed for typed in rule.after if followed.isdisjoint(_spellings(typed))]
-    known = {*GATE_NAMES, UNITARY, PAULI_ROTATION, *lowering.calls}
+    known = {*GATE_NAMES, UNITARY, PAULI_ROTATION, MEASURE, RESET, DELAY, *lowering.calls}
     if len(idle) == len(rule.after) and not rule.optional:
         names = brief(", ".join(f"`{name}`" for name in rule.after), 200)
         message = f"the noise rule after {names} matches no gate"
@@ -254,7 +302,7 @@ def _unmatched(rule: NoiseRule, lowering: _Lowering, written: set[str]) -> Itera
     for typed in () if rule.optional else idle:
         if known.isdisjoint(_spellings(typed)):
             message = f"`{brief(typed)}` is neither a built-in gate nor one that the circuit calls"
-            help = _NO_GATES.get(typed.lower()) or did_you_mean(typed[:100].lower(), known)
+            help = _NO_GATES.get(typed.lower()) or gate_help(typed, known)
             yield Diagnostic(Code.UNKNOWN_GATE, message, rule.place, help or "remove it from the list")
         elif cause := _passed_over(rule, typed, lowering):
             message = f"the noise rule never follows `{brief(typed)}`: {cause}"
@@ -287,6 +335,6 @@ def _why_unmatched(rule: NoiseRule, idle: Sequence[str], lowering: _Lowering) ->
         return f"`operands` must be a gate's qubits in their order, such as {list(min(present[0]))}"
     if present:
         return "`qubits` must hold all of a gate's qubits"
-    typed = next((name[:100] for name in idle if name.lower() not in GATE_NAMES), "")
+    typed = next((name[:100] for name in idle if name.lower() not in {*GATE_NAMES, RESET, DELAY}), "")
     listed = f"the circuit's gates are: {', '.join(sorted(lowering.calls)[:20]) or 'none'}"
-    return _NO_GATES.get(typed.lower()) or did_you_mean(typed, lowering.calls) or listed
+    return _NO_GATES.get(typed.lower()) or gate_help(typed, lowering.calls) or listed

@@ -17,6 +17,7 @@ from flowsim.errors import Place
 
 UNITARY = "unitary"
 PAULI_ROTATION = "pauli_rotation"
+DELAY = "delay"
 
 
 class Gate(NamedTuple):
@@ -72,6 +73,18 @@ class Gate(NamedTuple):
         return matrix
 
 
+@dataclass(frozen=True, slots=True)
+class Duration:
+    """How long a delay lasts."""
+
+    amount: Expression
+    unit: str
+    """`s`; `dt`, a device's sample time; nothing; or `?` where the source does not tell."""
+
+
+UNKNOWN_DURATION = Duration(0.0, "?")
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Composite:
     """A call of a defined or modified gate, kept whole so that noise can follow it. Lowering unpacks it."""
@@ -81,6 +94,14 @@ class Composite:
     body: tuple[Gate | Composite, ...]
     merged: tuple[str, ...] = ()
     """The names of the gates that a power multiplied into one matrix of the body."""
+    duration: Duration | None = None
+    label: str = ""
+    """Qiskit's, by which a noise model may know it."""
+
+
+def delay(qubit: int, duration: Duration) -> Composite:
+    """A call that does nothing, unless noise follows it."""
+    return Composite(DELAY, (qubit,), (), duration=duration)
 
 
 Body: TypeAlias = tuple[Gate | Composite, ...]
@@ -218,6 +239,15 @@ class Circuit:
     @property
     def starts_at_zero(self) -> bool:
         return self.initial_state is None and self.ground_state is None
+
+
+class Parity(NamedTuple):
+    """A detector or a logical observable."""
+
+    name: str
+    bits: tuple[int, ...]
+    usual: int
+    """Its value without noise."""
 
 
 def walk(operations: Iterable[Operation]) -> Iterator[Operation]:

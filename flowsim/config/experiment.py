@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from flowsim.circuit.formula import brief
-from flowsim.circuit.io.saved import dump_circuit
+from flowsim.circuit.io.objects import MemoryFile, as_file, as_pauli_text
 from flowsim.circuit.io.sources import InputFile, Sources
 from flowsim.codes import Code
 from flowsim.config.build.parameters import own_symbols, plain_symbols
@@ -27,12 +27,12 @@ from flowsim.config.schema.keys import apply_override
 from flowsim.config.schema.root import DEFAULT_OUTPUTS, METHOD_SECTIONS, as_data
 from flowsim.config.schema.validation import validate
 from flowsim.config.sweep_table import read_tables
-from flowsim.config.yaml.data import plain
+from flowsim.config.yaml.data import dotted, plain
+from flowsim.config.yaml.document import At
 from flowsim.config.yaml.layers import Layers
 from flowsim.errors import ConfigError, Diagnostic, Place
 from flowsim.records.text import plural
 
-SAVED_CIRCUIT = "qiskit-circuit.json"
 _LARGE_YAML_BYTES = 1 << 19
 """A larger file is first read for its budget alone."""
 _KEYS_OF_THE_BUDGET = ("budget", "extends", "sweep")
@@ -235,14 +235,25 @@ def _guard(guard: LoadingGuard, layers: Layers, overrides: Sequence[str]) -> Non
 
 
 def _from_python(config: Mapping[str, Any], sources: Sources) -> dict[str, Any]:
-    """A Qiskit circuit is read from the same JSON that its archive will hold."""
-    circuit = config.get("circuit")
-    if any(kind.__name__ == "QuantumCircuit" for kind in type(circuit).__mro__):
-        from flowsim.circuit.io.from_qiskit import from_qiskit
+    """Circuits and noise models are read from the same files that their archive will hold."""
+    names: dict[MemoryFile, str] = {}
 
-        sources.provide(Path(SAVED_CIRCUIT), dump_circuit(from_qiskit(circuit)).encode())
-        config = {**config, "circuit": {"saved": SAVED_CIRCUIT}}
-    return plain(config)
+    def convert(value: Any, at: At) -> Any:
+        try:
+            if (file := as_file(value)) is None:
+                return as_pauli_text(value)
+        except ConfigError as error:
+            raise ConfigError(*(replace(one, place=Place(dotted(at))) for one in error.diagnostics)) from None
+        count = sum(other.name == file.name for other in names)
+        name = names.setdefault(file, file.name.replace(".", f"-{count + 1}.") if count else file.name)
+        sources.provide(Path(name), file.content)
+        key = next((step for step in reversed(at) if isinstance(step, str)), "").rpartition(".")[2]
+        if key == file.key:
+            return name
+        is_all_rules = key == "noise" and (at[-1] == key) != (at[-3:-1] == ("sweep", key))
+        return [{file.key: name}] if is_all_rules else {file.key: name}
+
+    return plain(config, convert)
 
 
 def _override(shared: Shared, overrides: Sequence[str]) -> dict[str, Place]:

@@ -4,6 +4,7 @@ from flowsim.outputs.amplitudes import Amplitudes
 from flowsim.outputs.correlations import Correlations
 from flowsim.outputs.counts import Counts
 from flowsim.outputs.density_matrix import ReducedState
+from flowsim.outputs.detectors import Detectors
 from flowsim.outputs.entropy import Entropy
 from flowsim.outputs.expectation import Expectation
 from flowsim.outputs.fidelity import Fidelity
@@ -24,6 +25,7 @@ KINDS: dict[str, type[Request]] = {
         ReducedState,
         Fidelity,
         Xeb,
+        Detectors,
         SavedState,
     )
 }

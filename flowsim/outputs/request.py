@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from flowsim.circuit.expression import Expression, Values
 from flowsim.circuit.gates import Matrix
-from flowsim.circuit.operations import Circuit, GroundState
+from flowsim.circuit.operations import Circuit, GroundState, Parity
 from flowsim.circuit.pauli import PauliString, PauliSum
 from flowsim.codes import Code
 from flowsim.errors import ConfigError, Place
@@ -145,6 +145,9 @@ class Statement(Protocol):
 
     def state(self) -> Path | GroundState | None:
         """A pure state as wide as the circuit. None stands for all zeros."""
+
+    def parities(self) -> tuple[Parity, ...]:
+        """The circuit's detectors and logical observables."""
 
     def measured(self) -> dict[str, Any]:
         """`qubits` or `bits`, with the indices that an outcome covers."""

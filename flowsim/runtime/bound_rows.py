@@ -37,13 +37,15 @@ class BoundRows:
     """Of its rows, among all."""
     collection: ResultRows
     clock: Callable[[float], None]
+    seed: int | None = None
+    """In place of the point's."""
     done: int = 0
 
     def _stream(self, row: int) -> tuple[int, str]:
         """Also refuses a row at which an angle has no value."""
         values, point = self.bindings.row(row), self.planned.point
         try:
-            return point.seed, cast(SeedDigest, point.digest).digest(
+            return point.seed if self.seed is None else self.seed, cast(SeedDigest, point.digest).digest(
                 lambda angle: finite(evaluate_expression(angle, values))
             )
         except (ArithmeticError, ValueError, ConfigError) as error:

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from flowsim.circuit.io.sources import InputFile
 from flowsim.codes import Code
-from flowsim.config.experiment import SAVED_CIRCUIT, Experiment, load_experiment
+from flowsim.config.experiment import Experiment, load_experiment
 from flowsim.config.findings import quoted
 from flowsim.config.point import Objective, Point
 from flowsim.config.points import Points
@@ -67,8 +67,8 @@ class Loaded:
         self._plans, self.is_large = {}, False
 
     def is_current(self) -> bool:
-        """Whether its files still hold what was read. The JSON of a Qiskit circuit is no file."""
-        on_disk = (file for file in self._hashes if file.path.name != SAVED_CIRCUIT or file.path.exists())
+        """Whether its files still hold what was read."""
+        on_disk = (file for file in self._hashes if file.is_on_disk)
         try:
             return all(InputFile(file.path).sha256 == self._hashes[file] for file in on_disk)
         except OSError:
@@ -107,9 +107,16 @@ def _loaded(source: Any, identity: object, load: Callable[[], Experiment]) -> It
 
 
 def evaluate(
-    source: Any, bindings: Mapping[str, ArrayLike], overrides: Sequence[str], gradient: Sequence[str] = ()
+    source: Any,
+    bindings: Mapping[str, ArrayLike],
+    overrides: Sequence[str],
+    gradient: Sequence[str] = (),
+    seed: int | None = None,
 ) -> ResultRows:
-    """`source` is a path, a mapping or an experiment. `gradient` names parameters."""
+    """`source` is a path, a mapping or an experiment. `gradient` names parameters.
+
+    A `seed` gives other shots and trajectories than the config's would, and nothing is read or planned anew.
+    """
     if isinstance(source, Study):
         raise ConfigError.of(Code.USAGE, "a study needs an archive for its steps", help="call `flowsim.run`")
     arrays = {name: as_array(name, values) for name, values in bindings.items()}
@@ -131,7 +138,7 @@ def evaluate(
             )
         rows = Rows(arrays, experiment.symbols)
         if not point.objective and (columns := rows.columns(experiment.bindable)) is not None:
-            return _at_bindings(loaded, Bindings(point.values, columns, rows.count), over)
+            return _at_bindings(loaded, Bindings(point.values, columns, rows.count), over, seed)
         if over:
             message = "a gradient needs bindings that change only angles and coefficients"
             raise ConfigError.of(
@@ -142,7 +149,11 @@ def evaluate(
                 "a loaded experiment can be bound only in its angles and coefficients, and has no search"
             )
             raise ConfigError.of(Code.USAGE, message, help="pass the config itself")
-        overrides = [*experiment.overrides, f"sweep={json.dumps(rows.settings())}"]
+        overrides = [
+            *experiment.overrides,
+            f"sweep={json.dumps(rows.settings())}",
+            *[f"seed={seed}"] * (seed is not None),
+        ]
     with _loaded(source, overrides, partial(load_experiment, source, overrides)) as loaded:
         return _at_points(loaded)
 
@@ -208,7 +219,9 @@ def _at_points(loaded: Loaded) -> ResultRows:
     return collection
 
 
-def _at_bindings(loaded: Loaded, bindings: Bindings, over: Mapping[str, str | tuple[str, ...]]) -> ResultRows:
+def _at_bindings(
+    loaded: Loaded, bindings: Bindings, over: Mapping[str, str | tuple[str, ...]], seed: int | None
+) -> ResultRows:
     """Rows that the methods tell apart, as Clifford angles from others, have plans of their own."""
     point, every = loaded.experiment.points[0], range(bindings.rows)
     repeats, clock = 1 << bindings.rows.bit_length() - 1, _clock(point)
@@ -237,7 +250,7 @@ def _at_bindings(loaded: Loaded, bindings: Bindings, over: Mapping[str, str | tu
     plans = [planned(rows[0], key) if key else first for key, rows in groups.items()]
     with ResultRows(Points.repeating(point, bindings.rows), [*plans, *sloped.values()]) as collection:
         known = [
-            BoundRows(loaded.resources, own, bindings, every, collection, clock).differentiate(name)
+            BoundRows(loaded.resources, own, bindings, every, collection, clock, seed).differentiate(name)
             for name, own in sloped.items()
         ]
         if len(known) == len(point.outputs) and all(known):
@@ -245,7 +258,7 @@ def _at_bindings(loaded: Loaded, bindings: Bindings, over: Mapping[str, str | tu
                 collection.add_columns(every, values, own.sizing)
             return collection
         for own, rows in zip(plans, groups.values(), strict=True):
-            BoundRows(loaded.resources, own, bindings.taken(rows), rows, collection, clock).run()
+            BoundRows(loaded.resources, own, bindings.taken(rows), rows, collection, clock, seed).run()
     return collection
 
 

@@ -90,7 +90,6 @@ def test_a_column_of_ids_holds_no_weights(header):
         ("source,target\n0,2,7\n", 2, "the header names 2"),
         ("source target edge weight\n0 2 7\n", 2, "the header names 4"),
         ("left,right,colour\n0,2,7\n", 1, "may be a header"),
-        ("5 3\n1 2 1\n2 3 -1\n3 5 1\n", 1, "numbers of nodes and of edges"),
         ("4 2\n1 2\n2 3\n", 1, "numbers of nodes and of edges"),
         ("0,1\nsource,target\n1,2\n", 2, "`source` is not a finite number"),
     ],

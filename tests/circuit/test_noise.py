@@ -7,7 +7,8 @@ from qiskit.quantum_info import Kraus, SuperOp
 
 from flowsim.circuit import channels
 from flowsim.circuit.expression import Bits
-from flowsim.circuit.noise import NoiseRule, ReadoutRule, lower
+from flowsim.circuit.noise import lower
+from flowsim.circuit.noise_rules import NoiseRule, ReadoutRule
 from flowsim.circuit.operations import Channel, Circuit, Composite, Gate, If, While, walk
 from flowsim.codes import Code
 from flowsim.config.experiment import load_experiment
@@ -197,11 +198,11 @@ def test_noise_stays_inside_conditions_and_loops():
 
 
 def test_every_rule_that_matches_nothing_is_reported_with_its_cause():
-    rules = [NoiseRule(("cxx",), FLIP), NoiseRule(("cx",), FLIP, (1,)), NoiseRule(("z",), FLIP)]
+    rules = [NoiseRule(("cnto",), FLIP), NoiseRule(("cx",), FLIP, (1,)), NoiseRule(("z",), FLIP)]
     with pytest.raises(ConfigError) as caught:
         written([CX], *rules)
     assert [finding.help for finding in caught.value.diagnostics] == [
-        "did you mean `cx`?",
+        "the circuit's gates are: cx",
         "`qubits` must hold all of a gate's qubits",
         "the circuit's gates are: cx",
     ]

@@ -25,7 +25,7 @@ def test_descriptive_keys(tmp_path):
     [
         ("format: 2\nnovelty: 1\n", Code.FORMAT, "format 2"),
         ("seed: 1\n", Code.MISSING_KEY, "needs a `circuit`"),
-        ("circuit: bell.qasm\n", Code.VALUE, "{qasm: FILE}"),
+        ("circuit: bell.qasm\n", Code.VALUE, "{file: FILE}"),
         ("circuit: {qubits: 2}\n", Code.MISSING_KEY, "`qasm`, `generator` or `gates`"),
         ("circuit: {qubits: 2, gate: []}\n", Code.UNKNOWN_KEY, "did you mean `gates`"),
         ("circuit: {generator: ghz}\n", Code.MISSING_KEY, "`qubits`"),

@@ -1,7 +1,8 @@
 """A Qiskit circuit as a Circuit, with its control flow. Its Parameters become Symbols of the same names."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,31 +19,37 @@ from flowsim.circuit.io.arrays import nearest_unitary
 from flowsim.circuit.io.qiskit_classical import Classical
 from flowsim.circuit.limits import MAX_NESTING, MAX_OPERATIONS, check_width, too_deep, too_many_operations
 from flowsim.circuit.operations import (
+    DELAY,
     UNITARY,
+    UNKNOWN_DURATION,
     Body,
     Channel,
     Circuit,
     Composite,
+    Duration,
     Gate,
     If,
     Measure,
     Operation,
     Reset,
     While,
+    delay,
     size_of,
 )
 from flowsim.codes import Code
 from flowsim.errors import ConfigError
 
+_SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "ps": 1e-12}
 
-def from_qiskit(circuit: Any) -> Circuit:
-    """The same circuit, global phase included. It may hold Composites."""
+
+def from_qiskit(circuit: Any, forms: Mapping[Any, Expression] | None = None) -> Circuit:
+    """The same circuit, global phase included. `forms` has what stands for any of its Parameters."""
     check_width(circuit.num_qubits, circuit.num_clbits, None)
     if not circuit.num_qubits:
         raise ConfigError.of(Code.QUBIT, "the Qiskit circuit has no qubits", help="give it at least one")
     if circuit.num_input_vars:
         raise _unsupported("an input variable", "use a Parameter, or give it a value with `add_var`")
-    operations = _Converter().block(circuit, range(circuit.num_qubits), range(circuit.num_clbits))
+    operations = _Converter(forms or {}).block(circuit, range(circuit.num_qubits), range(circuit.num_clbits))
     return Circuit(circuit.num_qubits, jumps.without_unread(operations), circuit.num_clbits)
 
 
@@ -53,10 +60,10 @@ def _unsupported(what: str, help: str) -> ConfigError:
 
 
 class _Converter:
-    def __init__(self) -> None:
+    def __init__(self, forms: Mapping[Any, Expression]) -> None:
         self._size = self._depth = 0
-        self._counters: dict[Any, Expression] = {}
-        """The value of each `for` loop's Parameter on this turn."""
+        self._counters: dict[Any, Expression] = dict(forms)
+        """With the value of each `for` loop's Parameter on this turn."""
         self._variables: dict[Any, str] = {}
         self._loops: list[tuple[str, str]] = []
         """For each loop that is open, the flags of `break` and of `continue`."""
@@ -71,6 +78,7 @@ class _Converter:
         operations: list[Operation] = [Gate("global_phase", (), (phase,))] if phase else []
         for instruction in circuit.data:
             self._grow(1)
+            count = len(operations)
             on = tuple([qubit_numbers[qubit] for qubit in instruction.qubits])
             if instruction.is_standard_gate() and instruction.name in GATE_NAMES:
                 angles = tuple([self._angle(param, instruction.name) for param in instruction.params])
@@ -78,6 +86,8 @@ class _Converter:
             else:
                 written = [classical.bits[bit] for bit in instruction.clbits]
                 operations += self._other(instruction.operation, on, written, classical)
+            if instruction.label and len(operations) == count + 1:
+                operations[-1] = _labelled(operations[-1], on, instruction.label)
         self._depth -= 1
         return operations
 
@@ -88,7 +98,7 @@ class _Converter:
 
     def _angle(self, param: Any, gate: str) -> Expression:
         if isinstance(param, qiskit.Parameter):
-            return self._counters.get(param, Symbol(param.name))
+            return self._counters[param] if param in self._counters else Symbol(param.name)
         if getattr(param, "parameters", None):
             # A Parameter's name may be any text, so the expression is printed with plain ones.
             plain = {f"p{number}": one for number, one in enumerate(param.parameters)}
@@ -106,7 +116,9 @@ class _Converter:
     def _other(
         self, operation: Any, qubits: tuple[int, ...], bits: Sequence[int], classical: Classical
     ) -> Sequence[Operation]:
-        if isinstance(operation, qiskit.Barrier | qiskit.Delay) or operation.name.startswith("save_"):
+        if isinstance(operation, qiskit.Delay):
+            return [delay(qubits[0], self._duration(operation))]
+        if isinstance(operation, qiskit.Barrier) or operation.name.startswith("save_"):
             return []
         if isinstance(operation, qiskit.Measure):
             return [Measure(qubits[0], bits[0])]
@@ -120,6 +132,9 @@ class _Converter:
             return [jumps.jump(self._loops[-1][isinstance(operation, qiskit.ContinueLoopOp)])]
         if isinstance(operation, qiskit.ControlFlowOp):
             return self._control_flow(operation, qubits, bits, classical)
+        if operation.name == "quantum_channel":
+            # Aer's error as an instruction. Its definition would be no gates.
+            operation = operation._quantum_error.to_quantumchannel().to_instruction()
         if operation.name == "kraus":
             return [Channel(qubits, channels.kraus(operation.params))]
         if isinstance(operation, UnitaryGate):
@@ -127,6 +142,16 @@ class _Converter:
         parts = self._parts(operation, qubits, bits)
         gates = _gates(parts)
         return parts if gates is None else [Composite(_name_of(operation), qubits, gates)]
+
+    def _duration(self, wait: Any) -> Duration:
+        if wait.unit == "expr":
+            return UNKNOWN_DURATION
+        amount = self._angle(wait.params[0], DELAY)
+        return (
+            Duration(amount, "dt")
+            if wait.unit == "dt"
+            else Duration(folded("*", amount, _SECONDS[wait.unit]), "s")
+        )
 
     def _parts(self, operation: Any, qubits: tuple[int, ...], bits: Sequence[int]) -> Sequence[Operation]:
         if isinstance(operation, qiskit.AnnotatedOperation):
@@ -239,6 +264,12 @@ def _name_of(operation: Any) -> str:
         # Qiskit's own name for it, such as `mcx`, still serves where it differs by more than an open control.
         return name if name in GATE_NAMES and operation.name.startswith(name) else str(operation.name)
     return str(operation.name)
+
+
+def _labelled(operation: Operation, qubits: tuple[int, ...], label: str) -> Operation:
+    if isinstance(operation, Gate):
+        return Composite(operation.name, qubits, (operation,), label=label)
+    return replace(operation, label=label) if isinstance(operation, Composite) else operation
 
 
 def _gates(operations: Sequence[Operation]) -> Body | None:

@@ -21,6 +21,7 @@ from flowsim.circuit.operations import (
     Channel,
     Circuit,
     Composite,
+    Duration,
     Gate,
     If,
     Measure,
@@ -53,7 +54,9 @@ def _encode(value: Any) -> Any:
         return {"kind": "gate", **{name: _encode(item) for name, item in given.items() if item is not None}}
     if dataclasses.is_dataclass(value):
         names = [field.name for field in dataclasses.fields(value) if field.name != "place"]
-        names = [name for name in names if name != "merged" or getattr(value, name)]
+        names = [
+            name for name in names if name not in ("merged", "duration", "label") or getattr(value, name)
+        ]
         return {
             "kind": type(value).__name__.lower(),
             **{name: _encode(getattr(value, name)) for name in names},
@@ -121,7 +124,7 @@ class _Reader:
     def __init__(self, qubits: int) -> None:
         self._qubits, self._depth = qubits, 0
         self._fields: dict[str, Callable[[Any], Any]] = {
-            **dict.fromkeys(("name", "paulis"), str),
+            **dict.fromkeys(("name", "paulis", "label"), str),
             **dict.fromkeys(("qubits", "controls", "anticontrols"), self._group),
             **dict.fromkeys(("body", "then", "otherwise"), self.operations),
             **dict.fromkeys(("condition", "value"), _checked_expression),
@@ -130,6 +133,7 @@ class _Reader:
             "bit": lambda bit: _bits([bit])[0],
             "bits": _bits,
             "inverse": bool,
+            "duration": lambda data: Duration(_checked_expression(data["amount"]), str(data["unit"])),
             "merged": lambda names: tuple(map(str, names)),
             "matrix": _matrix,
             "kraus": lambda data: channels.kraus(_complex(data)),

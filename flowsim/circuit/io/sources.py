@@ -26,6 +26,16 @@ def line_place(file: str, number: int, line: str, column: int = 1, width: int | 
     return Place(file, number, column, max(1, rest if width is None else min(width, rest)), shown)
 
 
+def decoded(content: bytes, file: str) -> str:
+    """The text, without a byte order mark and with every line ending as a line feed."""
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        place = Place(file, content.count(b"\n", 0, error.start) + 1)
+        raise ConfigError.of(Code.FILE, "the file is not UTF-8 text", place, "save it as UTF-8") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
 @dataclass(frozen=True, eq=False)
 class InputFile:
     """A file that an experiment read."""
@@ -34,6 +44,7 @@ class InputFile:
     """Absolute, with its links not followed."""
     content: bytes | None = None
     """A text file's bytes as they were read. An array stays on disk."""
+    is_on_disk: bool = True
 
     @cached_property
     def sha256(self) -> str:
@@ -55,14 +66,11 @@ class Sources:
         """One entry for each call, so that a caller can tell what a reader opened."""
 
     def text(self, path: Path, named_at: Place | None = None) -> str:
-        """The file's text, without a byte order mark and with every line ending as a line feed."""
-        content = self._record(path, named_at, as_text=True).content or b""
-        try:
-            text = content.decode("utf-8-sig")
-        except UnicodeDecodeError as error:
-            place = Place(str(path), content.count(b"\n", 0, error.start) + 1)
-            raise ConfigError.of(Code.FILE, "the file is not UTF-8 text", place, "save it as UTF-8") from None
-        return text.replace("\r\n", "\n").replace("\r", "\n")
+        return decoded(self.content(path, named_at), str(path))
+
+    def content(self, path: Path, named_at: Place | None = None) -> bytes:
+        """The bytes of a file that is small enough to hold."""
+        return self._record(path, named_at, as_text=True).content or b""
 
     def path(self, path: Path, named_at: Place | None = None) -> Path:
         """Where to open a binary file."""
@@ -70,7 +78,7 @@ class Sources:
 
     def provide(self, path: Path, content: bytes) -> None:
         """Let text that is only in memory be read as this file."""
-        self.files[path.absolute()] = InputFile(path.absolute(), content)
+        self.files[path.absolute()] = InputFile(path.absolute(), content, is_on_disk=False)
 
     def _record(self, path: Path, named_at: Place | None, *, as_text: bool) -> InputFile:
         key = path.absolute()

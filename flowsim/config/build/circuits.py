@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any
 
 from flowsim.circuit.edges import Edge
 from flowsim.circuit.expression import Expression
@@ -26,7 +26,7 @@ from flowsim.circuit.operations import (
 )
 from flowsim.circuit.pauli import PauliSum
 from flowsim.codes import Code
-from flowsim.config.build.imported import QasmFiles, saved_circuit
+from flowsim.config.build.imported import imported_circuit
 from flowsim.config.build.inline import InlineGates, Unbuilt
 from flowsim.config.build.observables import Observables
 from flowsim.config.build.qubits import Register, read_edges
@@ -34,6 +34,9 @@ from flowsim.config.build.scope import Scope
 from flowsim.config.schema.models import CircuitSection, InitialState
 from flowsim.config.yaml.document import At
 from flowsim.errors import ConfigError
+
+if TYPE_CHECKING:
+    from flowsim.circuit.io.from_stim import StimFile
 
 CIRCUIT: At = ("circuit",)
 MAX_GROUND_ITERATIONS = 100_000
@@ -51,6 +54,7 @@ class ParsedCircuit:
     unbuilt: Unbuilt = field(default_factory=Unbuilt)
     initial_state: InputFile | None = None
     is_from_qiskit: bool = False
+    stim: "StimFile | None" = None
     observables: dict[str, PauliSum | None] = field(default_factory=dict)
     """By name. They are read with the circuit, as they need its width and edges, and it may need them."""
 
@@ -85,20 +89,23 @@ class ParsedCircuit:
 
 
 def parse_circuit(
-    scope: Scope, section: CircuitSection | None, named: Mapping[str, Any] | None, qasm: QasmFiles
+    scope: Scope, section: CircuitSection | None, named: Mapping[str, Any] | None
 ) -> ParsedCircuit:
     written, source, qubits = ParsedCircuit(), "", None
     with scope.collecting(CIRCUIT):
         source = _source(scope, section)
     if section is None:
         return written
-    at, written.is_from_qiskit = (*CIRCUIT, source), source == "saved"
+    at = (*CIRCUIT, source)
     with scope.collecting(at):
-        if section.qasm is not None and source == "qasm":
-            written.circuit, skipped = qasm.circuit(scope, section.qasm, at, cast(Any, section.u_phase))
+        if section.format and source not in ("file", ""):
+            message = "`format` goes only with `file`"
+            raise scope.error(Code.CONFLICT, message, (*CIRCUIT, "format"), "remove it", key=True)
+        if source in ("file", "qasm", "saved"):
+            written.circuit, skipped, written.is_from_qiskit, written.stim = imported_circuit(
+                scope, section, source, at
+            )
             written.unbuilt.gates.update(skipped)
-        elif section.saved is not None and source == "saved":
-            written.circuit = saved_circuit(scope, section.saved, at)
         qubits = _qubits(scope, section, source, written.circuit)
     if section.edges is not None:
         written.edges = read_edges(scope, section.edges, qubits)
@@ -130,7 +137,7 @@ def _source(scope: Scope, section: CircuitSection | None) -> str:
             raise ConfigError
         raise scope.missing("a config needs a `circuit`", (), "`flowsim init` writes a starter config")
     saved = () if section.saved is None else ("saved",)
-    return scope.one_of(section, (*saved, "qasm", "generator", "gates"), CIRCUIT)
+    return scope.one_of(section, (*saved, "file", "qasm", "generator", "gates"), CIRCUIT)
 
 
 def _qubits(scope: Scope, section: CircuitSection, source: str, read: Circuit | None) -> int | None:

@@ -9,7 +9,16 @@ from flowsim.circuit.expression import folded
 from flowsim.circuit.formula import NAME
 from flowsim.circuit.gates import GATE_NAMES, controlled_name
 from flowsim.circuit.limits import MAX_OPERATIONS, past_limit, too_many_operations
-from flowsim.circuit.operations import PAULI_ROTATION, UNITARY, Evolution, Gate, Measure, Operation, Reset
+from flowsim.circuit.operations import (
+    DELAY,
+    PAULI_ROTATION,
+    UNITARY,
+    Evolution,
+    Gate,
+    Measure,
+    Operation,
+    Reset,
+)
 from flowsim.circuit.trotter import NAMED_ROTATIONS
 from flowsim.codes import Code
 from flowsim.config.build.evolutions import EVOLVE, Evolutions
@@ -43,6 +52,8 @@ class Unbuilt:
                 controls = item.get("controls", [])
                 count = len(controls) if isinstance(controls, list) else int(controls is not None)
                 self.gates.add(controlled_name(name, count) if count else name)
+            elif name in ("measure", "reset", DELAY):
+                self.gates.add(name)
             elif name == "trotter":
                 self.gates.update((PAULI_ROTATION, *NAMED_ROTATIONS.values()))
 
@@ -84,7 +95,7 @@ class InlineGates:
                 return self._count(raw, (*at, key))
             if name == EVOLVE:
                 return self._evolutions.count(item, key, at)
-            if name in GATE_NAMES or name in ("measure", "reset", "barrier", "unitary"):
+            if name in GATE_NAMES or name in ("measure", "reset", "barrier", "unitary", DELAY):
                 return self._register.count(raw, GATE_NAMES[name].qubits if name in GATE_NAMES else 1)
         return 1
 

@@ -7,13 +7,27 @@ from typing import Any
 
 from flowsim.circuit.expression import Expression, is_constant
 from flowsim.circuit.formula import NAME, Form, brief, combine
+from flowsim.circuit.gate_names import gate_help
 from flowsim.circuit.gates import GATE_NAMES, GateSpec
 from flowsim.circuit.io.arrays import matrix_width, nearest_unitary
 from flowsim.circuit.io.pauli_sums import PauliParser, sum_of
-from flowsim.circuit.operations import PAULI_ROTATION, UNITARY, Gate, Measure, Operation, Reset, Snapshot
+from flowsim.circuit.operations import (
+    DELAY,
+    PAULI_ROTATION,
+    UNITARY,
+    UNKNOWN_DURATION,
+    Duration,
+    Gate,
+    Measure,
+    Operation,
+    Reset,
+    Snapshot,
+    delay,
+)
 from flowsim.codes import Code
 from flowsim.config.build.evolutions import EVOLVE
 from flowsim.config.build.matrices import in_own_order, read_array
+from flowsim.config.build.quantities import duration
 from flowsim.config.build.qubits import WEIGHT, Group, Register, distinct, pattern_of
 from flowsim.config.build.scope import Scope
 from flowsim.config.findings import quoted, stray_key_help
@@ -42,12 +56,13 @@ ITEM_KINDS: dict[str, Kind] = {
     EVOLVE: Kind("exp(-iHt), for an observable's name or a Pauli sum H.", ("time", "trotter", INVERSE)),
     "measure": Kind("Measures each of these qubits into the classical bit of the same number."),
     "reset": Kind("Returns each of these qubits to 0."),
+    DELAY: Kind("Waits on each of these qubits. Only noise can tell.", ("duration",)),
     "snapshot": Kind("Names this moment, for outputs with `at`."),
     "barrier": Kind("Does nothing."),
     REPEAT: Kind("Runs the item's own `gates` this many times.", ("as", "gates", INVERSE)),
     INVERSE: Kind("With `true`, the inverse of the item's own `gates`.", ("gates",)),
 }
-_OPTIONS = ("params", "controls", "matrix", "order", "as", "gates", "time", "trotter")
+_OPTIONS = ("params", "controls", "matrix", "order", "as", "gates", "time", "trotter", "duration")
 _ANGLE_WORDS = ("angle", "angles", "theta", "phi", "param", "parameters")
 
 
@@ -80,10 +95,11 @@ def _no_gate(scope: Scope, item: dict[str, Any], at: At) -> ConfigError:
         help = "add `repeat: N`" if "gates" in item else "write `- {rx: 0, params: pi/2}`, with one dash"
         return scope.error(Code.MISSING_KEY, "the item names no gate", at, help)
     help = (
-        stray_key_help(key, [*GATE_NAMES, *ITEM_KINDS])
-        or "write the gate's name as the key, as in `- cx: [0, 1]`"
+        stray_key_help(key, ())
+        or gate_help(key, [*GATE_NAMES, *ITEM_KINDS])
+        or "write a name from the table of gates as the key, as in `- cx: [0, 1]`, or give a `unitary`"
     )
-    if re.fullmatch("(mc|cc)[a-z]+", key.lower()):
+    if re.fullmatch("(mc|cc)[a-z]+", key.lower()) and not help.endswith("?"):
         help = "any gate takes `controls`, as in `- {x: 2, controls: [0, 1]}`"
     if "(" in key:
         help = "give angles by `params`, as in `- {rx: 0, params: pi/2}`"
@@ -121,6 +137,12 @@ class Items:
         groups = [] if raw is None and name == "barrier" else self.register.groups(raw, qubits_at, name, 1)
         if name == "barrier":
             return []
+        if name == DELAY:
+            wait = UNKNOWN_DURATION
+            if item.get("duration") is not None:
+                amount, has_unit = duration(self.scope, item["duration"], (*at, "duration"))
+                wait = Duration(amount, "s" * has_unit)
+            return [delay(qubit, wait) for (qubit,) in groups]
         return [Measure(qubit, qubit) if name == "measure" else Reset(qubit) for (qubit,) in groups]
 
     def _named(self, spec: GateSpec, item: dict[str, Any], head: str, at: At) -> list[Gate]:

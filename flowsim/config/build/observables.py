@@ -9,7 +9,8 @@ from typing import Any
 
 from flowsim.circuit.expression import Expression
 from flowsim.circuit.formula import NAME, brief
-from flowsim.circuit.io.pauli_files import parse_pauli_lines
+from flowsim.circuit.io.formats import HDF5_SIGNATURE, refuse_unread
+from flowsim.circuit.io.operator_files import parse_operator
 from flowsim.circuit.io.pauli_sums import (
     PauliParser,
     Term,
@@ -19,8 +20,10 @@ from flowsim.circuit.io.pauli_sums import (
     on_each_qubit,
     sum_of,
 )
+from flowsim.circuit.io.sources import decoded
 from flowsim.circuit.pauli import PauliSum
 from flowsim.codes import Code
+from flowsim.config.build.imported import isolated_text
 from flowsim.config.build.qubits import WEIGHT, Register, need_edges, pattern_of
 from flowsim.config.build.scope import Scope
 from flowsim.config.findings import quoted
@@ -85,20 +88,32 @@ class Observables:
             if raw.sum is not None:
                 return self._summed(raw.sum, raw.over, at)
             if raw.file is not None:
-                return self._pauli_sum(*scope.text_file(raw.file, (*at, key)), "in a file")
+                return self._pauli_sum(*self._file(raw.file, raw.dataset, (*at, key)), "in a file")
             if raw.each is not None:
                 help = f"ask for it alone, or write `{{sum: {raw.each.upper()}(i), over: all}}`"
                 raise ConfigError.of(Code.CONFLICT, "`each` gives a list, not one observable", help=help)
             strings = on_each_qubit(getattr(raw, key).upper(), self._width())
             return PauliSum(strings, (1 / len(strings),) * len(strings))
 
+    def _file(self, name: str, dataset: str | None, at: At) -> tuple[str, str]:
+        content, file = self._scope.binary_file(name, at)
+        if content.startswith(HDF5_SIGNATURE):
+            return isolated_text(self._scope, "hdf5", content, file, dataset or ""), file
+        refuse_unread("observable", content, file)
+        if dataset is not None:
+            raise ConfigError.of(
+                Code.CONFLICT, f"`{file}` is not HDF5, and has no datasets", help="remove `dataset`"
+            )
+        return decoded(content, file), file
+
     def kind_of(self, raw: Observable, at: At) -> str:
         key = self._scope.one_of(raw, _KINDS, at)
         if key == "sum" and raw.over is None:
             raise self._scope.missing("`sum` needs `over`", at, _OVER_HELP)
-        if key != "sum" and raw.over is not None:
-            message = "`over` goes only with `sum`"
-            raise self._scope.error(Code.CONFLICT, message, (*at, "over"), "remove it", key=True)
+        for option, owner in (("over", "sum"), ("dataset", "file")):
+            if key != owner and getattr(raw, option) is not None:
+                message = f"`{option}` goes only with `{owner}`"
+                raise self._scope.error(Code.CONFLICT, message, (*at, option), "remove it", key=True)
         return key
 
     def _width(self) -> int:
@@ -143,10 +158,7 @@ class Observables:
 
         def read(zero_right: bool) -> tuple[PauliSum, str | None]:
             parser = PauliParser(scope, self.register.declared, zero_right)
-            is_table = file or "\n" in text.strip()
-            return sum_of(
-                parse_pauli_lines(text, file, parser) if is_table else parser.read(text)
-            ), parser.label
+            return sum_of(parse_operator(text, file, parser)), parser.label
 
         observable, label = read(scope.zero_right())
         if label and needs_order and scope.bit_order is None and not are_equal(observable, read(True)[0]):

@@ -10,7 +10,7 @@ from flowsim.circuit.formula import brief
 from flowsim.circuit.io.bitstring_files import parse_bitstrings
 from flowsim.circuit.io.pauli_sums import on_each_qubit
 from flowsim.circuit.io.state_files import is_density_matrix
-from flowsim.circuit.operations import GroundState
+from flowsim.circuit.operations import GroundState, Parity
 from flowsim.circuit.pauli import PauliSum
 from flowsim.codes import Code
 from flowsim.config.build.circuits import ParsedCircuit, state_file
@@ -102,6 +102,14 @@ class _Statement:
             message = "that state is a density matrix, and `fidelity` takes only a pure one"
             raise self.error(Code.CONFLICT, message, "save it from a run with no noise, as a state vector")
         return path or circuit.ground_state
+
+    def parities(self) -> tuple[Parity, ...]:
+        self.written.built()
+        parities = self.written.stim.parities if self.written.stim else ()
+        if not any(parity.bits for parity in parities):
+            help = "name a Stim circuit with `DETECTOR` or `OBSERVABLE_INCLUDE` as `circuit.file`"
+            raise self.error(Code.OUTPUT_UNAVAILABLE, "the circuit has no detectors", help)
+        return parities
 
     def _indices(self, raw: Any, at: At, noun: str) -> tuple[int, ...]:
         indices = distinct(self.scope, raw, at, getattr(self.written.built(), f"{noun}s"), noun)

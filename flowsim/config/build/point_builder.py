@@ -14,13 +14,12 @@ import numpy as np
 from flowsim.circuit.expression import Expression, Symbol, symbols_of
 from flowsim.circuit.formula import brief
 from flowsim.circuit.limits import MAX_OPERATIONS
-from flowsim.circuit.noise import ReadoutRule
+from flowsim.circuit.noise_rules import ReadoutRule
 from flowsim.circuit.operations import Circuit
 from flowsim.codes import Code
 from flowsim.config.build import options, searches
 from flowsim.config.build.checks import build_checks, build_summary_checks
 from flowsim.config.build.circuits import CIRCUIT, ParsedCircuit, parse_circuit
-from flowsim.config.build.imported import QasmFiles
 from flowsim.config.build.noise import check_readout, with_noise
 from flowsim.config.build.outputs import Requests, build_requests
 from flowsim.config.build.parameters import Parameters, names_in
@@ -68,7 +67,7 @@ class PointBuilder:
         self._shared, self._base = shared, config
         self._configs: dict[tuple[Setting, ...], Config] = {}
         self._sections: dict[tuple[Setting, ...], Any] = {}
-        self._parameters, self._qasm = Parameters(), QasmFiles()
+        self._parameters = Parameters()
         self.parameters: Mapping[str, Parameter] = {}
         """Those of the last point."""
         self._operations, self._has_checks_by_point = 0, False
@@ -184,7 +183,7 @@ class PointBuilder:
         findings.point, findings.settings = index, {one.key: one.value for one in settings if one.is_shown}
         scope, config = self._scope([one for one in settings if one.at])
         self.parameters = scope.parameters
-        written = self._written(scope, config.circuit, config.observables, self._qasm)
+        written = self._written(scope, config.circuit, config.observables)
         lowered = self._lowered(scope, written, config.noise)
         requests = self._requests(scope, config.outputs, written)
         if lowered and lowered.readout and not scope.findings.errors:

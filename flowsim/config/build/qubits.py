@@ -11,7 +11,7 @@ from typing import Any
 
 from flowsim.circuit import edges as lattices
 from flowsim.circuit.edges import Edge, checked_edge
-from flowsim.circuit.io.edge_files import parse_edges
+from flowsim.circuit.io.graph_files import parse_graph
 from flowsim.circuit.limits import MAX_QUBITS
 from flowsim.codes import Code
 from flowsim.config.build.scope import Scope
@@ -190,7 +190,7 @@ def read_edges(scope: Scope, source: list[list[Any]] | str | Lattice, qubits: in
     """The edges, or none after keeping the errors."""
     with scope.collecting(EDGES):
         if isinstance(source, str):
-            edges = parse_edges(*scope.text_file(source, EDGES), qubits)
+            edges = parse_graph(*scope.binary_file(source, EDGES), qubits)
         else:
             edges = (
                 _listed(scope, source, qubits)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from flowsim.circuit.expression import Expression, Values, evaluate, is_constant, symbols_of
 from flowsim.circuit.formula import Form, bind, brief, finite, no_value, parse
@@ -72,6 +72,7 @@ class Shared:
     """The symbols whose values, and not only their places, went into any point."""
     expect: Callable[[int], None] = lambda size: None
     """Is told of a step that takes much memory at once, and may refuse it."""
+    parsed: dict[Hashable, Any] = field(default_factory=dict)
 
 
 class Scope:
@@ -259,6 +260,25 @@ class Scope:
         text = sources.text(path, self.place(at))
         self.name_files(at, sources.reads[-1:])
         return text, str(path)
+
+    def parsed(self, parse: Callable[..., T], *arguments: Hashable) -> T:
+        """What a reader makes of a file. It runs once, however many points ask."""
+        key, known = (parse, *arguments), self.shared.parsed
+        if key not in known:
+            try:
+                known[key] = parse(*arguments)
+            except ConfigError as error:
+                known[key] = error
+        if isinstance(known[key], ConfigError):
+            raise known[key]
+        return cast(T, known[key])
+
+    def binary_file(self, name: str, at: At) -> tuple[bytes, str]:
+        """The bytes of the file that is named here, and its path as messages show it."""
+        path, sources = self.path(name, at), self.shared.layers.sources
+        content = sources.content(path, self.place(at))
+        self.name_files(at, sources.reads[-1:])
+        return content, str(path)
 
     def array_file(self, name: str, at: At) -> InputFile:
         sources = self.shared.layers.sources

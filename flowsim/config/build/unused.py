@@ -65,7 +65,9 @@ def _ignored(configs: Sequence[Config]) -> Iterator[tuple[At, str, str]]:
             f"{METHODS[min(methods)].noun} is exact: remove it",
         )
     circuits = [config.circuit for config in configs if config.circuit]
-    if any(circuit.u_phase for circuit in circuits) and not any(circuit.qasm for circuit in circuits):
+    if any(circuit.u_phase for circuit in circuits) and not any(
+        circuit.qasm or circuit.file for circuit in circuits
+    ):
         yield ("circuit", "u_phase"), "on a circuit that is not an OpenQASM file", "remove it"
     with_depth = [circuit for circuit in circuits if circuit.depth is not None]
     generators = [GENERATORS[circuit.generator] for circuit in with_depth if circuit.generator]

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias, get_args
 from pydantic import ConfigDict, create_model
 
 from flowsim.circuit.generators import GENERATORS
+from flowsim.circuit.io.formats import CIRCUIT_FORMATS
 from flowsim.config.schema.fields import (
     AS_LIST,
     AS_MAPPING,
@@ -78,6 +79,7 @@ class GateItem(Section):
     gates: list["GateItem"] | None = key("For `repeat` and `inverse`: the body.")
     inverse: bool | None = key("With `true`, the inverse of the gate, or of the item's own `gates`.")
     time: Number | None = key("For `evolve`: t.")
+    duration: Number | None = key("For `delay`: how long, as in `50 us`.")
     trotter: Trotter | None = key("For `evolve`: gates in place of the exact evolution.")
 
 
@@ -112,8 +114,12 @@ _Start: TypeAlias = Annotated[Annotated[Text, AS_SCALAR] | Annotated[InitialStat
 
 
 class CircuitSection(Section):
-    """The circuit, from one source: `qasm`, `generator`, `gates` or `saved`."""
+    """The circuit, from one source: `file`, `qasm`, `generator`, `gates` or `saved`."""
 
+    file: Text | None = key("A file of OpenQASM, QPY, Stim, qsim text or Cirq JSON.")
+    format: Annotated[str, Words(CIRCUIT_FORMATS)] | None = key(
+        "That of `file`, where neither its extension nor its first line tells."
+    )
     qasm: Text | None = key("An OpenQASM 2 or 3 file. Its `input`s take the parameters of their names.")
     u_phase: Annotated[str, Words(("openqasm", "qiskit"))] | None = key(
         "Whose global phases `U`, `u2` and `u3` have in OpenQASM 3. Required where that matters."
@@ -143,7 +149,10 @@ class Observable(Section):
         "For `sum`: `all`, or some qubits, for `i`; `chain`, `ring`, `edges` (with `weight`), `pairs` "
         "(all with i < j) or a list of pairs, for `i` and `j`."
     )
-    file: Text | None = key("A file with a term on each line. OpenFermion's printed form is read too.")
+    file: Text | None = key(
+        "A file with a term on each line, or [as another program wrote it](files.md#hamiltonians)."
+    )
+    dataset: Text | None = key("For an HDF5 `file` that holds several: which one.")
     mean: _Pauli | None = key("The mean of this Pauli over all qubits.")
     each: _Pauli | None = key("This Pauli on each qubit: the value is a list.")
 
@@ -206,15 +215,17 @@ else:
 class Thermal(Section):
     """Relaxation during a gate. Give all three times a unit (`50 us`, `100 ns`), or none."""
 
-    t1: Number = required("The time in which an excitation decays.")
+    t1: Number = required("The time in which an excitation decays, or `.inf`.")
     t2: Number = required("The time in which coherence decays; at most twice `t1`.")
-    duration: Number = required("How long the gate takes.")
+    duration: Number | None = key("How long the gate takes. After a `delay`, that delay's own counts.")
 
 
 class NoiseItem(Section):
-    """One rule: `after` with one channel, or `readout`. Rules apply in order."""
+    """One rule: `after` with one channel, `readout`, or `model`. Rules apply in order."""
 
-    after: OneOrMoreTexts | None = key("The gate, or gates, that the channel follows.")
+    after: OneOrMoreTexts | None = key(
+        "The gates that the channel follows; also `reset`, `measure` and `delay`."
+    )
     qubits: Numbers | None = key("Only gates that lie within these qubits, or only their readout.")
     operands: list[Number] | None = key("Only the gate on exactly these qubits, in this order.")
     inside: bool | None = key(
@@ -228,10 +239,20 @@ class NoiseItem(Section):
     phase_flip: Number | None = key("The probability of Z on each of the gate's qubits.")
     amplitude_damping: Number | None = key("The probability that 1 decays to 0.")
     phase_damping: Number | None = key("λ, which scales coherences by √(1 − λ).")
+    pauli: dict[str, Number] | None = key(
+        "The probability of each Pauli error, as in `{XI: 0.01, ZZ: 0.002}`."
+    )
     thermal: Thermal | None = key("Relaxation by T1 and T2.")
     kraus: list[Any] | str | None = key("A list of Kraus operators, or one `.npy` file that holds them all.")
     order: _Order | None = key(_ORDER)
     readout: Numbers | None = key("The probability of reading a wrong bit, or `[p(1|0), p(0|1)]`.")
+    model: Text | None = key(
+        "A device's noise as JSON: Aer's `NoiseModel.to_dict()`, or IBM's backend properties."
+    )
+    scale: Number | None = key("For `model`: a factor on its noise, 1 by default.")
+    dt: Number | None = key(
+        "For `model` and `thermal`: the device's sample time, if delays are counted in it."
+    )
 
 
 class BudgetSection(Section):

@@ -25,7 +25,7 @@ _WANTED = {
 }
 _EXAMPLES = {
     "observables": "write `observables: {NAME: [{sum: -Z(i) Z(j), over: chain}, 0.5 X0]}`",
-    "circuit": "write `circuit: {qasm: FILE}`, or give it `qubits` and `gates`",
+    "circuit": "write `circuit: {file: FILE}`, or give it `qubits` and `gates`",
     "outputs": "write `outputs: {NAME: {counts: 1000}}`",
     "expect": "write `expect: {OUTPUT: {value: 0.5, atol: 1e-9}}`",
     "noise": "write `noise: [{after: cx, depolarizing: 0.01}]`",

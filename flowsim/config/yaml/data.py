@@ -5,10 +5,10 @@ import math
 import numbers
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
 from operator import getitem
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from flowsim.errors import ConfigError, Place
 
 MAX_MAPPING_VALUES = 50_000_000
 """Values in a config that Python code hands over."""
+
+Converter: TypeAlias = Callable[[Any, At], Any]
+"""Gives the plain data for another library's object, or None."""
 
 _BARE = re.compile(r"[A-Za-z_][\w./*+()^-]*( [\w./*+()^-]+)*", re.ASCII)
 _LONGEST_SIMPLE_KEY = 1000
@@ -91,10 +94,10 @@ def replaced(data: Any, changes: Mapping[At, Any]) -> Any:
     return copy
 
 
-def plain(config: Mapping[Any, Any]) -> dict[str, Any]:
+def plain(config: Mapping[Any, Any], convert: Converter = lambda value, at: None) -> dict[str, Any]:
     """A config from Python code as the same data that its YAML would give."""
     _count_values(config, {}, 0)
-    result: dict[str, Any] = _plain(config, ())
+    result: dict[str, Any] = _plain(config, (), convert)
     return result
 
 
@@ -116,7 +119,9 @@ def _count_values(value: Any, counted: dict[int, int], depth: int) -> int:
     return counted[id(value)]
 
 
-def _plain(value: Any, at: At) -> Any:
+def _plain(value: Any, at: At, convert: Converter) -> Any:
+    if type(value).__module__ not in ("builtins", "numpy") and (converted := convert(value, at)) is not None:
+        return converted
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if value is None or isinstance(value, bool):
@@ -127,9 +132,9 @@ def _plain(value: Any, at: At) -> Any:
         number = _plain_number(value)
         return str(number) if at and at[-1] in TEXT_KEYS else number
     if isinstance(value, Mapping):
-        return {str(key): _plain(item, (*at, str(key))) for key, item in value.items()}
+        return {str(key): _plain(item, (*at, str(key)), convert) for key, item in value.items()}
     if isinstance(value, Sequence) and not isinstance(value, bytes):
-        return [_plain(item, (*at, index)) for index, item in enumerate(value)]
+        return [_plain(item, (*at, index), convert) for index, item in enumerate(value)]
     message = f"a config cannot hold a {type(value).__name__}"
     raise ConfigError.of(Code.VALUE, message, Place(dotted(at)), "use numbers, text, lists and mappings")
 

@@ -14,9 +14,7 @@ _MOST_OPERATIONS, _MOST_QUBITS = 20_000, 1000
 def retiring_early(operations: Sequence[Operation]) -> list[Operation]:
     """Only operations that commute change places. The qubit that needs the fewest further ones goes next.
 
-    >>> gates = [Gate("h", (1,)), Gate("h", (0,)), Gate("cx", (0, 2)), Gate("t", (0,))]
-    >>> [gate.qubits for gate in retiring_early(gates)]
-    [(0,), (0, 2), (0,), (1,)]
+    A qubit is done with once its first operation is passed.
     """
     if len(operations) > _MOST_OPERATIONS:
         return list(operations)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from cuquantum.tensornet import Network
 
 from flowsim.devices.device import Device
 from flowsim.methods.tensor_network.contraction import Contractor, Tensor, Values
@@ -54,6 +53,8 @@ class CuTensorNetContractor(Contractor):
             alive = [*(one for one in alive if one not in pair), number]
         arguments = [one for pair in zip(operands, modes, strict=True) for one in pair]
         output = [*schedule.structure.output, *blank * (blank in modes)]
+        from cuquantum.tensornet import Network
+
         self._network = Network(*arguments, output, options={"memory_limit": self._workspace})
         self._network.contract_path(optimize={"path": path})
         self._schedule = schedule

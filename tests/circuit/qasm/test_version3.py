@@ -224,14 +224,11 @@ FAULTS = [
     ("while (true) { x q; }", Code.QASM, "never ends"),
     ("c = measure q; x q[int(c)];", Code.QASM_UNSUPPORTED, "depends on a measurement"),
     ("extern f(int) -> int; int k = f(1);", Code.QASM_UNSUPPORTED, "extern"),
-    ("delay[10ns] q;", Code.QASM_UNSUPPORTED, "timing"),
-    ("duration d = 1us;", Code.QASM_UNSUPPORTED, "timing"),
-    ("stretch s;", Code.QASM_UNSUPPORTED, "timing"),
     ("box[1ms] { x q; }", Code.QASM_UNSUPPORTED, "timing"),
     ('defcalgrammar "openpulse";', Code.QASM_UNSUPPORTED, "pulses"),
     ("defcal x $0 { play(d0, w); }", Code.QASM_UNSUPPORTED, "pulses"),
     ("cal { frame f; }", Code.QASM_UNSUPPORTED, "pulses"),
-    ("#pragma braket noise bit_flip(0.1) q[0]", Code.QASM_UNSUPPORTED, "`noise`"),
+    ("#pragma noise bit_flip(0.1) q[0]", Code.QASM_UNSUPPORTED, "`noise`"),
 ]
 
 

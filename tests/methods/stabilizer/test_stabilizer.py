@@ -36,7 +36,7 @@ def ghz(qubits, **keys):
     return {"circuit": {"generator": "ghz", "qubits": qubits}, **keys}
 
 
-@pytest.mark.parametrize("family", conformance.FAMILIES[3:])
+@pytest.mark.parametrize("family", [name for name in conformance.FAMILIES if "clifford" in name])
 def test_many_random_circuits_match_the_oracle(family, tmp_path):
     settings = settings_for("stabilizer", trajectories=200)
     for seed in range(3, 25):

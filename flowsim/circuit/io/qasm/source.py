@@ -3,9 +3,11 @@
 import bisect
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from flowsim.circuit.io.qasm.braket import PRAGMA, pragma_operation
 from flowsim.circuit.io.sources import MAX_TEXT_BYTES, InputFile, Sources, line_place
 from flowsim.circuit.limits import (
     MAX_INCLUDES,
@@ -15,10 +17,11 @@ from flowsim.circuit.limits import (
     too_deep,
     too_many_operations,
 )
+from flowsim.circuit.operations import Channel, Gate
 from flowsim.codes import Code
 from flowsim.errors import ConfigError, Place
 
-_LIBRARIES = ("qelib1.inc", "stdgates.inc")
+_LIBRARIES = ("qelib1.inc", "stdgates.inc", "hqslib1.inc")
 """Their gates are built in, so these files are never read."""
 
 _COMMENT = re.compile(r"""//[^\n]*|/\*.*?(?:\*/|\Z)|"[^"\n]*"|'[^'\n]*'""", re.DOTALL)
@@ -43,6 +46,8 @@ class Source:
     def __init__(self, path: Path, sources: Sources, named_at: Place | None) -> None:
         self.version: int | None = None
         self.libraries: set[str] = set()
+        self.pragmas: dict[str, Gate | Channel] = {}
+        """Those that act on the state. Each stands in `text` as a call of its key."""
         self.file = Place(str(path))
         self.files: dict[Path, InputFile] = {}
         """The file and its includes as they can be moved together: none names another by an absolute path."""
@@ -81,7 +86,7 @@ class Source:
         file, original = str(path), self._sources.text(path, named_at)
         if original.count(";") > MAX_OPERATIONS:
             raise too_many_operations(Place(file))
-        text = _without_comments(file, original)
+        text = _without_comments(file, original, self.pragmas)
         start = self._header(file, original, text, is_main=not parents)
         read, moved = self._sources.reads[-1], list[tuple[re.Match[str], str]]()
         self.files.setdefault(home, read)
@@ -141,8 +146,8 @@ class Source:
             raise past_limit("characters, its includes counted", MAX_TEXT_BYTES, named_at)
 
 
-def _without_comments(file: str, text: str) -> str:
-    """Pragmas and annotations go too: they are advice to other tools."""
+def _without_comments(file: str, text: str, pragmas: dict[str, Gate | Channel]) -> str:
+    """Annotations and most pragmas go too: they are advice to other tools."""
 
     def blank_comment(match: re.Match[str]) -> str:
         comment = match[0]
@@ -152,12 +157,24 @@ def _without_comments(file: str, text: str) -> str:
         return re.sub(r"[^\n]", " ", comment) if "\n" in comment else " " * len(comment)
 
     def blank_directive(match: re.Match[str]) -> str:
-        if _CHANGES_THE_STATE.search(match[0]):
-            place = _place(file, text, match.start())
-            message = "this pragma changes the state, and flowsim does not act on pragmas"
-            raise ConfigError.of(Code.QASM_UNSUPPORTED, message, place, "write it as gates, or under `noise`")
-        return " " * len(match[0])
+        if not _CHANGES_THE_STATE.search(match[0]):
+            return " " * len(match[0])
+        try:
+            if not (pragma := PRAGMA.fullmatch(match[0])):
+                message = "this pragma would change the state, but it is not one of Braket's"
+                raise ConfigError.of(
+                    Code.QASM_UNSUPPORTED, message, help="write it as gates, or under `noise`"
+                )
+            name = names.setdefault(pragma.group(1, 2), f"_pragma_{len(pragmas)}")
+            if name not in pragmas:
+                pragmas[name] = pragma_operation(pragma[1], pragma[2])
+        except ConfigError as error:
+            raise ConfigError(
+                replace(error.diagnostics[0], place=_place(file, text, match.start()))
+            ) from None
+        return f"{name} {pragma[3].strip()};".ljust(len(match[0]))
 
+    names: dict[tuple[str, ...], str] = {}
     blanked = text
     if "//" in text or "/*" in text:
         blanked = _COMMENT.sub(lambda match: blank_comment(match) if match[0][0] == "/" else match[0], text)

@@ -4,9 +4,10 @@ It accepts any text, and leaves to the reader the faults that the reader finds.
 """
 
 import re
-from collections.abc import Iterator
+from dataclasses import replace
 
 from flowsim.circuit.gates import GATE_NAMES
+from flowsim.circuit.io.qasm.extensions import Extensions, respelled
 from flowsim.circuit.io.qasm.source import Source
 from flowsim.circuit.limits import (
     MAX_BITS,
@@ -48,26 +49,31 @@ class Survey:
         self._widths = {"qreg": 0, "creg": 0}
         if huge := _HUGE_INDEX.search(source.text):
             raise past_limit("items in a register", MAX_BITS, source.place(huge.end() - 19))
+        self.extensions = Extensions()
+        self._written = respelled(source.text, "hqslib1.inc" in source.libraries)
         self._scan()
+        self.text = self.extensions.blanked(self._written)
+        """What Qiskit's reader is given."""
 
     def offset_of(self, instruction: int) -> int:
         """Where the statement stands that made this instruction."""
-        for statement in self._statements():
+        for statement in _STATEMENT.finditer(self.text):
             if not statement["defined"] and statement["name"] not in _MAKES_NOTHING:
                 instruction -= self._repeats(statement["rest"])
                 if instruction < 0:
                     return statement.start("name")
         return 0
 
-    def _statements(self) -> Iterator[re.Match[str]]:
-        return _STATEMENT.finditer(self.source.text)
-
     def _scan(self) -> None:
         instructions = size = 0
-        for statement in self._statements():
+        for statement in _STATEMENT.finditer(self._written):
             defined, _, _, condition, name, rest = statement.groups()
             if defined:
                 self._define(statement)
+            elif (condition or name == "gphase" or "=" in rest) and self._is_extension(
+                statement, instructions
+            ):
+                size += 1
             elif name in _MAKES_NOTHING:
                 self._declare(statement)
                 size += self._repeats(rest) if name == "barrier" else 0
@@ -75,12 +81,22 @@ class Survey:
                 if name in self._with_angles and "(" not in rest:
                     raise self._no_angles(name, statement.start("name"))
                 repeats = self._repeats(rest)
-                if condition and name == "measure":
+                if condition and name == "measure" and instructions not in self.extensions.conditions:
                     self.conditional_measures[instructions] = repeats
                 instructions += repeats
                 size += repeats * self.gate_sizes.get(name, 1)
             if size > MAX_OPERATIONS:
                 raise too_many_operations(self.source.place(statement.start("name")))
+
+    def _is_extension(self, statement: re.Match[str], number: int) -> bool:
+        if statement["name"] in self.gate_sizes and not statement["condition"]:
+            return False
+        try:
+            return self.extensions.note(statement, number, lambda: self._repeats(statement["rest"]))
+        except ConfigError as error:
+            raise ConfigError(
+                replace(error.diagnostics[0], place=self.source.place(statement.start("name")))
+            ) from None
 
     def _repeats(self, rest: str) -> int:
         """A statement on whole registers stands for one on each of their qubits."""
@@ -94,6 +110,10 @@ class Survey:
         keyword, offset = statement["name"], statement.start("name")
         if keyword in self._widths and (register := _REGISTER.match(statement["rest"])):
             self.registers[register[1]] = int(register[2])
+            if keyword == "creg":
+                self.extensions.registers[register[1]] = range(
+                    self._widths[keyword], self._widths[keyword] + int(register[2])
+                )
             self._widths[keyword] += int(register[2])
             if self._widths[keyword] > 1000:
                 check_width(self._widths["qreg"], self._widths["creg"], self.source.place(offset))
@@ -103,7 +123,7 @@ class Survey:
         if name in self.gate_sizes:
             raise self.source.error(Code.QASM, f"`{name}` is defined twice", offset, "rename or remove one")
         called = []
-        for call in _STATEMENT.finditer(self.source.text, *statement.span("body")):
+        for call in _STATEMENT.finditer(self._written, *statement.span("body")):
             if call["name"] in self._with_angles and "(" not in call["rest"]:
                 raise self._no_angles(call["name"], call.start("name"))
             if call["name"]:

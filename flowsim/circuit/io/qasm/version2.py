@@ -14,13 +14,25 @@ from qiskit.circuit.library import get_standard_gate_name_mapping
 from qiskit.exceptions import QiskitError
 
 from flowsim.circuit.expression import Apply, Bits, Values
+from flowsim.circuit.gate_names import gate_help
 from flowsim.circuit.gates import GATE_NAMES
+from flowsim.circuit.io.qasm.extensions import QUANTINUUM_GATES, RESET, extra_gate
 from flowsim.circuit.io.qasm.program import Binding, UPhase, no_qubits, not_finite
 from flowsim.circuit.io.qasm.source import Source
 from flowsim.circuit.io.qasm.survey import IDLE, Survey
 from flowsim.circuit.io.sources import InputFile
 from flowsim.circuit.modifiers import placed
-from flowsim.circuit.operations import Body, Circuit, Composite, Gate, If, Measure, Operation, Reset
+from flowsim.circuit.operations import (
+    Body,
+    Circuit,
+    Composite,
+    Gate,
+    If,
+    Measure,
+    Operation,
+    Reset,
+    distinct_steps,
+)
 from flowsim.codes import Code
 from flowsim.errors import ConfigError, did_you_mean
 
@@ -52,6 +64,12 @@ class Program2:
 
     def __init__(self, source: Source) -> None:
         self.files: Sequence[InputFile] = list(source.files.values())
+        if source.pragmas:
+            place, help = (
+                source.place(source.text.index(next(iter(source.pragmas)))),
+                "start the file with `OPENQASM 3.0;`",
+            )
+            raise ConfigError.of(Code.QASM_UNSUPPORTED, "OpenQASM 2 has no pragmas", place, help)
         survey = Survey(source)
         loaded = _load(survey)
         if not loaded.num_qubits:
@@ -64,7 +82,7 @@ class Program2:
 
 
 @functools.cache
-def _built_in() -> dict[str, Any]:
+def _built_in(is_quantinuum: bool = False) -> dict[str, Any]:
     """The whole gate table. Qiskit holds its own standard gates far more compactly than others."""
     standard = get_standard_gate_name_mapping()
 
@@ -80,7 +98,8 @@ def _built_in() -> dict[str, Any]:
         for name, spec in GATE_NAMES.items()
         if spec.qubits
     }
-    return table | {IDLE: instruction(IDLE, IDLE, 1, 1)}
+    extras = {IDLE: (1, 1), RESET: (0, 1)} | (QUANTINUUM_GATES if is_quantinuum else {})
+    return table | {name: instruction(name, name, *shape) for name, shape in extras.items()}
 
 
 def _load(survey: Survey) -> Any:
@@ -88,9 +107,13 @@ def _load(survey: Survey) -> Any:
     own = survey.gate_sizes.keys() | survey.registers.keys()
     try:
         return qasm2.loads(
-            survey.source.text,
+            survey.text,
             include_path=(),
-            custom_instructions=[custom for name, custom in _built_in().items() if name not in own],
+            custom_instructions=[
+                custom
+                for name, custom in _built_in("hqslib1.inc" in survey.source.libraries).items()
+                if name not in own
+            ],
             custom_classical=qasm2.LEGACY_CUSTOM_CLASSICAL,
         )
     except (QiskitError, RecursionError) as error:
@@ -123,7 +146,7 @@ def _undefined(survey: Survey, name: str, offset: int) -> ConfigError:
     if before and before[-1] not in ";{}" and not in_condition:
         help = did_you_mean(name, survey.registers.keys() - {name}) or "declare it before this line"
         return source.error(Code.QASM, f"`{name}` is not declared", start, help)
-    help = did_you_mean(name, {*_built_in(), *survey.gate_sizes, "measure", "barrier", "reset"} - {name})
+    help = gate_help(name, sorted({*GATE_NAMES, *survey.gate_sizes, "measure", "barrier", "reset"} - {name}))
     if name in survey.gate_sizes:
         help = "move its definition above this line; a gate cannot call itself"
     elif name in ("qubit", "bit", "input", "for", "while", "def", "ctrl", "gphase"):
@@ -149,18 +172,30 @@ class _Converter:
 
     def operations(self) -> Iterator[Operation]:
         instructions = enumerate(one for one in self._loaded.data if one.name != "barrier")
+        extensions, has_resets = self._survey.extensions, RESET in self._survey.text
         for index, instruction in instructions:
+            if index in extensions.inserted:
+                yield from extensions.inserted.pop(index)
             try:
-                if not instruction.is_control_flow():
-                    yield self._operation(instruction)
-                    continue
-                # Qiskit tests the condition again for each qubit, after the first may have changed it.
-                more = self._survey.conditional_measures.get(index, 1) - 1
-                rest = [later for _, later in itertools.islice(instructions, max(more, 0))]
-                yield self._conditional([instruction, *rest])
+                if index in extensions.conditions:
+                    condition, count = extensions.conditions[index]
+                    own = [
+                        instruction,
+                        *(later for _, later in itertools.islice(instructions, max(count - 1, 0))),
+                    ]
+                    operation: Operation = If(condition, tuple(map(self._operation, own)))
+                elif instruction.is_control_flow():
+                    # Qiskit tests the condition again for each qubit, after the first may have changed it.
+                    more = self._survey.conditional_measures.get(index, 1) - 1
+                    rest = [later for _, later in itertools.islice(instructions, max(more, 0))]
+                    operation = self._conditional([instruction, *rest])
+                else:
+                    operation = self._operation(instruction)
+                yield from _with_resets(operation) if has_resets else (operation,)
             except ConfigError as error:
                 place = self._survey.source.place(self._survey.offset_of(index))
                 raise ConfigError(replace(error.diagnostics[0], place=place)) from None
+        yield from itertools.chain.from_iterable(extensions.inserted.values())
 
     def _conditional(self, instructions: list[Any]) -> If:
         register, value = instructions[0].operation.condition
@@ -211,14 +246,30 @@ class _Converter:
         return self._bodies[key]
 
 
+def _with_resets(operation: Operation) -> Iterator[Operation]:
+    """A call whose definition resets a qubit is no gate, so it is unpacked."""
+    if isinstance(operation, If):
+        yield If(operation.condition, tuple(step for one in operation.then for step in _with_resets(one)))
+    elif isinstance(operation, Gate) and operation.name == RESET:
+        yield Reset(operation.qubits[0])
+    elif isinstance(operation, Composite) and any(
+        step.name == RESET for step in distinct_steps(operation.body)
+    ):
+        yield from (step for one in operation.body for step in _with_resets(one))
+    else:
+        yield operation
+
+
 def _numbered(bits: Any) -> dict[Any, int]:
     return {bit: index for index, bit in enumerate(bits)}
 
 
-def _table_gate(name: str, qubits: tuple[int, ...], angles: tuple[float, ...]) -> Gate:
+def _table_gate(name: str, qubits: tuple[int, ...], angles: tuple[float, ...]) -> Gate | Composite:
     spec = GATE_NAMES.get(name)
     if name == IDLE:
         return Gate("id", qubits)
+    if spec is None and (extra := extra_gate(name, qubits, angles)):
+        return extra
     if spec is None or (spec.qubits, len(spec.params)) != (len(qubits), len(angles)):
         message = f"`{name}` is opaque: the file does not say what it does"
         raise ConfigError.of(Code.QASM_UNSUPPORTED, message, help="replace `opaque` with a `gate` definition")

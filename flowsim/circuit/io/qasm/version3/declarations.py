@@ -8,12 +8,13 @@ import numpy as np
 from openqasm3 import ast
 
 from flowsim.circuit.expression import Symbol
+from flowsim.circuit.gates import GATE_NAMES
 from flowsim.circuit.io.qasm.version3 import storage, values
 from flowsim.circuit.io.qasm.version3.builder import varies
 from flowsim.circuit.io.qasm.version3.evaluator import Evaluator
 from flowsim.circuit.io.qasm.version3.faults import depends_on_measurement, invalid
 from flowsim.circuit.io.qasm.version3.names import Array, BitRegister, Entity, Qubits, Storage, Variable
-from flowsim.circuit.io.qasm.version3.syntax import Node
+from flowsim.circuit.io.qasm.version3.syntax import RESERVED, Node
 from flowsim.circuit.io.qasm.version3.values import FLOAT, INT, Type, Value
 from flowsim.circuit.limits import MAX_ARRAY_ITEMS, MAX_QUBITS, check_width, past_limit
 from flowsim.codes import Code
@@ -31,6 +32,7 @@ class Declarations:
         self._builder = evaluator.builder
         self._call_into = call_into
         self._has_physical = self._has_declared = False
+        self._renamed: dict[str, str] = {}
         self.placed: dict[int, BitRegister] = {}
         """By the `id` of a declaration, the bits that it must use."""
 
@@ -156,6 +158,13 @@ class Declarations:
         cells = [Variable(self._builder.new_variable(name), type) for _ in range(math.prod(shape))]
         return Array(np.array(cells, dtype=object).reshape(shape))
 
+    def _before_renaming(self, name: str) -> str:
+        """Qiskit exports a parameter that has a gate's name, or a keyword's, with a number: `t` as `t_1`."""
+        stem, _, number = name.rpartition("_")
+        is_renamed = number.isdigit() and (stem in GATE_NAMES or stem in RESERVED or stem in ("U", "CX"))
+        is_alone = is_renamed and self._renamed.setdefault(stem, name) == name
+        return stem if is_alone and stem in self._builder.parameters else name
+
     def _input(self, name: str, type: Type) -> Value:
         """A float or an angle is taken as it is given, and stays a Symbol."""
         builder = self._builder
@@ -163,6 +172,8 @@ class Declarations:
         if name not in builder.parameters and exported:
             item = f"{exported[1]}[{exported[2]}]"
             name = item if item in builder.parameters else name
+        if name not in builder.parameters:
+            name = self._before_renaming(name)
         if name not in builder.parameters:
             help = did_you_mean(name, builder.parameters) or "give it one under `parameters`"
             raise invalid(f"the input `{name}` has no value", help, Code.UNKNOWN_NAME)

@@ -13,7 +13,7 @@ def unsupported(message: str, help: str) -> ConfigError:
 
 
 def timing(what: str) -> ConfigError:
-    help = "remove it; to model waiting, write `id` gates and a `noise` rule after them"
+    help = "remove it; to model waiting, write `delay[100ns]` and a `noise` rule after it"
     return unsupported(f"{what} is about timing, which flowsim does not simulate", help)
 
 

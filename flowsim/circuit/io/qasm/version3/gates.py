@@ -9,9 +9,12 @@ from openqasm3 import ast
 
 from flowsim.circuit import modifiers
 from flowsim.circuit.expression import Expression, folded
+from flowsim.circuit.gate_names import gate_help
 from flowsim.circuit.gates import GATE_NAMES
 from flowsim.circuit.io.jumps import without_unread
+from flowsim.circuit.io.qasm.braket import BRAKET_GATES, Definition
 from flowsim.circuit.io.qasm.program import UPhase, not_finite
+from flowsim.circuit.io.qasm.source import Source
 from flowsim.circuit.io.qasm.version3.builder import varies
 from flowsim.circuit.io.qasm.version3.evaluator import Evaluator
 from flowsim.circuit.io.qasm.version3.faults import depends_on_measurement, invalid, timing
@@ -20,9 +23,9 @@ from flowsim.circuit.io.qasm.version3.sizes import Sizes
 from flowsim.circuit.io.qasm.version3.syntax import Node
 from flowsim.circuit.io.qasm.version3.values import FLOAT, Value
 from flowsim.circuit.limits import MAX_DEFINITIONS, past_limit
-from flowsim.circuit.operations import Body, Composite, Gate, gates_in, size_of
+from flowsim.circuit.operations import Body, Channel, Composite, Gate, gates_in, size_of
 from flowsim.codes import Code
-from flowsim.errors import ConfigError, did_you_mean
+from flowsim.errors import ConfigError
 from flowsim.records.text import plural
 
 _BUILT_IN = GATE_NAMES | {"U": GATE_NAMES["u"], "CX": GATE_NAMES["cx"], "gphase": GATE_NAMES["global_phase"]}
@@ -75,6 +78,7 @@ class Gates:
         sizes: Sizes,
         run: Callable[[list[Node], Scope], None],
         u_phase: UPhase | None,
+        source: Source,
     ) -> None:
         self._evaluator = evaluator
         self._builder = evaluator.builder
@@ -84,6 +88,9 @@ class Gates:
         self._definitions: dict[str, _Definition] = {}
         self._visible = math.inf
         self._u_phase = u_phase
+        self._pragmas = source.pragmas
+        self._brakets = {} if source.libraries else BRAKET_GATES
+        """Braket's files include no library."""
 
     def __contains__(self, name: object) -> bool:
         return name in self._definitions or name in _BUILT_IN
@@ -116,8 +123,13 @@ class Gates:
     def call(
         self, name: str, arguments: list[Node], operands: Sequence[Qubits], changes: _Modifiers = _UNMODIFIED
     ) -> None:
+        if name in self._pragmas:
+            self._pragma(self._pragmas[name], operands)
+            return
         definition = self._find(name)
-        if definition is None:
+        if isinstance(definition, Definition):
+            angle_count, width = definition.angles, definition.qubits
+        elif definition is None:
             angle_count, width = len(_BUILT_IN[name].params), _BUILT_IN[name].qubits
         else:
             angle_count, width = len(definition.node.arguments), len(definition.node.qubits)
@@ -138,32 +150,48 @@ class Gates:
                 self._builder.emit(Gate(_BUILT_IN[name].name, qubits, angles))
                 continue
             expansion = self._expansion(name, definition, angles)
-            calls = definition.calls if definition else {}
+            calls = definition.calls if isinstance(definition, _Definition) else {}
             if (angles, qubits) not in calls:
                 own_name = name if definition else _BUILT_IN[name].name
                 calls[angles, qubits] = Composite(own_name, qubits, modifiers.placed(expansion.body, qubits))
             self._builder.emit(calls[angles, qubits], expansion.size or 1)
             self._note_gap(expansion.gap)
 
+    def _pragma(self, operation: Gate | Channel, operands: Sequence[Qubits]) -> None:
+        qubits = [Qubits((index,), single=True) for operand in operands for index in operand.indices]
+        _check_counts("#pragma", (0, 0), (len(operation.qubits), len(qubits)))
+        (own,) = _broadcast("#pragma", qubits)
+        self._builder.emit(
+            operation._replace(qubits=own) if isinstance(operation, Gate) else Channel(own, operation.kraus)
+        )
+
     def _note_gap(self, gap: Expression) -> None:
         if self.in_definition and gap != 0:
             self._builder.phase_gaps.append(gap)
 
-    def _find(self, name: str) -> _Definition | None:
+    def _find(self, name: str) -> _Definition | Definition | None:
         """None for a built-in gate."""
         definition = self._definitions.get(name)
         if definition is not None and definition.number < self._visible:
             return definition
         if name in _BUILT_IN:
             return None
-        if definition is None:
-            help = did_you_mean(name.lower(), [*self._definitions, *_BUILT_IN, "reset", "barrier", "measure"])
+        if definition is None and name in self._brakets:
+            return self._brakets[name]
+        if definition is None and name in BRAKET_GATES:
+            help = "for Braket's gate of that name, remove the `include`; or define it with `gate`"
+        elif definition is None:
+            help = gate_help(name, [*self._definitions, *_BUILT_IN, "reset", "barrier", "measure"])
         else:
             help = "move its definition above this one; a gate cannot call itself"
         help = help or f"define it with `gate` before this line; a subroutine is called as `{name}(q)`"
         raise invalid(f"no gate is named `{name}`", help, Code.UNKNOWN_GATE)
 
-    def _expansion(self, name: str, definition: _Definition | None, angles: _Angles) -> _Expansion:
+    def _expansion(
+        self, name: str, definition: _Definition | Definition | None, angles: _Angles
+    ) -> _Expansion:
+        if isinstance(definition, Definition):
+            return _Expansion(body := definition.body(*angles), len(body))
         if definition is not None:
             if angles not in definition.expansions:
                 definition.expansions[angles] = self._expand(definition, angles)
@@ -219,7 +247,7 @@ class Gates:
         count, size = len(changes.states), size_of(body)
         if count and not _is_whole_turns(gap):
             raise _unstated_phase(name, "a control")
-        if name not in self._definitions:
+        if name not in self._definitions and name in _BUILT_IN:
             name = _BUILT_IN[name].name
         for qubits in _broadcast(name, operands):
             call = Composite(name, qubits[count:], modifiers.placed(body, qubits[count:]))

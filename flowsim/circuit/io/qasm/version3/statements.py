@@ -20,6 +20,7 @@ from flowsim.circuit.io.qasm.version3.names import Entity, Qubits, Scope
 from flowsim.circuit.io.qasm.version3.sizes import Sizes
 from flowsim.circuit.io.qasm.version3.subroutines import Subroutines
 from flowsim.circuit.io.qasm.version3.syntax import Node, Run, Syntax
+from flowsim.circuit.io.qasm.version3.timing import Timing, is_duration
 from flowsim.circuit.io.qasm.version3.values import Value
 from flowsim.circuit.limits import MAX_IDLE_STEPS, MAX_NESTING, past_limit, too_deep, too_many_operations
 from flowsim.circuit.operations import Reset
@@ -32,7 +33,6 @@ _KEEP_THEIR_STORAGE = (ast.ClassicalDeclaration, ast.IODeclaration)
 _DECLARATIONS = (ast.QubitDeclaration, ast.ConstantDeclaration, *_KEEP_THEIR_STORAGE)
 _SET_SIZES = (ast.QubitDeclaration, ast.QuantumGateDefinition, ast.SubroutineDefinition)
 _REFUSALS: dict[type, Callable[[], ConfigError]] = {
-    ast.DelayInstruction: lambda: timing("`delay`"),
     ast.CalibrationGrammarDeclaration: lambda: pulses("`defcalgrammar`"),
     ast.CalibrationDefinition: lambda: pulses("`defcal`"),
     ast.CalibrationStatement: lambda: pulses("`cal`"),
@@ -47,7 +47,8 @@ class Interpreter:
         self._end = builder.open_exit()
         self._evaluator = evaluator = Evaluator(builder, self._call, self._physical_qubit)
         self._sizes = sizes = Sizes(syntax, evaluator)
-        self._gates = Gates(evaluator, sizes, self._block, u_phase)
+        self._gates = Gates(evaluator, sizes, self._block, u_phase, syntax.source)
+        self._timing = Timing(evaluator)
         self._declarations = declarations = Declarations(
             evaluator, lambda node, target: self._subroutines.call_into(node, target)
         )
@@ -65,6 +66,7 @@ class Interpreter:
             ast.QuantumPhase: self._gates.call_node,
             ast.QuantumMeasurementStatement: self._measure,
             ast.QuantumReset: lambda node: self._reset(evaluator.qubits(node.qubits)),
+            ast.DelayInstruction: self._timing.delay,
             ast.QuantumBarrier: lambda node: [evaluator.qubits(operand) for operand in node.qubits],
             ast.SubroutineDefinition: self._subroutines.define,
             ast.ExternDeclaration: self._subroutines.define,
@@ -117,7 +119,7 @@ class Interpreter:
         mark = self._builder.mark()
         try:
             self._step()
-            self._handlers.get(type(node), _refuse)(node)
+            (self._timing.declare if is_duration(node) else self._handlers.get(type(node), _refuse))(node)
         except (ConfigError, ArithmeticError, ValueError) as error:
             raise _located(error, lambda: self._syntax.place(node)) from None
         if not isinstance(node, _KEEP_THEIR_STORAGE):
@@ -157,6 +159,8 @@ class Interpreter:
             try:
                 if name in ("measure", "reset", "barrier"):
                     self._plain_keyword(name, target, angles, operands_of(operands))
+                elif name.startswith("delay[") and angles is None:
+                    self._timing.plain_delay(name, operands_of(operands))
                 else:
                     self._gates.call(
                         name, self._syntax.angles(angles) if angles else [], operands_of(operands)

@@ -34,9 +34,10 @@ _KEYWORDS = (
 )
 _NAME = r"[^\W\d]\w*+"
 _OPERAND = rf"(?:{_NAME}(?:\[[0-9]{{1,9}}\])?+|\$[0-9]{{1,9}})"
+_DELAY = r"delay\[[0-9]{1,18}+(?:\.[0-9]*+)?(?:dt|[mun]?s)\]"
 _PLAIN = re.compile(
     rf"(?<=[;{{])\s*+(?:(?P<target>{_OPERAND})\s*+=\s*+)?+"
-    rf"(?P<name>(?(target)measure\b|(?!(?:{_KEYWORDS.replace(' ', '|')})\b){_NAME}))"
+    rf"(?P<name>(?(target)measure\b|(?:{_DELAY}|(?!(?:{_KEYWORDS.replace(' ', '|')})\b){_NAME})))"
     rf"\s*+(?:\((?P<angles>[^;{{}}@]*)\)\s*+)?(?P<operands>{_OPERAND}(?:\s*+,\s*+{_OPERAND})*+)\s*+;"
 )
 _FACTOR = re.compile(
@@ -45,6 +46,7 @@ _FACTOR = re.compile(
 )
 _UNTYPED_FOR = re.compile(rf"for(?<!\wfor)(?=\s++{_NAME}\s++in\s*+(?:\[|\{{[-0-9,\s]*+\}}))")
 """A loop over integers as early drafts of the language, and older Qiskit, write it."""
+RESERVED = frozenset([*_KEYWORDS.split(), "pi", "tau", "euler", "reset", "barrier", "sizeof"])
 _RUN_PREFIX = "_flowsim_run_"
 _BRACKET = re.compile(r"[(\[{]|([)\]}])")
 _LOCATED = re.compile(r"L(\d+):C(\d+): (.*)", re.DOTALL)

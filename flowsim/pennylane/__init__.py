@@ -1,0 +1,1 @@
+"""The PennyLane device `flowsim.qubit`. It needs the `pennylane` extra."""
