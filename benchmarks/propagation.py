@@ -25,6 +25,8 @@ from flowsim.methods.pauli_propagation.transfer import Translator
 from flowsim.methods.runner import Task
 
 CUTOFFS = [10 ** (-power / 4) for power in range(12, 29)]
+PATIENCE_SECONDS = 12
+"""No finer cutoff follows a run that took longer."""
 Run = Callable[[float], Callable[[], float]]
 
 
@@ -103,18 +105,17 @@ def by_flowsim(config: dict, cutoff: float) -> Callable[[], float]:
     return lambda: flowsim.evaluate(own)["o"].value[0]
 
 
-def seconds_to(run: Run, exact: float, error: float) -> float:
-    """Two cutoffs in a row must be near enough, so that a lucky crossing does not count."""
+def seconds_to(run: Run, exact: float, error: float) -> tuple[float, bool]:
+    """And whether it got there. Two cutoffs in a row must be near: a lucky crossing does not count."""
     first = None
     for cutoff in CUTOFFS:
         seconds, value = best_of(1, run(cutoff))
-        if abs(value - exact) > error:
-            first = None
-        elif first:
-            return first
-        else:
-            first = seconds
-    raise SystemExit("a program did not reach the value")
+        if first and abs(value - exact) <= error:
+            return first, True
+        first = seconds if abs(value - exact) <= error else None
+        if seconds > PATIENCE_SECONDS:
+            break
+    return seconds, first is not None
 
 
 def main() -> None:
@@ -128,7 +129,8 @@ def main() -> None:
                 seconds_to(functools.partial(way, config), exact, error)
                 for way in (by_monoprop, by_paulistrings, by_flowsim)
             )
-            rows.append([name, error, *peers, own, min(peers) / own])
+            times = [seconds if is_near else f"over {seconds:.3g}" for seconds, is_near in (*peers, own)]
+            rows.append([name, error, *times, min(peers)[0] / own[0]])
             print(rows[-1], file=sys.stderr)
     header = ["observable", "error", "monoprop, s", "paulistrings-rs, s", "flowsim, s", "×"]
     print_table(f"On {len(os.sched_getaffinity(0))} cores", header, rows, ratios=[5])

@@ -108,21 +108,8 @@ def twenty(device: str) -> None:
 
 
 def sycamore_config(path: Path) -> dict:
-    width, *lines = path.read_text().strip().splitlines()
-    axes, gates = {"x_1_2": 0, "y_1_2": "pi/2", "hz_1_2": "pi/4"}, []
-    for _, name, *rest in map(str.split, lines):
-        if name == "fs":
-            gates.append({"fsim": list(map(int, rest[:2])), "params": list(map(float, rest[2:]))})
-        else:
-            gates.append(
-                {"rz": int(rest[0]), "params": float(rest[1])}
-                if name == "rz"
-                else {"r": int(rest[0]), "params": ["pi/2", axes[name]]}
-            )
-    return {
-        "circuit": {"qubits": int(width), "gates": gates},
-        "outputs": {"a": {"amplitudes": ["0" * int(width)]}},
-    }
+    zeros = "0" * int(path.read_text().split()[0])
+    return {"circuit": {"file": str(path.absolute())}, "outputs": {"a": {"amplitudes": [zeros]}}}
 
 
 def sycamore(path: Path, device: str) -> None:

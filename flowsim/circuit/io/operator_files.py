@@ -36,7 +36,7 @@ def parse_operator(text: str, file: str | None, parser: PauliParser) -> list[Ter
     if bare.lstrip().startswith("SparsePauliOp("):
         with shaped_as("a printed SparsePauliOp", file, Code.OBSERVABLE, "save `print(operator)` whole"):
             return _terms(_printed(bare, file), PauliParser(parser.names, parser.qubits, True))
-    if _PYTHON.match(bare) or _JSON.match(bare):
+    if _PYTHON.match(bare) or _JSON.match(bare) or (file or "").lower().endswith(".json"):
         check_term_count(bare.count(",") // 8)
         with shaped_as("a Pauli sum", file, Code.OBSERVABLE, _JSON_HELP):
             data = _literal(bare) if _PYTHON.match(bare) else parse_json(bare, file or "", Code.OBSERVABLE)
