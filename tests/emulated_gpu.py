@@ -15,6 +15,7 @@ import pytest
 
 from flowsim.devices.compiler import Compiler
 from flowsim.devices.cpu import CpuDevice
+from flowsim.devices.device import Device
 from flowsim.devices.gpu import GpuDevice
 from flowsim.records.machine import Gpu
 
@@ -113,6 +114,8 @@ class EmulatedGpu(CpuDevice, GpuDevice):
             pytest.skip("emulating a GPU needs g++")
         super().__init__()
         self.gpu = GPU
+
+    _host_bytes, stream = Device._host_bytes, Device.stream
 
     def copy(self, source, target):
         target[...] = source

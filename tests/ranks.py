@@ -22,9 +22,9 @@ needs_mpi = pytest.mark.skipif(
 )
 
 
-def start(ranks, *arguments):
+def start(ranks, *arguments, launcher=(MPIEXEC,)):
     """`python ARGUMENTS` on each rank."""
-    command = [MPIEXEC, "-n", str(ranks), sys.executable, *map(str, arguments)]
+    command = [*launcher, "-n", str(ranks), sys.executable, *map(str, arguments)]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen(command, cwd=ROOT, text=True, **pipes)
 

@@ -1,10 +1,15 @@
 """One run at a time in a folder, and never in a folder that holds anything else."""
 
+import errno
 import os
+import platform
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 from filelock import FileLock, Timeout
 
 from flowsim.archive.durable import finish_publishing
@@ -20,6 +25,9 @@ from flowsim.config.study import load_config
 from flowsim.errors import ConfigError, Place
 from flowsim.records.results import STEPS
 
+LEASE_SECONDS = 300
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.EINVAL, 524)
+"""The last is the kernel's own ENOTSUPP, which Cray's DVS lets out."""
 _ANOTHER_FOLDER = "name a new or empty folder with `--out`, or leave `--out` away"
 
 
@@ -83,22 +91,65 @@ def locked(folder: Path, experiment: LoadedConfig) -> Iterator[None]:
 def held(folder: Path) -> Iterator[None]:
     made = [parent for parent in (folder, *folder.parents) if not parent.exists()]
     (folder / WORK).mkdir(parents=True, exist_ok=True)
-    lock_file = folder / WORK / "lock"
-    lock = FileLock(lock_file, timeout=0)
     try:
-        lock.acquire()
+        with _lock(folder / WORK / "lock"):
+            finish_publishing(folder)
+            yield
     except Timeout:
         advice = "wait for it to end, or name another folder with `--out`"
         raise ConfigError.of(
             Code.LOCKED, "another run is using this folder", Place(str(folder)), advice
         ) from None
-    try:
-        finish_publishing(folder)
-        yield
     finally:
-        with suppress(OSError):
-            lock_file.unlink()
-        lock.release()
         with suppress(OSError):
             for empty in (folder / WORK, *made):
                 empty.rmdir()
+
+
+@contextmanager
+def _lock(path: Path) -> Iterator[None]:
+    """Raises Timeout if another process holds it."""
+    lock = FileLock(path, timeout=0)
+    try:
+        lock.acquire()
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
+        path.unlink(missing_ok=True)
+        with _leased(path.with_name("lease")):
+            yield
+        return
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            path.unlink()
+        lock.release()
+
+
+@contextmanager
+def _leased(path: Path) -> Iterator[None]:
+    """Where the file system has no locks: a file that names its holder, who keeps touching it."""
+    with suppress(FileNotFoundError):
+        host, _, process = path.read_text().partition(" ")
+        is_dead = host == platform.node() and process.isdecimal() and not psutil.pid_exists(int(process))
+        if is_dead or time.time() - path.stat().st_mtime > LEASE_SECONDS:
+            path.unlink()
+    try:
+        with path.open("x") as file:
+            file.write(f"{platform.node()} {os.getpid()}")
+    except FileExistsError:
+        raise Timeout(str(path)) from None
+    ended = threading.Event()
+
+    def renew() -> None:
+        while not ended.wait(LEASE_SECONDS / 10):
+            with suppress(OSError):
+                os.utime(path)
+
+    threading.Thread(target=renew, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
+        path.unlink(missing_ok=True)

@@ -44,7 +44,8 @@ def set_aside(folder: Path, config: LoadedConfig) -> Path | None:
     target = next(path for path in map(folder.with_name, names) if not path.exists())
     with held(folder):
         folder.rename(target)
-    (target / layout.WORK / "lock").unlink(missing_ok=True)
+    for name in ("lock", "lease"):
+        (target / layout.WORK / name).unlink(missing_ok=True)
     with suppress(OSError):
         (target / layout.WORK).rmdir()
     return target

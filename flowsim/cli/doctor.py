@@ -8,6 +8,7 @@ from flowsim.errors import Diagnostic, RunError
 
 def doctor(as_json: JsonOption = False) -> int:
     """Show the devices and libraries, and test each engine against known answers."""
+    from flowsim.devices.rates import with_timed_rates
     from flowsim.doctor import views
     from flowsim.doctor.inventory import take_inventory
     from flowsim.doctor.self_test import self_tests
@@ -17,6 +18,8 @@ def doctor(as_json: JsonOption = False) -> int:
         # Before the tests, since a broken driver can hang them.
         show(views.inventory_text(inventory) + "\n")
     results = [test.run() for test in self_tests(inventory)]
+    for gpu in inventory.machine.gpus:
+        with_timed_rates(gpu, with_memory=True)
     if as_json:
         show_json(views.document(inventory, results))
     else:

@@ -10,10 +10,10 @@ _COMMANDS = ("run", "plan", "reproduce")
 
 def run_once(command: Callable[[list[str]], int], arguments: list[str]) -> int:
     """Any other command, and any process on its own, just runs."""
-    if not (ranks := launch()) or not arguments or arguments[0] not in _COMMANDS:
+    if not arguments or arguments[0] not in _COMMANDS or not (ranks := launch()):
         return command(arguments)
 
-    from flowsim.methods.statevector.mpi.signals import HeldSignals
+    from flowsim.methods.stateful.signals import HeldSignals
 
     with ExitStack() as stack:
         with HeldSignals() as early:

@@ -3,14 +3,15 @@
 import math
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import cycle
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from flowsim.devices.ledger import Ledger
+from flowsim.devices.ledger import Claim, Ledger
 from flowsim.records.machine import Gpu
 from flowsim.records.plan import Allocation
 
@@ -34,14 +35,34 @@ class Device(ABC):
     ) -> Array:
         """An array with no set contents, counted in the ledger for as long as it or a view of it lives."""
         size = (shape if isinstance(shape, int) else math.prod(shape)) * np.dtype(dtype).itemsize
-        claim = self.ledger.claim(name, size, scratch)
-        try:
-            owner = self._bytes(size)
-        except MemoryError:
-            claim.release()
-            raise
-        weakref.finalize(owner if owner.base is None else owner.base, claim.release)
-        return owner.view(dtype).reshape(shape)
+        return _claimed(self.ledger.claim(name, size, scratch), self._bytes).view(dtype).reshape(shape)
+
+    def allocate_on_host(self, name: str, length: int, dtype: DTypeLike) -> Array:
+        """The same, but in host memory that the device can reach."""
+        claim = self.host_ledger.claim(name, length * np.dtype(dtype).itemsize)
+        return _claimed(claim, self._host_bytes).view(dtype)
+
+    def _host_bytes(self, size: int) -> Array:
+        return self._bytes(size)
+
+    def stream(
+        self,
+        array: Array,
+        chunks: Iterable[Sequence[int]],
+        run: int,
+        buffers: Sequence[Array],
+        work: Callable[[Array], None],
+    ) -> None:
+        """Gather each chunk of the array into a buffer, work on that, and put it back.
+
+        A chunk is given by the starts of its runs, which are `run` elements long.
+        """
+        for starts, buffer in zip(chunks, cycle(buffers)):
+            for start, row in zip(starts, buffer.reshape(-1, run), strict=True):
+                row[:] = array[start : start + run]
+            work(buffer)
+            for start, row in zip(starts, buffer.reshape(-1, run), strict=True):
+                array[start : start + run] = row
 
     @contextmanager
     def holding(self, *rows: Allocation) -> Iterator[None]:
@@ -75,3 +96,13 @@ class Device(ABC):
     @abstractmethod
     def wait(self) -> None:
         """Return once all work that was started has ended."""
+
+
+def _claimed(claim: Claim, allocate: Callable[[int], Array]) -> Array:
+    try:
+        owner = allocate(claim.size)
+    except MemoryError:
+        claim.release()
+        raise
+    weakref.finalize(owner if owner.base is None else owner.base, claim.release)
+    return owner

@@ -3,12 +3,13 @@
 import os
 import shutil
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
+import psutil
 from numpy.typing import NDArray
 
 from flowsim.codes import Code
@@ -18,6 +19,7 @@ from flowsim.devices.device import Array, Device
 from flowsim.devices.driver import start_context
 from flowsim.devices.kernels import GpuCompiler, Module
 from flowsim.devices.ledger import Ledger
+from flowsim.devices.rates import with_timed_rates
 from flowsim.errors import BudgetError
 from flowsim.records.machine import Gpu
 from flowsim.records.text import KIB, MIB
@@ -30,6 +32,7 @@ AMD_LIMITS_VARIABLE = "FLOWSIM_AMD_LIMITS"
 AMD_SHARED_BYTES, AMD_BLOCK_THREADS = 64 * KIB, 256
 
 _UNPOOLED_BYTES = 32 * MIB
+_PORTABLE_AND_MAPPED = 3
 
 
 def find_gpus(wanted: Collection[int] | None = None) -> tuple[Gpu, ...]:
@@ -53,26 +56,34 @@ def find_gpus(wanted: Collection[int] | None = None) -> tuple[Gpu, ...]:
         measured = {gpu.index: replace(gpu, free_bytes=_free_bytes(runtime, gpu)) for gpu in used}
     except (RuntimeError, OSError) as error:
         raise faults.no_gpu(build, error) from error
-    return tuple(measured.get(gpu.index, gpu) for gpu in gpus)
+    return tuple(with_timed_rates(measured[gpu.index]) if gpu.index in measured else gpu for gpu in gpus)
 
 
 def _describe(cupy: Any, index: int) -> Gpu:
     runtime = cupy.cuda.runtime
-    properties, attributes = runtime.getDeviceProperties(index), cupy.cuda.Device(index).attributes
+    properties = runtime.getDeviceProperties(index)
     if runtime.is_hip:
+        # CuPy asks HIP for attributes by numbers that have changed, and gets others' values.
+        names = {
+            "ClockRate": "clockRate",
+            "MemoryClockRate": "memoryClockRate",
+            "GlobalMemoryBusWidth": "memoryBusWidth",
+        }
+        attributes = {name: properties.get(own) for name, own in names.items()}
         architecture = properties["gcnArchName"].decode().split(":")[0]
         shared, single_lanes = properties["sharedMemPerBlock"], 64
         double_lanes = 64 if architecture.startswith("gfx9") else 4
     else:
+        attributes = cupy.cuda.Device(index).attributes
         capability = 10 * properties["major"] + properties["minor"]
         architecture = f"sm_{capability}"
         shared, single_lanes = properties["sharedMemPerBlockOptin"], 64 if capability <= 80 else 128
-        double_lanes = single_lanes // attributes.get("SingleToDoublePrecisionPerfRatio", 2)
+        double_lanes = single_lanes // (attributes.get("SingleToDoublePrecisionPerfRatio") or 2)
     threads = properties["maxThreadsPerBlock"]
     if os.environ.get(AMD_LIMITS_VARIABLE):
         shared, threads = min(shared, AMD_SHARED_BYTES), min(threads, AMD_BLOCK_THREADS)
-    cycles = properties["multiProcessorCount"] * attributes.get("ClockRate", 1_500_000) * 1e3
-    bus_bytes = attributes.get("GlobalMemoryBusWidth", 4096) / 8
+    cycles = properties["multiProcessorCount"] * (attributes.get("ClockRate") or 1_500_000) * 1e3
+    bus_bytes = (attributes.get("GlobalMemoryBusWidth") or 512) / 8
     return Gpu(
         index=index,
         name=properties["name"].decode(),
@@ -82,10 +93,19 @@ def _describe(cupy: Any, index: int) -> Gpu:
         free_bytes=properties["totalGlobalMem"],
         shared_bytes=shared,
         block_threads=threads,
-        bytes_per_second=0.9 * 2 * bus_bytes * attributes.get("MemoryClockRate", 1_000_000) * 1e3,
+        bytes_per_second=0.9 * 2 * bus_bytes * (attributes.get("MemoryClockRate") or 1_000_000) * 1e3,
         double_fma_per_second=cycles * max(double_lanes, 1),
         single_fma_per_second=cycles * single_lanes,
+        identity=_identity(properties, index),
+        is_integrated=bool(properties.get("integrated")),
     )
+
+
+def _identity(properties: dict[str, Any], index: int) -> str:
+    """The slices of a card under MIG share its place on the bus, and with some drivers its UUID."""
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[index : index + 1]
+    place = [properties.get(key) for key in ("pciDomainID", "pciBusID", "pciDeviceID", "uuid")]
+    return repr(place + [name for name in listed if name.startswith("MIG-")])
 
 
 def _check_compiler(build: str, gpus: list[Gpu]) -> None:
@@ -122,6 +142,9 @@ def _free_bytes(runtime: Any, gpu: Gpu) -> int:
         if faults.is_out_of_memory(error):
             return 0
         raise
+    if gpu.is_integrated:
+        # The driver does not count the host's file cache, which would make way.
+        free = max(free, psutil.virtual_memory().available)
     # Asking made the context, which a plan counts as its own.
     return int(min(gpu.total_bytes, free + CONTEXT_BYTES))
 
@@ -150,6 +173,52 @@ class GpuDevice(Device):
             return cupy.ndarray(size, np.uint8, cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0))
         except cupy.cuda.runtime.CUDARuntimeError as error:
             raise MemoryError(f"{self.name} could not give {size} bytes: {error}") from error
+
+    def _host_bytes(self, size: int) -> Array:
+        """Pinned memory has one address on the host and on the card."""
+        cuda = self.xp.cuda
+        try:
+            pinned = cuda.PinnedMemory(size, _PORTABLE_AND_MAPPED)
+        except cuda.runtime.CUDARuntimeError as error:
+            raise MemoryError(f"the host could not pin {size} bytes: {error}") from error
+        memory = cuda.UnownedMemory(pinned.ptr, size, pinned, self.gpu.index)
+        return self.xp.ndarray(size, np.uint8, cuda.MemoryPointer(memory, 0))
+
+    def stream(
+        self,
+        array: Array,
+        chunks: Iterable[Sequence[int]],
+        run: int,
+        buffers: Sequence[Array],
+        work: Callable[[Array], None],
+    ) -> None:
+        """Copies in, kernels and copies out each have a stream. Events pass a buffer between them."""
+        cuda, size = self.xp.cuda, array.itemsize
+        inward, kernels, outward = (
+            cuda.Stream(non_blocking=True),
+            cuda.get_current_stream(),
+            cuda.Stream(non_blocking=True),
+        )
+        emptied = [kernels.record() for _ in buffers]
+        try:
+            for turn, starts in enumerate(chunks):
+                buffer = buffers[place := turn % len(buffers)]
+                pairs = [
+                    (buffer.data.ptr + at * run * size, array.data.ptr + start * size)
+                    for at, start in enumerate(starts)
+                ]
+                inward.wait_event(emptied[place])
+                for there, here in pairs:
+                    cuda.runtime.memcpyAsync(there, here, run * size, cuda.runtime.memcpyDefault, inward.ptr)
+                kernels.wait_event(inward.record())
+                work(buffer)
+                outward.wait_event(kernels.record())
+                for there, here in pairs:
+                    cuda.runtime.memcpyAsync(here, there, run * size, cuda.runtime.memcpyDefault, outward.ptr)
+                emptied[place] = outward.record()
+        finally:
+            inward.synchronize()
+            outward.synchronize()
 
     def open_compiler(self) -> Compiler[Module]:
         return GpuCompiler(self.gpu)

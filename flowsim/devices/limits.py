@@ -1,10 +1,12 @@
 """What the operating system lets this process use, and what it counts the process as using."""
 
+import functools
 import math
 import os
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -58,20 +60,60 @@ def resident_bytes() -> tuple[int, int]:
 
 
 def host_memory(resident: int, threads: int) -> tuple[int, Limit]:
-    """The host's size (its cgroup's, if less), and the least of free memory, cgroups and rlimits."""
+    """The host's size (its cgroup's, if less), and the least of all limits on the process."""
     memory = psutil.virtual_memory()
-    groups = list(cgroup_memory())
+    groups, job = list(cgroup_memory()), list(_slurm_memory())
     limits = [
         Limit(min(memory.available + resident, memory.total), "free memory"),
         *(Limit(min(free + resident, size), "the cgroup's limit", "cgroup") for size, free in groups),
+        *job,
         *_rlimits(resident, threads),
     ]
-    return min([memory.total, *(size for size, _ in groups)]), min(limits)
+    return min([memory.total, *(size for size, _ in groups), *(one.bytes for one in job)]), min(limits)
+
+
+def _slurm_number(name: str) -> int:
+    """0 where it is absent. A list such as `16(x2),8` gives its least."""
+    counts = re.sub(r"\(x[0-9]+\)", "", os.environ.get(f"SLURM_{name}", "")).split(",")
+    return min(map(int, counts)) if all(count.isdecimal() for count in counts) else 0
+
+
+def _slurm_memory() -> Iterator[Limit]:
+    """By default Slurm confines no job, but only tells it what it may take on this node."""
+    # `salloc` sets the sizes in a shell on the login node too, but not the node's cores.
+    if not (cores := _slurm_number("CPUS_ON_NODE")):
+        return
+    sizes = [
+        _slurm_number("MEM_PER_NODE"),
+        cores * _slurm_number("MEM_PER_CPU"),
+        _slurm_number("GPUS_ON_NODE") * _slurm_number("MEM_PER_GPU"),
+    ]
+    for size in filter(None, sizes if any(sizes) else [_requested_mebibytes(cores)]):
+        yield Limit(size * MIB, "the Slurm job's memory", "cgroup")
+
+
+@functools.cache
+def _requested_mebibytes(cores: int) -> int:
+    """A job that `srun` itself has made is not told its memory, so the controller is asked."""
+    import subprocess
+
+    command = ["scontrol", "show", "job", str(_slurm_number("JOB_ID"))]
+    with suppress(OSError, subprocess.SubprocessError):
+        job = subprocess.run(command, capture_output=True, text=True, timeout=10, check=True).stdout
+        if found := re.search(r"MinMemory(Node|CPU)=([0-9.]+)([MGT])", job):
+            return int(float(found[2]) * 1024 ** "MGT".index(found[3])) * (cores if found[1] == "CPU" else 1)
+    return 0
 
 
 def usable_cores(process: Path = _PROCESS) -> int:
-    """The cores of the affinity mask, or fewer if a cgroup's quota is less."""
+    """The cores of the affinity mask, or fewer if a cgroup's quota or a Slurm job's share is less."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if on_node := _slurm_number("CPUS_ON_NODE"):
+        # A job's script may use all its cores, and the ranks of a step divide those among them.
+        is_one_of_many = (
+            _slurm_number("STEP_NUM_TASKS") > 1 and os.environ.get("FLOWSIM_MPI", "").lower() == "off"
+        )
+        cores = min(cores, (_slurm_number("CPUS_PER_TASK") or 1) if is_one_of_many else on_node)
     for version, folder in _cgroups("cpu", process):
         names = ["cpu.max"] if version == 2 else ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
         words = [word for name in names for word in _read(folder / name).split()]
@@ -84,8 +126,9 @@ def cgroup_memory(process: Path = _PROCESS) -> Iterator[tuple[int, int]]:
     """The size and free bytes of each limited cgroup that holds the process. File cache counts as free."""
     for version, folder in _cgroups("memory", process):
         files = _CGROUP_FILES[version]
-        size = _read(folder / files.limit).strip()
-        if size.isdigit():
+        # Past `memory.high` a process is not killed, but slowed to a crawl.
+        sizes = (_read(folder / name).strip() for name in (files.limit, "memory.high"))
+        if size := min(filter(str.isdigit, sizes), key=int, default=""):
             words = _read(folder / "memory.stat").split()
             statistics = dict(zip(words[::2], words[1::2], strict=False))
             cache = sum(int(statistics.get(key, 0)) for key in files.cache_keys)

@@ -155,6 +155,8 @@ class Settings:
     """The output whose gradient a search will ask for."""
     held_states: int = 1
     """How many states may exist at once: the live one, held branches and a gradient's."""
+    chunk: int = 0
+    """For a state vector that is streamed through its GPU: the qubits of the part that is there at once."""
     batch: BatchBytes = field(default_factory=BatchBytes)
     """It may change the time taken, never a result."""
 
@@ -227,6 +229,8 @@ class Context:
     """Where a run is to show a larger one's error: by what factor it is smaller. A cutoff rises too."""
     notes: Path | None = None
     """A folder for partial results. It outlasts a kill, and goes when the run is complete."""
+    is_long: bool = False
+    """Whether checkpoints are worth keeping there."""
 
     def only(self, row: int) -> "Context":
         """In which every row is this one."""

@@ -24,7 +24,7 @@ from flowsim.planner.simplify.decomposition import Decomposition, simplify
 from flowsim.records.machine import Gpu, Machine
 from flowsim.records.plan import Allocation, Space, peak_bytes, scratch_bytes
 from flowsim.records.settings import Optimizer
-from flowsim.records.text import MIB
+from flowsim.records.text import GIB, MIB
 
 _USUAL_ITERATIONS = 200
 _ADJOINT_RUNS = 3
@@ -127,6 +127,13 @@ class Sizing:
         if gpu := self.gpu:
             free = Limit(gpu.free_bytes, f"free memory on gpu:{gpu.index}" if machine.is_here else gpu.name)
             limits["device"] = _least(free, budget.device_memory, gpu.total_bytes, "device")
+            if gpu.is_integrated:
+                whole = limits["host"]
+                kept = min(whole.bytes, machine.process_bytes + max(2 * GIB, host.bytes // 10))
+                limits["host"] = whole._replace(bytes=kept)
+                limits["device"] = min(
+                    limits["device"], Limit(host.bytes - kept, "the memory that it shares with the host")
+                )
         return limits
 
     @property

@@ -26,6 +26,10 @@ class Gpu:
     """Bytes read plus bytes written."""
     double_fma_per_second: float
     single_fma_per_second: float
+    identity: str = ""
+    """Equal for the processes of one host that share its memory."""
+    is_integrated: bool = False
+    """Its memory is the host's."""
 
 
 @dataclass(frozen=True)

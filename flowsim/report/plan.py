@@ -66,7 +66,7 @@ def _details(plan: PointPlan) -> Iterator[str]:
     facts = [
         *(["method", _method(one, plan)] for one in plan.methods),
         ["device", f"{', '.join(dict.fromkeys(str(one.device) for one in plan.methods))}, {threads}"],
-        *([["traffic", _traffic(plan.exchanges)]] if plan.exchanges else []),
+        *([["traffic", _traffic(plan.exchanges, plan.ranks)]] if plan.exchanges else []),
         ["why", plan.reason],
         *(["note", note] for note in plan.notes),
         ["time", f"roughly {format_duration(plan.seconds)}"],
@@ -96,7 +96,9 @@ def _candidate(one: Candidate) -> list[str]:
     return [one.method + _whose(one.outputs), f"refused: {one.refusal}" if one.refusal else estimate]
 
 
-def _traffic(exchanges: Exchanges) -> str:
+def _traffic(exchanges: Exchanges, ranks: int) -> str:
+    if ranks == 1:
+        return f"{plural(exchanges.count, 'trip')} through the GPU, {format_bytes(exchanges.bytes)} each way"
     return f"{plural(exchanges.count, 'exchange')}, in which each rank sends {format_bytes(exchanges.bytes)}"
 
 

@@ -26,6 +26,7 @@ from flowsim.runtime.refining import TimeShare
 from flowsim.runtime.resources import PeakMeter, Resources
 
 MOST_TOGETHER, _MOST_NUMBERS, _MOST_VALUES = 2048, 1 << 13, 1 << 18
+_LONG_SECONDS = 1.0
 _AFTERWARDS_BYTES = 16 * MIB
 """What archiving and printing have yet to load."""
 
@@ -33,7 +34,10 @@ _AFTERWARDS_BYTES = 16 * MIB
 class PointRunner:
     """Keeps the device and the engine between points. Use it as a context manager."""
 
-    def __init__(self, resources: Resources | None = None, notes: Path | None = None) -> None:
+    def __init__(
+        self, resources: Resources | None = None, notes: Path | None = None, keeps_checkpoints: bool = False
+    ) -> None:
+        self._keeps_checkpoints = keeps_checkpoints
         self._resources, self._notes = resources or Resources(), notes
         self._time = TimeShare()
 
@@ -76,6 +80,7 @@ class PointRunner:
             tick,
             budget,
             notes=self._notes,
+            is_long=self._keeps_checkpoints and plan.seconds > _LONG_SECONDS and not point.objective,
         )
         with self._resources.opened(sizing) as runners:
             meter, evaluator = (

@@ -73,7 +73,11 @@ def _start(launch: Launch) -> None:
     if world.size != launch.ranks:
         library = " ".join(world.mpi.Get_library_version().split()[:3]).rstrip(",")
         message = f"{launch.ranks} ranks were started, but mpi4py's library ({library}) sees {world.size}"
-        raise BudgetError.of(Code.RANKS, message, help=f"start them with that library's `mpiexec`; {ALONE}")
+        raise BudgetError.of(
+            Code.RANKS,
+            message,
+            help=f"start them with that library's `mpiexec`, or `srun --mpi=pmi2` or `pmix`; {ALONE}",
+        )
 
 
 def plan_over_ranks(

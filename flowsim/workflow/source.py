@@ -86,7 +86,7 @@ class ThisProcess:
         return describe_environment(self.planned.models)
 
     def run(self, pending: Sequence[int], context: RunContext) -> Generator[PointOutcome, None, None]:
-        with PointRunner(notes=context.notes) as runner:
+        with PointRunner(notes=context.notes, keeps_checkpoints=True) as runner:
             runner.share_time(context.ends_at, len(pending))
             yield from attempts(runner, self.planned, pending, context, self.most_together)
 

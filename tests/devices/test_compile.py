@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +11,7 @@ import pytest
 
 from flowsim.circuit.operations import Block, Gate
 from flowsim.circuit.pauli import PauliString
+from flowsim.devices import rates
 from flowsim.devices.gpu import AMD_SHARED_BYTES
 from flowsim.devices.kernels import GpuCompiler
 from flowsim.devices.presets import GPU_PRESETS
@@ -31,10 +31,11 @@ pytestmark = pytest.mark.skipif(
 
 GPUS = {
     "sm_80": GPU_PRESETS["a100-80gb"],
+    "sm_89": GPU_PRESETS["rtx4090"],
     "sm_90": GPU_PRESETS["h100"],
     "gfx90a": GPU_PRESETS["mi250x"],
     "gfx942": GPU_PRESETS["mi300x"],
-    "gfx1100": replace(GPU_PRESETS["mi300x"], architecture="gfx1100"),
+    "gfx1100": GPU_PRESETS["rx7900xtx"],
 }
 
 
@@ -96,7 +97,7 @@ def amd_kernels(code):
 @pytest.mark.parametrize("architecture", GPUS)
 def test_every_generic_kernel_and_some_specialised_ones_compile(architecture):
     gpu, rng = GPUS[architecture], np.random.default_rng(list(architecture.encode()))
-    texts = [*generic_texts(gpu), *specialised_texts(gpu, rng), kernel_source()]
+    texts = [*generic_texts(gpu), *specialised_texts(gpu, rng), kernel_source(), rates.KERNELS]
     with ThreadPoolExecutor(2) as pool:
         codes = list(pool.map(lambda text: compile_for(gpu, text), texts))
     for text, code in zip(texts, codes, strict=True):

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from flowsim.devices.limits import cgroup_memory, resident_bytes, usable_cores
+from flowsim.devices.limits import cgroup_memory, host_memory, resident_bytes, usable_cores
 from flowsim.records.text import GIB, MIB
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -83,3 +83,25 @@ print(limit.bytes, limit.source)
         " ", 1
     )
     assert 400 * MIB < int(size) < GIB and flag in source
+
+
+def test_memory_high_is_a_limit_too(tmp_path):
+    files = {"fs/job/memory.max": 4 * GIB, "fs/job/memory.high": GIB, "fs/job/memory.current": 0}
+    process = fake_process(tmp_path, "0::/job", [("/", "fs", "cgroup2 cgroup2 rw")], files)
+    assert list(cgroup_memory(process)) == [(GIB, GIB)]
+
+
+@pytest.mark.parametrize(
+    ("variables", "mebibytes"),
+    [
+        ({"CPUS_ON_NODE": 1, "MEM_PER_NODE": 300}, 300),
+        ({"CPUS_ON_NODE": 1, "MEM_PER_CPU": 200}, 200),
+        ({"CPUS_ON_NODE": 1, "GPUS_ON_NODE": 2, "MEM_PER_GPU": 200}, 400),
+    ],
+)
+def test_a_slurm_job_that_nothing_confines_keeps_to_its_share(monkeypatch, variables, mebibytes):
+    for name, value in variables.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    size, limit = host_memory(0, 1)
+    assert size == limit.bytes == mebibytes * MIB and "Slurm" in limit.source
+    assert usable_cores() == 1

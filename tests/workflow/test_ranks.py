@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 import signal
 import sys
 
@@ -336,6 +337,8 @@ def test_a_signal_and_a_time_budget_stop_all_ranks_and_the_run_resumes(tmp_path)
         ({"OMPI_COMM_WORLD_RANK": "1", "OMPI_COMM_WORLD_SIZE": "2"}, Launch(1, 2)),
         ({"PMIX_RANK": "5", "SLURM_STEP_NUM_TASKS": "8"}, Launch(5, 8)),
         ({"SLURM_PROCID": "0", "SLURM_NTASKS": "8"}, None),
+        ({"SLURM_PROCID": "2", "SLURM_STEP_NUM_TASKS": "4"}, Launch(2, 4)),
+        ({"PALS_RANKID": "1", "PALS_WORLD_SIZE": "2"}, Launch(1, 2)),
         ({"PMI_RANK": "3", "PMI_SIZE": "4", "FLOWSIM_MPI": "off"}, None),
     ],
 )
@@ -343,6 +346,41 @@ def test_ranks_are_known_by_the_launcher_s_variables(variables, expected, monkey
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     assert launch() == expected
+
+
+OPEN_MPI = shutil.which("mpiexec.openmpi")
+
+
+@ranks.needs_mpi
+@pytest.mark.parametrize(
+    "launcher",
+    [
+        [ranks.MPIEXEC, "-pmi-port"],
+        pytest.param(
+            [
+                "env",
+                "MPI4PY_LIBMPI=libmpi.so.40",
+                OPEN_MPI,
+                "--allow-run-as-root",
+                "--oversubscribe",
+                "--mca",
+                "btl",
+                "self,vader",
+            ],
+            marks=pytest.mark.skipif(not OPEN_MPI, reason="needs Open MPI"),
+        ),
+    ],
+    ids=["a launcher that gives no size", "Open MPI"],
+)
+def test_other_launchers_start_ranks_that_share_one_state(tmp_path, launcher):
+    config = write_config(
+        tmp_path, BELL.replace("qubits: 2", "qubits: 12").replace("1]}", "11]}") + "method: statevector"
+    )
+    command = ["-m", "flowsim", "run", config, "--out", tmp_path / "a", "--json"]
+    ran = ranks.finish(ranks.start(2, *command, launcher=launcher))
+    assert ran.code == 0, ran
+    assert json.loads((tmp_path / "a" / "plan.json").read_text())["points"][0]["ranks"] == 2
+    assert set(ran.json["points"][0]["outputs"]["shots"]["value"]) == {"0" * 12, "1" + "0" * 10 + "1"}
 
 
 def test_without_mpi4py_rank_0_gives_the_install_command_and_a_plan_needs_none(tmp_path, monkeypatch):

@@ -2,9 +2,9 @@
 
 import copy
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Callable, Iterable
+from dataclasses import astuple, dataclass
+from typing import Any, Self
 
 import numpy as np
 
@@ -52,6 +52,18 @@ class Chain:
         other.tensors, other.values = self.tensors.copy(), self.values.copy()
         other.account, other._wear = copy.copy(self.account), copy.copy(self._wear)
         return other
+
+    def dump(self) -> tuple[Any, ...]:
+        """All but the tensors' numbers."""
+        shapes, wear = [tensor.shape for tensor in self.tensors], self._wear and astuple(self._wear)
+        return shapes, self.values, self.weighted_to, self.isometric_from, astuple(self.account), wear
+
+    def load(self, described: Any, fill: Callable[[Array], None]) -> None:
+        shapes, self.values, self.weighted_to, self.isometric_from, account, wear = described
+        self.account, self._wear = Account(*account), wear and _Wear(*wear)
+        for site, shape in enumerate(shapes):
+            self.tensors[site] = self.algebra.workspace.lasting(shape, self.dtype)
+            fill(self.tensors[site])
 
     def bond(self, index: int) -> int:
         return int(self.tensors[index].shape[0]) if index < len(self.tensors) else 1

@@ -29,9 +29,16 @@ from flowsim.records.settings import COMPLEX_TYPE
 
 
 class MpsEngine:
+    state_type = MpsState
+
     def __init__(self, settings: Settings, splitter: Splitter) -> None:
         self.splitter, self._algebra = splitter, splitter.algebra
         self.settings = settings
+
+    @property
+    def layout(self) -> str:
+        splitter, settings = self.splitter, self.settings
+        return f"{type(splitter).__name__} {splitter.driver} {settings.precision} {Rule.of(settings)}"
 
     def start(self, qubits: int, initial_state: Path | None = None) -> MpsState:
         return self._start(qubits, initial_state, Rule.of(self.settings))

@@ -1,9 +1,11 @@
 """Takes a circuit's gates to the chain: brings qubits together, and gathers the gates into layers."""
 
 import copy
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from itertools import islice
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,7 +20,7 @@ SWAP = GATES["swap"].matrix()
 
 _SOON = 8
 """A qubit that has left its place stays away if it is needed again within this many steps."""
-_QUEUE_LENGTH = 1 << 15
+_QUEUE_LENGTH, _ROOM_FOR_A_STEP = 1 << 15, 1 << 10
 
 
 @dataclass(slots=True)
@@ -33,7 +35,7 @@ class LayerQueue:
 
     def __init__(self, chain: Chain) -> None:
         self.chain = chain
-        self._layers: list[list[_Queued]] = []
+        self._layers: deque[list[_Queued]] = deque()
         self._latest: dict[int, _Queued] = {}
         self._length = 0
 
@@ -58,10 +60,31 @@ class LayerQueue:
         self._latest[site] = self._latest[site + 1] = queued
         self._length += 1
 
+    @property
+    def is_long(self) -> bool:
+        return self._length > _QUEUE_LENGTH - _ROOM_FOR_A_STEP
+
     def flush(self) -> None:
-        layers, self._layers, self._latest, self._length = self._layers, [], {}, 0
-        for layer in layers:
-            self.chain.apply_layer((queued.site, queued.matrix) for queued in layer)
+        for _ in self.flushing():
+            pass
+
+    def flushing(self) -> Iterator[None]:
+        """Pauses after each layer."""
+        self._latest, self._length = {}, 0
+        while self._layers:
+            self.chain.apply_layer((queued.site, queued.matrix) for queued in self._layers.popleft())
+            yield
+
+    def dump(self) -> list[Any]:
+        """While it is flushing."""
+        return [
+            ([one.site for one in layer], np.array([one.matrix for one in layer])) for layer in self._layers
+        ]
+
+    def restore(self, layers: list[Any]) -> None:
+        self._layers = deque(
+            [_Queued(site, matrix, 0) for site, matrix in zip(*own, strict=True)] for own in layers
+        )
 
 
 class Router:
@@ -90,16 +113,43 @@ class Router:
         other._home, other._away = self._home.copy(), self._away.copy()
         return other
 
+    def dump(self) -> tuple[Any, ...]:
+        return (
+            self.qubit_at,
+            self.site_of,
+            self.phase,
+            self._home,
+            self._away,
+            self._previous,
+            self._queue.dump(),
+        )
+
+    def restore(self, described: Any) -> None:
+        self.qubit_at, self.site_of, self.phase, self._home, self._away, self._previous, layers = described
+        self._queue.restore(layers)
+
     def apply(self, block: Block, values: Values) -> None:
-        self._away = dict.fromkeys(self._away, NEVER)
-        for index, step in enumerate(steps_of(block)):
+        for _ in self.applying(block, values, None):
+            pass
+
+    def applying(self, block: Block, values: Values, start: int | None) -> Iterator[int]:
+        """At each pause: the steps taken. Whatever is then queued runs before any further one."""
+        if start is None:
+            self._away = dict.fromkeys(self._away, NEVER)
+        taken = start or 0
+        yield from (taken for _ in self._queue.flushing())
+        for taken, step in islice(enumerate(steps_of(block), 1), start, None):
             if not step.qubits:
                 self.phase *= complex(step.matrix(values)[0, 0])
             elif len(step.qubits) == 1:
                 self._queue.add_single(self.site_of[step.qubits[0]], step.matrix(values))
             else:
-                self._take(step, index, values)
-        self._queue.flush()
+                self._take(step, taken - 1, values)
+            if self._queue.is_long:
+                yield from (taken for _ in self._queue.flushing())
+            elif len(step.qubits) > 2:
+                yield taken
+        yield from (taken for _ in self._queue.flushing())
 
     def apply_operator(self, matrix: Matrix, qubits: tuple[int, ...]) -> None:
         """Apply a matrix, the first qubit highest, that leaves this state normalised but is not unitary."""

@@ -4,9 +4,9 @@ import copy
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,7 @@ from flowsim.circuit.pauli import PauliString
 from flowsim.errors import BudgetError
 from flowsim.methods.mps import convergence
 from flowsim.methods.mps.chain import Chain
-from flowsim.methods.mps.hamiltonians.evolution import Pace, evolve
+from flowsim.methods.mps.hamiltonians.evolution import Pace, evolving
 from flowsim.methods.mps.ordering import ordering_of
 from flowsim.methods.mps.reading import environments, outcomes
 from flowsim.methods.mps.reading.entropy import cut_entropies, entropy, sorted_copy
@@ -53,12 +53,16 @@ class MpsState:
             self._router, self._is_blank = Router(self.chain, ordering_of(circuit).qubits), False
 
     def apply(self, block: Block, values: Values) -> None:
+        for _ in self.applying(block, values, None):
+            pass
+
+    def applying(self, block: Block, values: Values, start: int | None) -> Iterator[int]:
         if self._is_blank:
             self.arrange(
                 block.derived.setdefault("mps circuit", Circuit(len(self.chain.tensors), block.gates))
             )
         with self._at_work():
-            self._router.apply(block, values)
+            yield from self._router.applying(block, values, start)
 
     def apply_operator(self, matrix: Matrix, qubits: Sequence[int]) -> None:
         matrix = np.asarray(matrix, np.complex128)
@@ -70,9 +74,27 @@ class MpsState:
             self._router.apply_operator(matrix, tuple(qubits)[::-1])
 
     def evolve(self, hamiltonian: Hamiltonian, time: float, tick: Callable[[float], None]) -> None:
+        with closing(cast(Any, self.evolving(hamiltonian, time, None))) as positions:
+            for position in positions:
+                tick(position[0])
+
+    def evolving(self, hamiltonian: Hamiltonian, time: float, start: Any) -> Iterator[Any]:
         self._is_blank = False
         with self._at_work():
-            self._router, self._pace = evolve(self._router, hamiltonian, time, self._pace, tick)
+            for router, pace, position in evolving(self._router, hamiltonian, time, self._pace, start):
+                self._router, self._pace = router, pace
+                yield position
+
+    def dump(self) -> tuple[Any, Sequence[Any]]:
+        described = self._router.dump(), self.chain.dump(), astuple(self._pace), self._is_blank
+        return described, self.chain.tensors
+
+    def restore(self, described: Any, fill: Callable[[Any], None]) -> None:
+        router, chain, pace, self._is_blank = described
+        self._pace = Pace(*pace)
+        self._router.restore(router)
+        with self._at_work():
+            self.chain.load(chain, fill)
 
     def copy(self) -> Self:
         """The copy shares the tensors until it changes them, but is made only if it has room to."""

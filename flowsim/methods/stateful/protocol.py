@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, Self, runtime_checkable
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -91,6 +91,25 @@ class CappedState(State, Protocol):
 
     def checked_fidelity(self, replay: Callable[[State], None]) -> float | None:
         """`replay` takes a new state through this one's history. None if the second run cannot tell."""
+
+
+class ResumableState(State, Protocol):
+    """A state that a checkpoint can hold. Its engine has a `state_type` and a `layout`.
+
+    The layout is a text that is equal where the same calls give the same arrays.
+    """
+
+    def applying(self, block: Block, values: Values, start: Any) -> Iterator[Any]:
+        """As `apply`, from a position or None. It gives each position at which it can be dumped."""
+
+    def evolving(self, hamiltonian: Hamiltonian, time: float, start: Any) -> Iterator[Any]:
+        """The same for `evolve`. A position begins with the share that is done."""
+
+    def dump(self) -> tuple[Any, Sequence[Any]]:
+        """A small description, and the device's arrays."""
+
+    def restore(self, described: Any, fill: Callable[[Any], None]) -> None:
+        """Become what was dumped. `fill` writes each of the arrays in turn into the one that it is given."""
 
 
 class Engine(Protocol):

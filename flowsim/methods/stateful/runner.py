@@ -77,7 +77,16 @@ class StatefulRunner(Runner):
         if share:
             context = replace(context, tick=lambda done: tick(share + (1 - share) * done))
         job = self.job(task, values, row, context)
-        answers = _Walks(job, self.settings.trajectories, self.follow, clock).run()
+
+        def walk(job: Job) -> Answers:
+            return _Walks(job, self.settings.trajectories, self.follow, clock).run()
+
+        if context.is_long and context.notes and getattr(self.engine, "layout", None):
+            from flowsim.methods.stateful.checkpoints import with_checkpoints
+
+            answers = with_checkpoints(job, walk)
+        else:
+            answers = walk(job)
         return with_search(answers, task, values, search) if search else answers
 
     def follow(

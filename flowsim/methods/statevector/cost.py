@@ -29,6 +29,8 @@ from flowsim.records.text import KIB, MIB
 
 _CPU_TRIPS, _GPU_TRIPS = (0.02, 0.12, 0.35, 3), (0.005, 0.015, 0.1, 2)
 """What a gate of each kind in the census takes, in trips through memory."""
+_FMAS_AN_AMPLITUDE = 0.3, 1.0, 6, 32
+"""Once gates are fused, and the state has grown only as they need."""
 _SCHEDULE_SECONDS_A_GATE, _BINDING_SECONDS_A_GATE, _CALL_SECONDS = 4e-5, 3e-6, 6e-5
 _LOADING_SECONDS = {"host": 0.15, "device": 0.05}
 _FLIP_TRIPS, _SHARING_ROWS = 0.2, 200
@@ -173,6 +175,11 @@ def _krylov_seconds(circuit: Circuit, trip: float, on_gpu: bool) -> float:
 def vector_cost(task: Task, settings: Settings, target: Target, width: int) -> PassCost:
     operations, kinds, _ = _census(task.circuit)
     trips = sum(map(mul, kinds, _GPU_TRIPS if target.gpu else _CPU_TRIPS))
+    if gpu := target.gpu:
+        rate = gpu.double_fma_per_second if settings.precision == "double" else gpu.single_fma_per_second
+        # Where doubles are slow, the arithmetic takes longer than the trips.
+        arithmetic = sum(map(mul, kinds, _FMAS_AN_AMPLITUDE)) / rate
+        trips = max(trips, 2 * arithmetic / trip_seconds(0, settings.precision, gpu, 1))
     hardware = settings.precision, target.gpu, target.threads
     specialised, trip = specialising_pays(width, settings.repeats, *hardware), trip_seconds(width, *hardware)
     note = "specialised, as compiling them takes less time than it saves"

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from itertools import islice
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +22,7 @@ from flowsim.methods.runner import BATCH, Settings
 from flowsim.methods.stateful.hamiltonian import Hamiltonian
 from flowsim.methods.statevector import marginals, sampling, sizes
 from flowsim.methods.statevector import store as files
-from flowsim.methods.statevector.backend import REAL_TYPE, Backend
+from flowsim.methods.statevector.backend import REAL_TYPE, Backend, renderer_digest
 from flowsim.methods.statevector.compile.structure import Structure
 from flowsim.methods.statevector.gpu.backend import GpuBackend
 from flowsim.methods.statevector.paulis import Paulis
@@ -43,38 +46,81 @@ class VectorState:
         """`squared_norm` is what it would be without rounding, where that is known."""
         self.store, self._engine = store, engine
         self._squared_norm, self._drifted_gates = squared_norm, 0
+        self._live = 0
+        """In the midst of a structure: the slots that its steps have filled."""
+        self._series: list[Store] = []
+        """In the midst of an evolution: the last two vectors of its series."""
 
     def squared_norm(self) -> float:
         return float(sampling.leaf_weights(self.store)[0].sum()) * abs(self.store.factor) ** 2
 
-    def _run(self, structure: Structure, values: Values) -> None:
+    def _will_drift(self, structure: Structure) -> None:
         if structure.is_unitary:
             self._drifted_gates += len(structure.outlines)
         else:
             self._squared_norm = None
-        restore = (
-            self._drifted_gates > DRIFT_GATES
-            and structure.is_unitary
-            and self.store.backend.precision == "single"
-        )
-        if restore and self._squared_norm is None:
+        if self._has_drifted(structure) and self._squared_norm is None:
             self._squared_norm = self.squared_norm()
-        self._engine.evolve(structure, self.store, values)
-        if restore and self._squared_norm:
+
+    def _has_drifted(self, structure: Structure) -> bool:
+        is_single = self.store.backend.precision == "single"
+        return is_single and structure.is_unitary and self._drifted_gates > DRIFT_GATES
+
+    def _undo_drift(self, structure: Structure) -> None:
+        if self._has_drifted(structure) and self._squared_norm:
             self.store.factor *= (self._squared_norm / self.squared_norm()) ** 0.5
             self._drifted_gates = 0
+
+    def _run(self, structure: Structure, values: Values) -> None:
+        self._will_drift(structure)
+        self._engine.evolve(structure, self.store, values)
+        self._undo_drift(structure)
 
     def apply(self, block: Block, values: Values) -> None:
         for structure in structures_of(block):
             self._run(structure, values)
 
+    def applying(
+        self, block: Block, values: Values, start: tuple[int, int] | None
+    ) -> Iterator[tuple[int, int]]:
+        """A position is a structure's number, and how many of its steps are done."""
+        first, done = start or (0, 0)
+        for number, structure in islice(enumerate(structures_of(block)), first, None):
+            if not done:
+                self._will_drift(structure)
+            for steps, live in self._engine.programs.running(structure, self.store, values, done):
+                self._live = live
+                yield number, steps
+            self._live = done = 0
+            self._undo_drift(structure)
+
+    def evolving(self, hamiltonian: Hamiltonian, time: float, start: Any) -> Iterator[Any]:
+        from flowsim.methods.statevector import krylov
+
+        return krylov.evolving(self._engine, self.store, hamiltonian, time, start, self._series)
+
+    def dump(self) -> tuple[Any, Sequence[Array]]:
+        store, size = self.store, 2 << max(len(self.store.slots), self._live)
+        described = store.slots, store.factor, self._squared_norm, self._drifted_gates, self.distance
+        return (*described, size, len(self._series)), [one.buffer[:size] for one in (store, *self._series)]
+
+    def restore(self, described: Any, fill: Callable[[Array], None]) -> None:
+        store = self.store
+        store.slots, store.factor, self._squared_norm, self._drifted_gates, self.distance, size, count = (
+            described
+        )
+        self._live = size.bit_length() - 2
+        self._series[:] = (self._engine.new_store(store.qubits, store.slots, 1) for _ in range(count))
+        for one in (store, *self._series):
+            fill(one.buffer[:size])
+
     def apply_operator(self, matrix: Matrix, qubits: Sequence[int]) -> None:
         self._run(Structure([Gate(UNITARY, tuple(qubits), matrix=matrix)]), {})
 
     def evolve(self, hamiltonian: Hamiltonian, time: float, tick: Callable[[float], None]) -> None:
-        from flowsim.methods.statevector import krylov
-
-        krylov.evolve(self._engine, self.store, hamiltonian, time, tick)
+        with closing(cast(Any, self.evolving(hamiltonian, time, None))) as positions:
+            for position in positions:
+                tick(position[0])
 
     def _sibling(self, squared_norm: float | None) -> VectorState:
         """With this state's slots and factor, and no amplitudes yet."""
@@ -146,11 +192,18 @@ class VectorState:
 
 
 class VectorEngine:
+    state_type = VectorState
+
     def __init__(self, backend: Backend, repeats: int = 1) -> None:
         self.backend, self.programs = backend, Programs(backend, repeats)
         self.paulis = Paulis(backend)
         self._spare: list[Array] = []
         self._pool: Array = None
+
+    @property
+    def layout(self) -> str | None:
+        backend = self.backend
+        return f"{type(backend).__name__} {backend.precision} {backend.tuning} {renderer_digest()}"
 
     def new_store(self, qubits: int, slots: tuple[int, ...], factor: complex) -> Store:
         """On a buffer with no set contents: that of a closed state, if it has the right size."""

@@ -111,14 +111,25 @@ def _bounds(strings: tuple[PauliString, ...], coefficients: bytes, width: int) -
     return Hamiltonian(strings, np.frombuffer(coefficients)).bounds(width)
 
 
-def evolve(
-    engine: "VectorEngine", store: Store, hamiltonian: Hamiltonian, time: float, tick: Callable[[float], None]
-) -> None:
-    """With v_k = (-i)^k T_k(H) v for the scaled H, the evolved state is the sum of 2 J_k v_k."""
+def evolving(
+    engine: "VectorEngine",
+    store: Store,
+    hamiltonian: Hamiltonian,
+    time: float,
+    start: Any,
+    series: list[Store],
+) -> Iterator[tuple[float, int, int]]:
+    """With v_k = (-i)^k T_k(H) v for the scaled H, the evolved state is the sum of 2 J_k v_k.
+
+    Before each product it gives the share done, the part and k. To go on from there, `series` must hold what
+    it then held.
+    """
+    _, first_part, first_order = start or (0.0, 0, 0)
     cluster = min(max(store.qubits - 12, 2), 7)
     low, high = _bounds(hamiltonian.strings, hamiltonian.coefficients.tobytes(), cluster)
     centre, radius = (high + low) / 2, (high - low) / 2
-    store.factor *= complex(np.exp(-1j * (hamiltonian.constant + centre) * time))
+    if not start:
+        store.factor *= complex(np.exp(-1j * (hamiltonian.constant + centre) * time))
     if radius * abs(time) < 1e-300:
         return
     parts = ceil(radius * abs(time) / _LONGEST_SERIES)
@@ -126,17 +137,23 @@ def evolve(
     weights = bessel_series(radius * abs(time) / parts, rounding / 2).tolist()
     scale = (1 if time > 0 else -1) / radius
     with _Space(engine, store, hamiltonian) as space:
-        before, present, after = space.new(), space.new(), space.new()
-        for part in range(parts):
-            space.assign(before, 1.0, store)
-            space.assign(store, weights[0], store)
-            space.multiply(present, before, scale, centre, -1j)
-            space.add(store, 2 * weights[1], present)
-            for order, weight in enumerate(weights[2:], 2):
-                tick((part + order / len(weights)) / parts)
+        space.callback(series.clear)
+        for resumed in series:
+            space.callback(engine.recycle, resumed)
+        (before, present), after = series or (space.new(), space.new()), space.new()
+        for part in range(first_part, parts):
+            if not first_order:
+                space.assign(before, 1.0, store)
+                space.assign(store, weights[0], store)
+                space.multiply(present, before, scale, centre, -1j)
+                space.add(store, 2 * weights[1], present)
+            for order in range(first_order or 2, len(weights)):
+                series[:] = before, present
+                yield (part + order / len(weights)) / parts, part, order
                 space.multiply(after, present, 2 * scale, centre, -1j)
-                space.each(partial(_advance, 2 * weight), store, after, before)
+                space.each(partial(_advance, 2 * weights[order]), store, after, before)
                 before, present, after = present, after, before
+            first_order = 0
 
 
 def _advance(weight: float, total: Any, after: Any, before: Any) -> None:

@@ -1,6 +1,8 @@
-"""`method: statevector`: on flowsim's own kernels, on cuStateVec, or spread over MPI ranks."""
+"""`method: statevector`: on flowsim's own kernels, on cuStateVec, spread over ranks, or streamed."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from importlib import import_module
 
 from flowsim.circuit.expression import Values
@@ -8,7 +10,7 @@ from flowsim.circuit.flow import flow_of
 from flowsim.codes import Code
 from flowsim.devices.device import Device
 from flowsim.errors import Diagnostic
-from flowsim.methods.method import Aim, Estimate, Preference, Target
+from flowsim.methods.method import Aim, Estimate, Preference, Target, largest_fitting
 from flowsim.methods.runner import Settings, Task
 from flowsim.methods.stateful.method import PassCost, StatefulMethod
 from flowsim.methods.stateful.protocol import Engine, Traits
@@ -57,6 +59,10 @@ class StateVector(StatefulMethod):
             from flowsim.methods.statevector.mpi.cost import rank_cost
 
             return rank_cost(task, settings, target)
+        if settings.chunk:
+            from flowsim.methods.statevector.streaming.cost import streamed_cost
+
+            return streamed_cost(task, settings, target)
         if settings.engine == "cuquantum":
             from flowsim.methods.statevector.custatevec.cost import custatevec_cost
 
@@ -66,15 +72,35 @@ class StateVector(StatefulMethod):
         return vector_cost(task, settings, target, task.circuit.qubits)
 
     def estimate(self, tasks: Sequence[Task], settings: Settings, target: Target) -> Estimate:
-        return with_batch(super().estimate(tasks, settings, target), tasks, target, self.copies)
+        resident = with_batch(super().estimate(tasks, settings, target), tasks, target, self.copies)
+        if not target.gpu or target.holds(resident.allocations):
+            return resident
+        return self._streamed(tasks, settings, target) or resident
+
+    def _streamed(self, tasks: Sequence[Task], settings: Settings, target: Target) -> Estimate | None:
+        """With the largest chunks that fit, if the host has room for the state."""
+        from flowsim.methods.statevector.streaming.cost import LEAST_CHUNK, MOST_CHUNK
+
+        widest = max(task.circuit.qubits for task in tasks)
+        is_plain = (
+            settings.ranks == 1
+            and settings.engine == "native"
+            and not any(task.has_hamiltonians for task in tasks)
+        )
+        if not is_plain or 8 << min(widest, 100) > target.room.get("host", 0):
+            return None
+        chunks = range(LEAST_CHUNK, min(widest - 1, MOST_CHUNK + 1))
+        sized = partial(StatefulMethod.estimate, self, tasks)
+        return largest_fitting(chunks, lambda chunk: sized(replace(settings, chunk=chunk), target), target)
 
     def engine(self, settings: Settings, device: Device) -> Engine:
         folder = ".mpi" if settings.ranks > 1 else "" if settings.engine == "native" else ".custatevec"
+        folder = ".streaming" if settings.chunk else folder
         engine: Engine = import_module(f"{__package__}{folder}.engine").open_engine(settings, device)
         return engine
 
     def open(self, settings: Settings, device: Device) -> StatefulRunner:
-        if settings.engine != "native":
+        if settings.engine != "native" or settings.chunk:
             return super().open(settings, device)
         from flowsim.methods.statevector.batch.runner import BatchRunner
         from flowsim.methods.statevector.engine import open_engine

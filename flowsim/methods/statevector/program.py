@@ -4,6 +4,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -98,12 +99,14 @@ class Program:
             aligned[:] = binding.numbers.view(np.float64)[step.sources]
         return binding.coefficients[step]
 
-    def run(self, store: Store, binding: Binding) -> None:
-        for step in self._all_steps():
+    def running(self, store: Store, binding: Binding, done: int = 0) -> Iterator[tuple[int, int]]:
+        """After each further step: how many are done, and the slots that are then filled."""
+        for count, step in islice(enumerate(self._all_steps(), 1), done, None):
             if isinstance(step, Pass):
                 self.kernels[step].run(store.buffer, self._coefficients(step, binding))
             else:
                 store.apply_wide(step, binding.matrix(step))
+            yield count, step.live
         store.slots = self._slots
         store.factor *= binding.overall
 
@@ -177,6 +180,12 @@ class Programs:
         return program
 
     def run(self, structure: Structure, store: Store, values: Values) -> None:
+        for _ in self.running(structure, store, values):
+            pass
+
+    def running(
+        self, structure: Structure, store: Store, values: Values, done: int = 0
+    ) -> Iterator[tuple[int, int]]:
         with collector_paused():
             program = self.program(structure, store)
-            program.run(store, program.bind(structure, values))
+            yield from program.running(store, program.bind(structure, values), done)

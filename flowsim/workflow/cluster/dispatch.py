@@ -1,28 +1,35 @@
-"""Decides which worker runs which point, and when."""
+"""Hands a sweep's points to Dask as tasks. Dask chooses their workers, and runs them again after a loss."""
 
 import time
-from collections import Counter, deque
+import uuid
+from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing
-from dataclasses import replace
-from typing import Any
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, cast
 
+from distributed import Future, KilledWorker, as_completed
+
+from flowsim.archive.durable import write_file
 from flowsim.archive.provenance import Environment
 from flowsim.codes import Code
 from flowsim.config.experiment import Experiment
 from flowsim.config.points import Points
-from flowsim.errors import BudgetError, ConfigError, Diagnostic, FlowsimError, RunError
+from flowsim.errors import BudgetError, ConfigError, FlowsimError, RunError
 from flowsim.planner.experiment import PlannedPoints, plan_and_findings
 from flowsim.planner.overheads import Footprint
+from flowsim.records.documents import from_json
 from flowsim.records.plan import Choices, Plans, PointPlan
-from flowsim.workflow.cluster.link import Link
-from flowsim.workflow.cluster.memory import Amounts, fits
-from flowsim.workflow.cluster.pool import Arrived, Gone, WorkerPool
-from flowsim.workflow.cluster.sites import Site, patience_seconds
+from flowsim.records.results import Evaluation, Trace
+from flowsim.workflow.cluster.session import ADVICE, BATCH_SECONDS, Done, Work, perform
+from flowsim.workflow.cluster.sites import Site
+from flowsim.workflow.cluster.workers import Workers
 from flowsim.workflow.source import Observer, PointOutcome, RunContext, failure
 
-MOST_LOSSES = 3
-"""A point that was in flight on this many lost workers fails, as it may be what kills them."""
+_POLL_SECONDS, _ADMISSION_SECONDS = 0.002, 0.2
 
 
 class Dispatcher(ExitStack):
@@ -31,28 +38,40 @@ class Dispatcher(ExitStack):
     def __init__(self, site: Site, observer: Observer) -> None:
         super().__init__()
         self._site, self._observer = site, observer
-        self._pool: WorkerPool | None = None
-        self._refusals: list[FlowsimError] = []
-        self._room: Amounts = {}
-        self._manned_at = time.monotonic()
 
     def plan(self, experiment: Experiment, keep: Mapping[int, Choices] | None) -> Plans:
+        """Of the workers that can plan, the one with most room makes the automatic choices."""
         self.close()
         foreseen = self._site.foresee(experiment, keep)
-        self._room = {}
-        self._keep = keep or {plan.index: plan.choices.without(options=()) for plan in foreseen}
         client = self.enter_context(self._site.connected())
-        self._pool = self.enter_context(closing(WorkerPool(client, experiment)))
-        self._manned_at = time.monotonic()
+        self._workers = workers = self.enter_context(
+            closing(Workers(client, experiment, self._site, self._observer))
+        )
+        workers.keep = keep or {plan.index: plan.choices.without(options=()) for plan in foreseen} or None
         if not client.nthreads():
             self._observer.say("waiting for the first worker")
-        plans = self._plans_of_best_worker()
-        self._choices = [plan.choices for plan in plans]
-        self._keep = dict(enumerate(self._choices))
-        if foreseen:
-            plans = [replace(plan, reason=model.reason) for plan, model in zip(plans, foreseen, strict=True)]
-        self._plans, self._points = plans, experiment.points
-        return Plans.of(plans)
+        plans: list[PointPlan] = []
+        while not plans:
+            time.sleep(_POLL_SECONDS)
+            workers.call_the_roll()
+            if workers.refusals and not (workers.planning or workers.offers):
+                raise next(iter(workers.refusals.values()))
+            if workers.offers and not workers.planning:
+                rooms = {
+                    address: (len(one.room), sum(one.room.values()))
+                    for address, one in workers.offers.items()
+                }
+                self._offer = workers.offers[best := max(rooms, key=rooms.__getitem__)]
+                with suppress(OSError):
+                    plans = workers.ask(best, "plans")
+        workers.keep = dict(enumerate(self._offer.choices))
+        reasons = [plan.reason for plan in foreseen or plans]
+        self._plans = [
+            replace(plan, reason=reason, warnings=tuple(map(workers.at_home, plan.warnings)))
+            for plan, reason in zip(plans, reasons, strict=True)
+        ]
+        self._points = experiment.points
+        return Plans.of(self._plans)
 
     def foresee(self, points: Points, loaded: frozenset[Footprint]) -> PlannedPoints | None:
         """By the budget alone, as the workers are not known yet."""
@@ -62,129 +81,198 @@ class Dispatcher(ExitStack):
         return planned
 
     def environment(self) -> Environment:
-        return self._environment
+        return self._offer.environment
 
     def run(self, pending: Sequence[int], context: RunContext) -> Generator[PointOutcome, None, None]:
-        pool = self.pool
-        # A warm start joins the queue once the point before it has ended.
-        due = set(pending)
-        after = {one: index for index in pending if (one := self._points.like(index).previous) in due}
-        queue, left = deque(sorted(due - set(after.values()))), len(pending)
-        losses: Counter[int] = Counter()
-        # A point of many slices joins the queue once all its shares are done, and then only adds them up.
-        undone = {index: self._shares[index] for index in queue if self._shares[index] > 1}
-        shares = deque((index, (part, count)) for index, count in undone.items() for part in range(count))
-        queue = deque(index for index in queue if index not in undone)
-        with closing(pool):
-            while left:
-                context.tick(
-                    sum(link.fraction for link in pool.links.values() if not link.share)
-                    + sum(1 - count / self._shares[index] for index, count in undone.items())
-                )
-                for link in pool.idle():
-                    self._occupy(link, queue, shares, context, left)
-                for link, news in self._news():
-                    if isinstance(news, Gone) and link.share:
-                        losses[news := link.points[0]] += 1
-                        if losses[news] < MOST_LOSSES:
-                            shares.appendleft((news, link.share))
-                            continue
-                    if isinstance(news, int):
-                        undone[news] -= 1
-                        if not undone[news]:
-                            del undone[news]
-                            queue.appendleft(news)
-                    if isinstance(news, Gone):
-                        # Only a point that flew alone is to blame.
-                        losses.update(link.points if len(link.points) == 1 else ())
-                        deadly = [index for index in link.points if losses[index] >= MOST_LOSSES]
-                        queue.extendleft(index for index in reversed(link.points) if index not in deadly)
-                        news = [failure(self._plans[index], _deadly_point()) for index in deadly]
-                    if isinstance(news, list):
-                        left -= len(news)
-                        yield from news
-                        queue.extendleft(
-                            after[index] for ended in news if (index := ended.points[0].index) in after
-                        )
+        workers, admitted_at = self._workers, 0.0
+        sweep = _Sweep(workers, self._points, self._plans, self._offer.shares, pending, context)
+        with closing(workers), closing(sweep):
+            while sweep.left:
+                workers.call_the_roll()
+                if time.monotonic() - admitted_at > _ADMISSION_SECONDS * bool(workers.admitted):
+                    for offer in workers.admit(self._offer.choices, sweep.left):
+                        context.also_in(offer.environment)
+                        sweep.resubmit_stranded()
+                    admitted_at = time.monotonic()
+                yield from sweep.turn()
 
-    @property
-    def pool(self) -> WorkerPool:
-        assert self._pool is not None
-        return self._pool
 
-    def _plans_of_best_worker(self) -> list[PointPlan]:
-        """Of those that are present and can plan, the one with most room makes the automatic choices."""
-        pool = self.pool
-        self._refusals = []
-        while True:
-            for link, news in self._news():
-                if isinstance(news, list):
-                    self._environment, self._shares = link.offer.environment, link.offer.shares
-                    return news
-            if self._refusals and not pool.links:
-                raise self._refusals[0]
-            if pool.links and len(pool.idle()) == len(pool.links):
-                best = max(
-                    pool.idle(), key=lambda link: (len(link.offer.room), sum(link.offer.room.values()))
-                )
-                pool.begin(best, best.plans())
+@dataclass
+class _Task:
+    work: Work
+    future: Future
+    closing: ExitStack = field(default_factory=ExitStack)
+    trace: Trace = field(default_factory=Trace)
+    evaluations: list[Evaluation] = field(default_factory=list)
+    fraction: float = 0.0
 
-    def _occupy(
+    def extend_trace(self, start: int, evaluations: Sequence[Evaluation]) -> None:
+        for evaluation in (
+            evaluations[len(self.evaluations) - start :] if start <= len(self.evaluations) else ()
+        ):
+            self.trace.record(evaluation)
+            self.evaluations.append(evaluation)
+
+
+class _Sweep:
+    """Keeps one task in flight for each admitted worker: Dask blames a death on all that a worker had."""
+
+    def __init__(
         self,
-        link: Link,
-        queue: deque[int],
-        shares: deque[tuple[int, tuple[int, int]]],
+        workers: Workers,
+        points: Points,
+        plans: Sequence[PointPlan],
+        shares: Sequence[int],
+        pending: Sequence[int],
         context: RunContext,
-        left: int,
     ) -> None:
-        pool, offer = self.pool, link.offer
-        if link.is_new and offer.choices != self._choices:
-            pool.begin(link, link.plan(self._keep))
-            return
-        others = [other.held for other in pool.links.values() if other is not link]
-        if link.is_new:
-            link.is_new = False
-            # The first measure of a pool counts, as no point has taken its share by then.
-            self._room = offer.room | self._room
-        if queue and fits(offer.needs[queue[0]], others, self._room):
-            context.also_in(offer.environment)
-            turns = -(-left // len(pool.links))
-            pool.begin(link, link.run(queue, context, (context.ends_at - time.monotonic()) / turns))
-        elif shares and fits(offer.needs[shares[0][0]], others, self._room):
-            context.also_in(offer.environment)
-            pool.begin(link, link.do_share(*shares.popleft(), context))
-        elif link.held and (queue or shares):
-            pool.begin(link, link.rest())
+        self._workers, self._points, self._plans, self._shares, self._context = (
+            workers,
+            points,
+            plans,
+            shares,
+            context,
+        )
+        self.left, self._pace = set(pending), 1
+        # A warm start waits for the point before it, and a point of many slices for all its shares.
+        self._after = {one: index for index in pending if (one := points.like(index).previous) in self.left}
+        ready = sorted(self.left - set(self._after.values()))
+        self._undone = {index: shares[index] for index in ready if shares[index] > 1}
+        self._queue = deque(index for index in ready if index not in self._undone)
+        self._alone = deque(
+            Work([index], share=(part, count))
+            for index, count in self._undone.items()
+            for part in range(count)
+        )
+        self._tasks: dict[str, _Task] = {}
+        self._ended = as_completed(with_results=True, raise_errors=False, loop=workers.client.loop)
+        self._reports: SimpleQueue[Any] = SimpleQueue()
+        workers.client.subscribe_topic(workers.run, lambda event: self._reports.put(event[1]))
 
-    def _news(self) -> Iterator[tuple[Link, Any]]:
-        """One turn of the pool, with the comings and goings seen to."""
-        pool = self.pool
-        for link, news in pool.turn():
-            if isinstance(news, Arrived):
-                pool.begin(link, link.plan(self._keep or None))
-            elif isinstance(news, Gone):
-                self._note_departure(link, news.error)
-            yield link, news
-        if pool.links:
-            self._manned_at = time.monotonic()
-        elif time.monotonic() - self._manned_at > patience_seconds():
-            if not self._site.expects_workers():
-                message = f"the cluster has had no worker that can serve for {patience_seconds():g} s"
-                raise RunError.of(Code.CLUSTER, message, help=self._site.advice)
-            self._manned_at = time.monotonic()
+    def turn(self) -> Iterator[PointOutcome]:
+        running = (task.fraction for task in self._tasks.values() if not task.work.share)
+        self._context.tick(
+            sum(running) + sum(1 - count / self._shares[index] for index, count in self._undone.items())
+        )
+        while len(self._tasks) < len(self._workers.admitted) and (self._alone or self._queue):
+            self._submit(self._alone.popleft() if self._alone else Work(self._batch()))
+        while not self._reports.empty():
+            self._hear(*self._reports.get())
+        if not self._ended.has_ready():
+            time.sleep(_POLL_SECONDS)
+        for future, found in self._ended.next_batch(block=False):
+            if not (task := self._tasks.pop(future.key, None)):
+                continue
+            with task.closing:
+                outcomes = self._outcomes(task, found if future.status == "finished" else None)
+            for outcome in outcomes:
+                self.left.remove(index := outcome.points[0].index)
+                yield outcome
+                self._queue.extendleft([self._after[index]] if index in self._after else [])
 
-    def _note_departure(self, link: Link, error: FlowsimError | None) -> None:
-        if error is None:
-            cost = f" with point {link.points[0]} in flight" if link.points else ""
-            cost += f", and {len(link.points) - 1} more" if link.points[1:] else ""
-            self._observer.say(f"the worker {link.address} was lost{cost}")
-            return
-        self._refusals.append(error)
-        cause = error.diagnostics[0]
-        message = f"the worker {link.address} is left out: {cause.message}"
-        self._observer.warn(Diagnostic(Code.CLUSTER, message, help=cause.help, severity="warning"))
+    def resubmit_stranded(self) -> None:
+        """Dask does not look again at tasks that no worker could take when one gains their resource."""
+        placed = set[str]().union(*self._workers.client.processing().values())
+        for key in [key for key, task in self._tasks.items() if key not in placed and not task.future.done()]:
+            task = self._tasks.pop(key)
+            task.closing.close()
+            task.future.cancel()
+            self._alone.appendleft(task.work)
 
+    def close(self) -> None:
+        for task in self._tasks.values():
+            task.closing.close()
+            task.future.release()
 
-def _deadly_point() -> FlowsimError:
-    advice = "see the workers' logs; if the system killed them for memory, lower `budget.host_memory`"
-    return RunError.of(Code.CLUSTER, f"{MOST_LOSSES} workers were lost while running it", help=advice)
+    def _is_plain(self, index: int) -> bool:
+        return self._shares[index] == 1 and not self._points.like(index).objective
+
+    def _batch(self) -> list[int]:
+        batch = [self._queue.popleft()]
+        while (
+            self._queue
+            and len(batch) < self._pace
+            and self._is_plain(batch[0])
+            and self._is_plain(self._queue[0])
+        ):
+            batch.append(self._queue.popleft())
+        return batch
+
+    def _submit(self, work: Work) -> None:
+        workers, context, first, key = (
+            self._workers,
+            self._context,
+            work.points[0],
+            f"points-{uuid.uuid4().hex}",
+        )
+        paths = context.notes.glob("*") if context.notes and self._shares[first] > 1 else ()
+        turns = -(-len(self.left) // len(workers.admitted))
+        work = work._replace(
+            seconds=(context.ends_at - time.monotonic()) / turns,
+            notes={path.name: path.read_bytes() for path in paths if path.suffix != ".checkpoint"},
+        )
+        # Dask would look for futures in every item of a tuple, and rebuild it.
+        future = workers.client.submit(
+            partial(perform, workers.run, key, work), key=key, resources={workers.run: 1}
+        )
+        task = self._tasks[key] = _Task(work, future)
+        if self._points.like(first).objective:
+            task.trace = task.closing.enter_context(context.trace(first))
+            task.evaluations = list(task.trace.earlier)
+        self._ended.add(future)
+
+    def _hear(self, address: str, key: str, fraction: float, start: int, newest: list[bytes]) -> None:
+        if (task := self._tasks.get(key)) and start < 0:
+            with suppress(OSError, FlowsimError):
+                self._workers.ask(address, "take_trace", key, task.evaluations, task.trace.start)
+        elif task:
+            task.fraction = fraction
+            task.extend_trace(start, [from_json(Evaluation, text) for text in newest])
+
+    def _outcomes(self, task: _Task, done: Done | None) -> list[PointOutcome]:
+        """Once the client has their arrays and traces. What is not among them is queued again."""
+        workers, points, outcomes = self._workers, task.work.points, list[PointOutcome]()
+        if done is None:
+            return self._after_fault(task)
+        task.extend_trace(0, done.evaluations)
+        for name, content in done.notes.items():
+            write_file(cast(Path, self._context.notes) / name, [content])
+        if task.work.share:
+            self._end_share(points[0])
+            return []
+        for ended in done.outcomes:
+            if all(
+                workers.fetch(done.address, name, self._context.folder / name)
+                for name in dict.fromkeys(ended.points[0].files())
+            ):
+                error = ended.error and type(ended.error)(*map(workers.at_home, ended.error.diagnostics))
+                outcomes.append(PointOutcome(ended.result, error))
+        arrived = {ended.points[0].index for ended in outcomes}
+        self._queue.extendleft(index for index in reversed(points) if index not in arrived)
+        is_quick = sum(ended.points[0].seconds.total for ended in outcomes) < BATCH_SECONDS / 2
+        self._pace = max(len(outcomes) * (1 + is_quick), 1)
+        return outcomes
+
+    def _after_fault(self, task: _Task) -> list[PointOutcome]:
+        """Only a point that ran alone is to blame for the workers that died."""
+        points = task.work.points
+        fault = None if task.future.cancelled() else task.future.exception()
+        if not isinstance(fault, KilledWorker):
+            raise RunError.of(
+                Code.CLUSTER, f"a task {f'failed with {fault!r}' if fault else 'was cancelled'}", help=ADVICE
+            )
+        if task.work.share:
+            self._end_share(points[0])
+        elif points[1:]:
+            self._alone.extend(Work([index]) for index in points)
+        else:
+            advice = "see the workers' logs; if the system killed them for memory, lower `budget.host_memory`"
+            message = f"{fault.allowed_failures + 1} workers were lost while running it"
+            return [failure(self._plans[points[0]], RunError.of(Code.CLUSTER, message, help=advice))]
+        return []
+
+    def _end_share(self, index: int) -> None:
+        self._undone[index] -= 1
+        if not self._undone[index]:
+            del self._undone[index]
+            self._queue.appendleft(index)

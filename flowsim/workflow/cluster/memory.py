@@ -1,6 +1,7 @@
 """The memory that workers share, and how many points it holds at once."""
 
 import functools
+import os
 import platform
 from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from flowsim.devices.gpu import CONTEXT_BYTES
 from flowsim.planner.experiment import PlannedPoint
 
 Amounts: TypeAlias = dict[Hashable, int]
-"""Bytes by pool: a host, a control group on it, or a GPU. Workers that share a pool name it alike."""
+"""Bytes by pool: a host, a control group or job on it, or a GPU. Those that share a pool name it alike."""
 
 _CGROUP = Path("/proc/self/cgroup")
 
@@ -22,16 +23,16 @@ def needs_and_room(planned: Sequence[PlannedPoint]) -> tuple[list[Amounts], Amou
     machine, host = planned[0].sizing.machine, platform.node()
     room: Amounts = {host: psutil.virtual_memory().available}
     if machine.host_limit_setter == "cgroup":
-        room[host, _CGROUP.read_text()] = machine.host_limit_bytes - machine.process_bytes
+        room[host, _CGROUP.read_text(), os.environ.get("SLURM_JOB_ID")] = (
+            machine.host_limit_bytes - machine.process_bytes
+        )
     host_pools = list(room)
 
     @functools.cache
     def need(host_peak: int, gpu_index: int | None, device_peak: int) -> Amounts:
         amounts = dict.fromkeys(host_pools, host_peak - machine.process_bytes)
         if gpu_index is not None:
-            import cupy
-
-            pool = host, cupy.cuda.Device(gpu_index).pci_bus_id
+            pool = host, machine.gpus[gpu_index].identity
             room[pool] = machine.gpus[gpu_index].free_bytes - CONTEXT_BYTES
             amounts[pool] = device_peak - CONTEXT_BYTES
         return amounts

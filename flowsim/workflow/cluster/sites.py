@@ -34,6 +34,7 @@ _LOGGERS = ("distributed", "tornado", "asyncio")
 _SETTINGS = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
+    "distributed.scheduler.allowed-failures": 2,
     "distributed.worker.profile.enabled": False,
     # Dask's own would hold BLAS to one thread, and make the allocator give every array back at once.
     "distributed.nanny.pre-spawn-environ": {},
@@ -151,7 +152,9 @@ class LocalSite(Site):
                 await asyncio.gather(*nannies)
 
             async def end() -> None:
-                await asyncio.gather(*(nanny.close(timeout=_GRACE_SECONDS) for nanny in nannies))
+                # Some releases of Dask raise once the grace is over, though the worker has been killed.
+                closing = (nanny.close(timeout=_GRACE_SECONDS) for nanny in nannies)
+                await asyncio.gather(*closing, return_exceptions=True)
 
             stack.callback(cluster.sync, end)
             advice = "a script must call `flowsim.run` under `if __name__ == '__main__':`"

@@ -94,7 +94,7 @@ class SlurmSite(Site):
 
     def expects_workers(self) -> bool:
         """A queue that does not answer may still hold the jobs."""
-        command = ["squeue", "--me", "--noheader", "--format=%i"]
+        command = ["squeue", "--me", "--all", "--noheader", "--format=%i"]
         queue = subprocess.run(command, capture_output=True, text=True, check=False)
         return queue.returncode != 0 or bool(set(self._job_ids) & set(queue.stdout.split()))
 

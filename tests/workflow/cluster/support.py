@@ -26,17 +26,21 @@ sweep:
 
 
 @contextmanager
-def process(module, *arguments, **options):
-    """Ends, with all that it started, when the block does."""
-    command = [sys.executable, "-m", module, *map(str, arguments)]
-    options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, **options}
-    with psutil.Popen(command, **options) as started:
+def ended_with_block(started):
+    """A process, with all that it starts."""
+    with started:
         try:
             yield started
         finally:
             with suppress(psutil.NoSuchProcess):
                 for member in [*started.children(recursive=True), started]:
-                    member.kill()
+                    with suppress(psutil.NoSuchProcess):
+                        member.kill()
+
+
+def process(module, *arguments, **options):
+    options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, **options}
+    return ended_with_block(psutil.Popen([sys.executable, "-m", module, *map(str, arguments)], **options))
 
 
 @contextmanager

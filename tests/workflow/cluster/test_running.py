@@ -1,6 +1,7 @@
 """`--scheduler`: `dask scheduler` and `dask worker`, started as a user starts them."""
 
 import socket
+import subprocess
 import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -12,10 +13,9 @@ import pytest
 from distributed import Client, KilledWorker
 
 from flowsim import api
-from flowsim.workflow.cluster import link, session
-from flowsim.workflow.cluster.dispatch import MOST_LOSSES
+from flowsim.workflow.cluster import dispatch, session
 from tests.commands import SEARCH, SWEEP, archive_of, findings, flowsim, write_config
-from tests.workflow.cluster.support import scheduler, wait_until, worker
+from tests.workflow.cluster.support import SLOW_SWEEP, lines_in, process, scheduler, wait_until, worker
 
 WORKER_LIMIT = "1GiB"
 
@@ -45,29 +45,26 @@ def on_workers(cluster, name, change, workers=None):
     """Inside the block, that name in the workers' `session` module is what `change` makes of it."""
 
     def patch():
-        session.real = getattr(session, name)
-        setattr(session, name, change(session.real))
+        setattr(session, f"real {name}", real := getattr(session, name))
+        setattr(session, name, change(real))
 
     cluster.run(patch, workers=workers)
     try:
         yield
     finally:
-        cluster.run(lambda: setattr(session, name, session.real), workers=workers)
+        cluster.run(lambda: setattr(session, name, getattr(session, f"real {name}")), workers=workers)
 
 
 @pytest.fixture
 def in_flight(monkeypatch):
     """The worker of each batch of points, and how many workers were then busy."""
-    seen, flying, run = [], set(), link.Link.run
+    seen, outcomes = [], dispatch._Sweep._outcomes
 
-    def watched(self, *given):
-        flying.add(self)
-        seen.append((self.address, len(flying)))
-        ended = yield from run(self, *given)
-        flying.remove(self)
-        return ended
+    def watched(self, task, done):
+        seen.append((done.address, len(self._tasks) + 1))
+        return outcomes(self, task, done)
 
-    monkeypatch.setattr(link.Link, "run", watched)
+    monkeypatch.setattr(dispatch._Sweep, "_outcomes", watched)
     return seen
 
 
@@ -148,10 +145,10 @@ def test_each_kind_of_worker_is_in_the_provenance(cluster, tmp_path):
 
 
 def test_a_stopped_search_frees_its_worker_and_resumes_from_its_trace(cluster, tmp_path, monkeypatch):
-    hear = link.Link.hear
+    extend = dispatch._Task.extend_trace
 
-    def interrupt(self, fraction, start, newest):
-        hear(self, fraction, start, newest)
+    def interrupt(self, start, newest):
+        extend(self, start, newest)
         if newest:
             raise KeyboardInterrupt
 
@@ -161,7 +158,7 @@ def test_a_stopped_search_frees_its_worker_and_resumes_from_its_trace(cluster, t
         )
 
     with on_workers(cluster, "Trace", slowly), monkeypatch.context() as patch:
-        patch.setattr(link.Link, "hear", interrupt)
+        patch.setattr(dispatch._Task, "extend_trace", interrupt)
         spread(cluster, tmp_path, SEARCH, expect=130)
         kept = api.open_archive(tmp_path / "spread").trace()
         wait_until(lambda: not any(cluster.run(lambda dask_worker: dask_worker.active_threads).values()), 10)
@@ -184,7 +181,7 @@ def test_a_point_that_takes_every_worker_with_it_fails_alone(cluster, tmp_path):
     with on_workers(cluster, "attempts", deadly):
         ran = spread(cluster, tmp_path, SWEEP, "--json", expect=1)
     assert [point["status"] for point in ran.json["points"]] == ["ok", "ok", "failed", "ok", "ok", "ok"]
-    assert f"{MOST_LOSSES} workers were lost" in ran.json["points"][2]["error"]
+    assert "4 workers were lost" in ran.json["points"][2]["error"]
 
 
 def test_a_scheduler_that_is_not_there_is_an_error(tmp_path):
@@ -195,3 +192,43 @@ def test_a_scheduler_that_is_not_there_is_an_error(tmp_path):
             ran = flowsim("run", config, "--scheduler", address, "--out", tmp_path / "a", expect=1)
             assert "no scheduler can be reached" in ran.err
     assert not (tmp_path / "a").exists()
+
+
+def test_a_run_outlives_a_worker_that_retires_and_takes_in_one_that_joins(tmp_path):
+    config, archive = write_config(tmp_path, SLOW_SWEEP.replace("16}", "30}")), tmp_path / "spread"
+    with ExitStack() as stack:
+        address, _ = stack.enter_context(scheduler(tmp_path))
+        client = stack.enter_context(Client(address, set_as_default=False))
+        stack.enter_context(worker(address, tmp_path / "first"))
+        client.wait_for_workers(1)
+        arguments = ["run", config, "--scheduler", address, "--out", archive]
+        run = stack.enter_context(process("flowsim", *arguments, stderr=subprocess.PIPE, text=True))
+        wait_until(lambda: lines_in(archive / ".flowsim" / "points.jsonl") >= 1 or run.poll() is not None)
+        # As at the end of `--lifetime`.
+        client.run(lambda dask_worker: dask_worker.loop.add_callback(dask_worker.close_gracefully))
+        wait_until(lambda: not client.nthreads(), 60)
+        stack.enter_context(worker(address, tmp_path / "second"))
+        messages = run.communicate()[1]
+    assert run.returncode == 0 and "has retired" in messages, messages
+    assert findings(archive) == findings(archive_of(tmp_path, config.read_text()))
+
+
+def test_the_slices_of_one_contraction_are_spread(cluster, tmp_path, in_flight):
+    text = """\
+device: cpu
+method: tensor_network
+budget: {workspace: 4 MiB}
+circuit: {generator: quantum_volume, qubits: 18, depth: 9}
+outputs: {one: {amplitudes: ["000000000000000000"]}}
+"""
+    with (
+        on_workers(cluster, "_SHARE_SECONDS", lambda _: 1e-6),
+        on_workers(cluster, "_MOST_SHARES", lambda _: 4),
+    ):
+        spread(cluster, tmp_path, text)
+    assert len(in_flight) == 5 and len({address for address, _ in in_flight}) == 2
+    shared, serial = (
+        api.open_archive(folder).values("one")[0]["0" * 18]
+        for folder in (tmp_path / "spread", archive_of(tmp_path, text))
+    )
+    assert shared == pytest.approx(serial, abs=1e-15)

@@ -85,7 +85,7 @@ def test_a_refused_job_gives_slurms_own_words(slurm, tmp_path):
 
 
 def test_jobs_that_leave_the_queue_without_a_worker_end_the_run(slurm, monkeypatch):
-    monkeypatch.setattr("flowsim.workflow.cluster.dispatch.patience_seconds", lambda: 0.1)
+    monkeypatch.setattr("flowsim.workflow.cluster.workers.patience_seconds", lambda: 0.1)
     assert "the jobs have ended" in slurm("echo Submitted batch job 7", expect=1).err
 
 

@@ -4,12 +4,14 @@ The distance between the two is the fourth-order error. It is counted, though th
 The coefficients are those of Blanes and Moan, J. Comput. Appl. Math. 142, 313 (2002).
 """
 
+import hashlib
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from itertools import chain, cycle
+from typing import Any
 
 import numpy as np
 
@@ -51,7 +53,7 @@ SIXTH = _stages(
 class Pace:
     """What the last check of a state's evolution found."""
 
-    key: tuple[object, ...] = ()
+    key: str = ""
     step: float = 0.0
     """The longest that should do."""
     checked: float = 0.0
@@ -105,18 +107,26 @@ def _exponential(qubits: tuple[int, ...], values: Reals, vectors: Matrix, time: 
     return Gate(UNITARY, qubits, matrix=vectors * np.exp(-1j * time * values) @ vectors.conj().T)
 
 
-def evolve(
-    router: Router, hamiltonian: Hamiltonian, time: float, pace: Pace, tick: Callable[[float], None]
-) -> tuple[Router, Pace]:
-    """A step is short enough once its error is lost in rounding, or in what its splits drop."""
-    router.phase *= complex(np.exp(-1j * hamiltonian.constant * time))
+def evolving(
+    router: Router, hamiltonian: Hamiltonian, time: float, pace: Pace, start: Any
+) -> Iterator[tuple[Router, Pace, tuple[float, float, list[int]]]]:
+    """A step is short enough once its error is lost in rounding, or in what its splits drop.
+
+    Before each step and at the end it gives the state, with a position: the share done, the time left, and
+    the sites that the qubits had at first.
+    """
+    _, left, sites = start or (0.0, abs(time), router.site_of.copy())
+    if not start:
+        router.phase *= complex(np.exp(-1j * hamiltonian.constant * time))
     if not (unit := hamiltonian.local_norm):
-        return router, pace
-    key = hamiltonian.strings, hamiltonian.coefficients.tobytes()
+        return
+    key = hashlib.sha256(
+        str([f"{x:x},{z:x}" for x, z in hamiltonian.strings]).encode() + hamiltonian.coefficients.tobytes()
+    ).hexdigest()
     pace = pace if pace.key == key else Pace(key, _FIRST_STEP / unit)
-    block, left = lru_cache(2)(Splitting(hamiltonian, router.site_of).block), abs(time)
+    block = lru_cache(2)(Splitting(hamiltonian, sites).block)
     while left:
-        tick(1 - left / abs(time))
+        yield router, pace, (1 - left / abs(time), left, sites)
         steps = math.ceil(left / pace.step - 1e-9) or 1
         step = pace.checked if abs(left / steps - pace.checked) < 1e-12 * pace.checked else left / steps
         if step <= pace.checked and pace.since < _UNCHECKED_STEPS:
@@ -143,4 +153,4 @@ def evolve(
             del fine, coarse, trial
         router.chain.account.angle += error
         left = left - step if steps > 1 else 0.0
-    return router, pace
+    yield router, pace, (1.0, 0.0, sites)

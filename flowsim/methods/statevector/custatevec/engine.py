@@ -45,6 +45,10 @@ class CuStateVecEngine(VectorEngine):
         self._claim = device.ledger.claim("the cuStateVec library", LIBRARY_BYTES)
         self._vectors: WeakValueDictionary[int, Vector] = WeakValueDictionary()
 
+    @property
+    def layout(self) -> None:
+        """The library applies a block in one call, so no checkpoint can be taken."""
+
     def _allocate(self, name: str, reals: int) -> Array:
         vector = Vector(self._library, name, reals.bit_length() - 2)
         self._vectors[vector.address] = vector

@@ -1,7 +1,13 @@
-"""Trades windows of amplitudes with another rank: straight from a GPU if MPI can, else through the host."""
+"""Trades windows of amplitudes with another rank.
+
+From a GPU they go by MPI if that takes its memory, else by CUDA IPC within a node, else through the host.
+"""
 
 import ctypes
 import os
+import platform
+import weakref
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +21,7 @@ from flowsim.methods.statevector.tuning import Tuning
 from flowsim.records.plan import Allocation
 from flowsim.records.settings import AMPLITUDE_BYTES, COMPLEX_TYPE, Precision
 
+_PIECE_BYTES = 4 << 20
 _QUERIES = {
     "cuda": ["MPIX_Query_cuda_support"],
     "rocm": ["MPIX_Query_hip_support", "MPIX_Query_rocm_support"],
@@ -45,11 +52,10 @@ class Link:
         if self._is_direct:
             self._device.wait()
             self.world.swap(self._address(outgoing), self._address(incoming), outgoing.nbytes, partner)
+        elif self._outboxes and partner in self._outboxes.of_rank:
+            self._outboxes.trade(outgoing, incoming, partner)
         else:
-            sent, received = (row[: outgoing.size].reshape(outgoing.shape) for row in self._staging)
-            outgoing.get(out=sent)
-            self.world.swap(sent.ctypes.data, received.ctypes.data, sent.nbytes, partner)
-            incoming.set(received)
+            self._through_host(outgoing, incoming, partner)
         incoming = incoming.astype(np.complex128, copy=False)
         if scale != 1:
             incoming *= scale
@@ -58,18 +64,87 @@ class Link:
     def _address(self, array: Array) -> int:
         return int(array.ctypes.data if self._is_on_host else array.data.ptr)
 
+    def _through_host(self, outgoing: Array, incoming: Array, partner: int) -> None:
+        """In pieces, so that the card copies the next and the last while MPI sends one."""
+        runtime, stream = self._device.xp.cuda.runtime, self._device.xp.cuda.get_current_stream()
+        sent, received, size = self._staging.ptr, self._staging.ptr + self._window_bytes, outgoing.nbytes
+        pieces, ready = (
+            [(start, min(_PIECE_BYTES, size - start)) for start in range(0, size, _PIECE_BYTES)],
+            [],
+        )
+        for start, length in pieces:
+            runtime.memcpyAsync(
+                sent + start, outgoing.data.ptr + start, length, runtime.memcpyDeviceToHost, stream.ptr
+            )
+            ready.append(stream.record())
+        self.world.agree()
+        for (start, length), event in zip(pieces, ready, strict=True):
+            # The stream is in order, so the last window's pieces have left the staging by now.
+            event.synchronize()
+            self.world.send_and_receive(sent + start, received + start, length, partner)
+            runtime.memcpyAsync(
+                incoming.data.ptr + start, received + start, length, runtime.memcpyHostToDevice, stream.ptr
+            )
+
+    @property
+    def _window_bytes(self) -> int:
+        return AMPLITUDE_BYTES[self._backend.precision] << self._backend.tuning.window
+
     @cached_property
     def _staging(self) -> Any:
-        """Two windows of pinned host memory, which the GPU copies to and from at the bus's full speed."""
-        cuda, precision = self._device.xp.cuda, self._backend.precision
-        size = 2 * AMPLITUDE_BYTES[precision] << self._backend.tuning.window
-        memory = cuda.PinnedMemoryPointer(cuda.PinnedMemory(size), 0)
-        return np.frombuffer(memory, COMPLEX_TYPE[precision], 2 << self._backend.tuning.window).reshape(2, -1)
+        return self._device.xp.cuda.PinnedMemory(2 * self._window_bytes)
+
+    @cached_property
+    def _outboxes(self) -> "_Outboxes | None":
+        """All ranks come here together, at their first trade."""
+        if os.environ.get(MODE_VARIABLE, "").lower() == "host":
+            return None
+        return _Outboxes(self.world, self._device.xp.cuda, self._window_bytes)
+
+
+class _Outboxes:
+    """Each rank has two on its GPU, which it fills in turn, and which the ranks of its node can read.
+
+    One is filled again only after the next meeting, which its reader comes to with its copy done.
+    """
+
+    def __init__(self, world: World, cuda: Any, size: int) -> None:
+        self._world, self._cuda, self._size = world, cuda, size
+        self._own, runtime, handle = cuda.Memory(2 * size), cuda.runtime, None
+        with suppress(RuntimeError):
+            handle = runtime.ipcGetMemHandle(self._own.ptr)
+        self.of_rank: dict[int, int] = {}
+        for rank, (node, theirs) in enumerate(world.share((platform.node(), handle))):
+            with suppress(RuntimeError):
+                if rank != world.rank and node == platform.node() and theirs:
+                    self.of_rank[rank] = address = runtime.ipcOpenMemHandle(theirs)
+                    weakref.finalize(self, runtime.ipcCloseMemHandle, address).atexit = False
+        opened = world.share(set(self.of_rank))
+        self.of_rank = {rank: address for rank, address in self.of_rank.items() if world.rank in opened[rank]}
+
+    def trade(self, outgoing: Array, incoming: Array, partner: int) -> None:
+        runtime, stream = self._cuda.runtime, self._cuda.get_current_stream()
+        # All ranks count the world's meetings alike, whichever way their own windows go.
+        offset = self._world.meetings % 2 * self._size
+        runtime.memcpyAsync(
+            self._own.ptr + offset, outgoing.data.ptr, outgoing.nbytes, runtime.memcpyDefault, stream.ptr
+        )
+        stream.synchronize()
+        self._world.agree()
+        runtime.memcpyAsync(
+            incoming.data.ptr,
+            self.of_rank[partner] + offset,
+            incoming.nbytes,
+            runtime.memcpyDefault,
+            stream.ptr,
+        )
+        stream.synchronize()
 
 
 def exchange_buffers(width: int, tuning: Tuning, precision: Precision, on_gpu: bool) -> list[Allocation]:
-    """A window that leaves, one that arrives and their sum; and from a GPU, two on the host."""
+    """A window that leaves, one that arrives and their sum. A GPU adds two there and two on the host."""
     own = Allocation(
         "exchange", "device" if on_gpu else "host", 3 * 16 << min(tuning.window, width), scratch=True
     )
-    return [own, *[Allocation("exchange", "host", 2 * AMPLITUDE_BYTES[precision] << tuning.window)] * on_gpu]
+    two = 2 * AMPLITUDE_BYTES[precision] << tuning.window
+    return [own, *[Allocation("exchange", "host", two), Allocation("outboxes", "device", two)] * on_gpu]

@@ -47,9 +47,7 @@ def _with_own_gpu() -> tuple[Machine, Hashable]:
     except BudgetError as error:
         finding = error.diagnostics[0]
         return replace(this_machine(), no_gpu_reason=finding.message, no_gpu_help=finding.help), None
-    import cupy
-
-    return replace(this_machine(), gpus=(gpu,)), cupy.cuda.Device(gpu.index).pci_bus_id
+    return replace(this_machine(), gpus=(gpu,)), gpu.identity
 
 
 def _own_seat(need_gpu: bool) -> Seat:

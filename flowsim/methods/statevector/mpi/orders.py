@@ -7,7 +7,7 @@ from functools import cache
 from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
-from flowsim.methods.statevector.mpi.signals import HeldSignals
+from flowsim.methods.stateful.signals import HeldSignals
 from flowsim.methods.statevector.mpi.world import Abandoned, World
 
 Result = TypeVar("Result")

@@ -38,6 +38,7 @@ class World:
         self.mpi, self._ranks = MPI, MPI.COMM_WORLD
         self.rank: int = self._ranks.rank
         self.size: int = self._ranks.size
+        self.meetings = 0
         self.before_agreeing: Callable[[], int] = lambda: 0
         """May raise. The largest number that any rank returns goes to every rank's `after_agreeing`."""
         self.after_agreeing: Callable[[int], None] = lambda number: None
@@ -54,6 +55,7 @@ class World:
         self.broadcast(self._as_error(fault), self._vote(True, 0)[0])
 
     def _vote(self, has_failed: bool, number: int) -> tuple[int, int]:
+        self.meetings += 1
         votes = np.array([self.rank if has_failed else self.size, -number])
         _wait(self._ranks.Iallreduce(self.mpi.IN_PLACE, votes, self.mpi.MIN), may_nap=True)
         return int(votes[0]), -int(votes[1])
@@ -113,10 +115,14 @@ class World:
 
     def swap(self, outgoing: int, incoming: int, size: int, partner: int) -> None:
         """Trade `size` bytes with a partner. They are given by address, as they may lie on a GPU."""
+        self.agree()
+        self.send_and_receive(outgoing, incoming, size, partner)
+
+    def send_and_receive(self, outgoing: int, incoming: int, size: int, partner: int) -> None:
+        """The same, where the ranks have agreed already."""
         memory = [
             [self.mpi.buffer.fromaddress(address, size), self.mpi.BYTE] for address in (incoming, outgoing)
         ]
-        self.agree()
         for request in (self._ranks.Irecv(memory[0], partner), self._ranks.Isend(memory[1], partner)):
             _wait(request)
 
