@@ -8,7 +8,7 @@ circuit:
       gates:
         - {rzz: ring, params: -2*J*dt}
         - {rx: all, params: -2*h*dt}
-        - snapshot: step
+        - {snapshot: step, dt: dt}
 
 outputs:
   magnetisation: {expectation: {mean: Z}, at: step}

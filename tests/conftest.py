@@ -1,5 +1,6 @@
 import functools
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,9 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 def pytest_addoption(parser):
     parser.addoption(
         "--amd-limits", action="store_true", help="hold the GPU to 64 KiB and 256 threads a block"
+    )
+    parser.addoption(
+        "--no-missing-tools", action="store_true", help="fail, not skip, where a program is absent"
     )
 
 
@@ -50,6 +54,18 @@ def pytest_runtest_setup(item):
 def kernel_cache(tmp_path_factory):
     """Keep compiled kernels out of the user's cache, unless they chose a folder."""
     os.environ.setdefault("FLOWSIM_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
+
+
+@pytest.fixture(scope="session")
+def program(pytestconfig):
+    """Finds a program that pip does not install."""
+
+    def find(name):
+        if not (path := shutil.which(name)):
+            (pytest.fail if pytestconfig.getoption("--no-missing-tools") else pytest.skip)(f"needs {name}")
+        return path
+
+    return find
 
 
 @pytest.fixture(params=["cpu", pytest.param("gpu", marks=pytest.mark.gpu)])

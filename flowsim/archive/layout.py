@@ -63,9 +63,11 @@ def refuse_inside(archive: Path, target: Path) -> None:
         raise unusable(target, "writing here would change the archive itself", "name a place outside it")
 
 
-def refuse_foreign(target: Path, is_own: Callable[[Path], bool], kind: str) -> None:
+def refuse_foreign(
+    target: Path, is_own: Callable[[Path], bool], kind: str, elsewhere: str = "name another file with `-o`"
+) -> None:
     """Keep a file that flowsim did not write from being replaced."""
     if os.path.lexists(target) and not (target.is_file() and (not target.stat().st_size or is_own(target))):
         message = f"this exists already, and is not {kind}, so nothing was written"
-        help = "name another file with `-o`, or replace this one with `--force`"
+        help = f"{elsewhere}, or replace this one with `--force`"
         raise ConfigError.of(Code.USAGE, message, Place(str(target)), help)

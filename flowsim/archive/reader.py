@@ -301,7 +301,9 @@ def recorded_choices(archive: Archive) -> dict[int, Choices]:
 def _is_well_formed(output: Output) -> bool:
     """Each step is one path, or all real numbers, or all amplitudes."""
     try:
-        return all(isinstance(step.value, str) or _holds_numbers(step) for step in output.steps())
+        steps = output.steps()
+        has_its_times = not output.times or len(output.times) == len(steps)
+        return has_its_times and all(isinstance(step.value, str) or _holds_numbers(step) for step in steps)
     except (TypeError, ValueError, LookupError, AttributeError):
         return False
 

@@ -65,7 +65,7 @@ def _rows(parts: Mapping[str | None, Part]) -> Iterator[tuple[Any, ...] | str]:
     layout = _Layout(parts)
     yield layout.headings()
     for step, part in parts.items():
-        before = () if step is None else (_cell(step),)
+        before = () if step is None else (csv_cell(step),)
         for run in part.points if layout.further or layout.last else in_runs(part.points):
             if isinstance(run, ResultColumns):
                 yield _column_lines(run, before, layout.swept)
@@ -107,7 +107,7 @@ class _Layout:
     def headings(self) -> tuple[str, ...]:
         swept = [f"settings.{name}" if name in (*self._first, *_COLUMNS) else name for name in self.swept]
         rest = [f"result.{name}" if name in self.swept else name for name in (*self.further, *self.last)]
-        return (*self._first, *map(_cell, swept), *_COLUMNS, *map(_cell, rest))
+        return (*self._first, *map(csv_cell, swept), *_COLUMNS, *map(csv_cell, rest))
 
     def rows(
         self,
@@ -117,12 +117,14 @@ class _Layout:
         further: Mapping[str, Any],
         summary: SummaryRow | None = None,
     ) -> Iterator[tuple[Any, ...] | str]:
-        settings = [_cell(point.settings.get(name)) for name in self.swept]
-        facts = [_cell(further.get(name)) for name in self.further]
+        settings = [csv_cell(point.settings.get(name)) for name in self.swept]
+        facts = [csv_cell(further.get(name)) for name in self.further]
         verdicts = self._misses.get((step, point.index, bool(summary)), ())
         for name, output in point.outputs.items():
-            start = (*first, *settings, _cell(name))
-            last = {"missed": _cell("; ".join(str(one.miss) for one in verdicts if one.output in (name, "")))}
+            start = (*first, *settings, csv_cell(name))
+            last = {
+                "missed": csv_cell("; ".join(str(one.miss) for one in verdicts if one.output in (name, "")))
+            }
             if output.has_bitstrings() and _is_plain(output):
                 after = None, None, output.accuracy, *facts, *map(last.get, self.last)
                 for turn, one in enumerate(output.steps()):
@@ -140,8 +142,8 @@ class _Layout:
                 yield (
                     *start,
                     step_number,
-                    _cell(key),
-                    _cell(real),
+                    csv_cell(key),
+                    csv_cell(real),
                     imaginary,
                     stderr,
                     output.accuracy,
@@ -162,12 +164,12 @@ def _column_lines(points: ResultColumns, first: Sequence[Any], swept: Collection
     starts = (
         *map(repeat, first),
         points.indices,
-        *([_cell(own.get(name)) for own in settings] for name in swept),
+        *([csv_cell(own.get(name)) for own in settings] for name in swept),
     )
     for name, output in points.model.outputs.items():
         columns = points.values[name].reshape(len(points), -1).T.tolist()
         for entry, column in zip(output.entries(), columns, strict=True):
-            before, after = (_cell(name), entry.step, entry.key), (None, None, output.accuracy)
+            before, after = (csv_cell(name), entry.step, entry.key), (None, None, output.accuracy)
             tables.append(zip(*starts, *map(repeat, before), column, *map(repeat, after), strict=False))
     buffer = io.StringIO()
     csv.writer(buffer).writerows(chain.from_iterable(zip(*tables, strict=True)))
@@ -190,10 +192,10 @@ def _further(point: PointResult) -> dict[str, Any]:
     return {name: value for name, value in facts.items() if value is not None}
 
 
-def _cell(value: Any) -> Any:
+def csv_cell(value: Any) -> Any:
     """Numbers as they are; text such that no spreadsheet takes it for a formula.
 
-    >>> _cell(-1.5), _cell("=1+1"), _cell([1, 2])
+    >>> csv_cell(-1.5), csv_cell("=1+1"), csv_cell([1, 2])
     (-1.5, "'=1+1", '[1, 2]')
     """
     if isinstance(value, str):

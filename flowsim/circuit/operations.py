@@ -235,6 +235,8 @@ class Circuit:
     """For each qubit p(1|0) and p(0|1), or nothing for perfect readout."""
     ground_state: GroundState | None = None
     """To start from, in place of an `initial_state`."""
+    timeline: tuple[Expression | Snapshot, ...] = ()
+    """The snapshots and the spans of simulated time between them, if any time passes."""
 
     @property
     def starts_at_zero(self) -> bool:

@@ -59,15 +59,22 @@ def report(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: ARCHIVE.html, beside it.")
     ] = None,
+    figures: Annotated[
+        Path | None,
+        typer.Option("--figures", metavar="DIR", help="Also write each chart there as PDF, SVG and CSV."),
+    ] = None,
     force: _ForceOption = False,
 ) -> None:
     """Write an archive's plots and tables as one HTML file."""
+    from flowsim.report.figures import write_figures
     from flowsim.report.page import write_report
 
     opened = _open(archive)
     target = output or _beside(archive, ".html")
     write_report(opened, target, force)
     terminal.show(str(target))
+    for path in write_figures(opened, figures, force) if figures else ():
+        terminal.show(str(path))
 
 
 def diff(

@@ -12,7 +12,10 @@ from flowsim.cli.terminal import show, tell
 from flowsim.codes import Code
 from flowsim.errors import ConfigError, RunError, did_you_mean
 
-TEMPLATES = ("ghz", "qasm", "sweep", "vqe", "noise", "mps")
+TEMPLATES = (
+    *("ghz", "qasm", "sweep", "vqe", "noise", "mps"),
+    *("variational", "quench", "device", "wide", "cluster", "ci", "publish"),
+)
 
 
 def init(

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 from flowsim.cli.terminal import tell
 from flowsim.codes import Code
 from flowsim.errors import Diagnostic
-from flowsim.records.text import format_duration, plural
+from flowsim.records.text import format_duration
 from flowsim.workflow.source import Observer
 
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-_FIRST_LINE_SECONDS = 1.0
+_FIRST_LINE_SECONDS = 3.0
 _LONGEST_SILENCE_SECONDS = 60.0
 _BAR_SECONDS = 0.1
 _TELLING_SHARE, _TELLING_SECONDS = 0.05, 20.0
@@ -39,20 +39,15 @@ class TerminalObserver(Observer):
     def start(self, finished: int, total: int) -> None:
         self._finished, self._total = finished, total
         self._began = time.monotonic()
-        self._due = 0.0
-        if sys.stderr.isatty():
-            self._bar = _open_bar(finished, total)
-        else:
-            self._due = _FIRST_LINE_SECONDS
-            if total > 1:
-                tell(f"running {plural(total - finished, 'point')}")
+        self._due = _FIRST_LINE_SECONDS
 
     def advance(self, done: float) -> None:
         elapsed = time.monotonic() - self._began
         if elapsed < self._due or not self._finished < done < self._total:
             return
         line = progress_line(done, self._finished, self._total, elapsed)
-        if self._bar:
+        if sys.stderr.isatty():
+            self._bar = self._bar or _open_bar(self._total)
             self._bar.update(self._bar.task_ids[0], completed=done, description=line)
             self._due = elapsed + _BAR_SECONDS
         else:
@@ -81,12 +76,11 @@ def progress_line(done: float, earlier: int, total: int, elapsed: float) -> str:
     return f"{amount}, about {left} left"
 
 
-def _open_bar(finished: int, total: int) -> "Progress":
+def _open_bar(total: int) -> "Progress":
     from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+    from rich.progress import BarColumn, Progress, TextColumn
 
     bar = Progress(
-        TimeElapsedColumn(),
         BarColumn(),
         TextColumn("{task.description}", markup=False),
         console=Console(stderr=True),
@@ -94,6 +88,6 @@ def _open_bar(finished: int, total: int) -> "Progress":
         redirect_stdout=False,
         refresh_per_second=5,
     )
-    bar.add_task("", total=total, completed=finished)
+    bar.add_task("", total=total)
     bar.start()
     return bar

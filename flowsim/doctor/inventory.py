@@ -15,7 +15,8 @@ from flowsim.version import VERSION
 _SHOWN = (
     *("numpy", "scipy", "llvmlite", "qiskit", "openqasm3", "cupy*", "nvidia-cuda-nvrtc*", "nvidia-cublas*"),
     *("nvidia-cusolver*", "nvmath-python", "cuquantum-python*", "custatevec*", "cutensornet*"),
-    *("distributed", "dask-jobqueue", "mpi4py"),
+    *("stim", "cotengra", "numba", "distributed", "dask-jobqueue", "mpi4py"),
+    *("pandas", "xarray", "cirq-core", "h5py", "pennylane"),
 )
 
 _OPTIONAL = (
@@ -26,6 +27,11 @@ _OPTIONAL = (
     ("distributed", "distributed", "dask", "`--workers` and `--scheduler`"),
     ("dask-jobqueue", "dask-jobqueue", "dask", "`--slurm`"),
     ("mpi4py", "mpi4py", "mpi", "`mpiexec`"),
+    ("pandas", "pandas", "tables", "`to_pandas`"),
+    ("xarray", "xarray", "tables", "`to_xarray`"),
+    ("Cirq", "cirq-core", "cirq", "Cirq's JSON files"),
+    ("h5py", "h5py", "hdf5", "Hamiltonians in HDF5"),
+    ("PennyLane", "pennylane", "pennylane", "the device `flowsim.qubit`"),
 )
 _NVIDIA_ONLY = ("nvmath-python", "cuQuantum")
 

@@ -1,7 +1,7 @@
 """`correlations`: the matrix of <A_i B_j> for two Paulis."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -58,6 +58,11 @@ class Correlations(Derived):
         pairs = zip(*(side.tolist() for side in self._pairs), strict=True)
         strings = [PauliString(first[i].x | second[j].x, first[i].z | second[j].z) for i, j in pairs]
         return Expectation.of_strings(strings + (first + second) * (self.connected or not strings), self)
+
+    @classmethod
+    def quantity_of(cls, written: Mapping[str, Any]) -> str:
+        letters = str(written.get(cls.key)).upper()
+        return f"⟨{letters[:1]}(i) {letters[-1:]}(j)⟩" + ", connected" * bool(written.get("connected"))
 
     @property
     def shape(self) -> tuple[int, ...]:

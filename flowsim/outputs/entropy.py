@@ -1,7 +1,7 @@
 """`entropy`: von Neumann's or Rényi's, in bits."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -44,6 +44,11 @@ class Entropy(WholeState):
     @cached_property
     def reads(self) -> Reads:
         return Reads(subsystems=[range(cut) for cut in self.labels] if self.labels else [self.qubits])
+
+    @classmethod
+    def quantity_of(cls, written: Mapping[str, Any]) -> str:
+        order = written.get("order", 1)
+        return "entropy (bits)" if order == 1 else f"Rényi entropy of order {order} (bits)"
 
     @property
     def shape(self) -> tuple[int, ...]:

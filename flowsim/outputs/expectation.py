@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self, cast
@@ -122,6 +122,19 @@ class Expectation(Average):
     def terms(self) -> Terms:
         """Made once, so that engines are handed the same strings at every point."""
         return Terms(self.observables)
+
+    @classmethod
+    def quantity_of(cls, written: Mapping[str, Any]) -> str:
+        match written.get(cls.key):
+            case str(text) | {"observable": str(text)} | {"file": str(text)}:
+                return f"⟨{text.rpartition('inputs/')[2]}⟩"
+            case {"mean": str(letter)}:
+                return f"mean of ⟨{letter.upper()}⟩"
+            case {"each": str(letter)}:
+                return f"⟨{letter.upper()}(i)⟩"
+            case {"sum": str(text)}:
+                return f"⟨Σ {text}⟩"
+        return "expectation"
 
     @property
     def reads(self) -> Reads:

@@ -15,7 +15,7 @@ from flowsim.outputs.request import Average, Readable, Reads, Statement
 
 @dataclass(frozen=True, eq=False)
 class Fidelity(Average):
-    key, written_as = "fidelity", "state"
+    key, written_as, quantity = "fidelity", "state", "fidelity"
     doc = "The squared overlap with a saved state, `{step: NAME, output: NAME}`, or `initial`."
 
     qubits: int

@@ -194,6 +194,11 @@ class Request:
     def parse(cls, statement: Statement) -> Request:
         raise NotImplementedError
 
+    @classmethod
+    def quantity_of(cls, written: Mapping[str, Any]) -> str:
+        """`quantity`, for an output with these keys in its config."""
+        return cls.quantity
+
     @property
     def reads(self) -> Reads:
         raise NotImplementedError

@@ -20,6 +20,7 @@ MAX_SCORED_BITS = 1000
 @dataclass(frozen=True, eq=False)
 class Xeb(Derived):
     key, written_as, options = "xeb", "file", Probabilities.options
+    quantity = "linear cross-entropy"
     doc = "For a file of n-bit samples: 2^n times the mean of their probabilities, less 1."
 
     probabilities: Probabilities

@@ -101,6 +101,8 @@ class Output:
     cross_check: CrossCheck | None = None
     note: str | None = None
     """What kept it from being more accurate."""
+    times: list[float] | None = None
+    """The simulated time at each pass of the snapshot, from `evolve` or the snapshot's `dt`."""
 
     def steps(self) -> list["Output"]:
         """An output for each pass of the snapshot, or this one alone."""
@@ -108,7 +110,7 @@ class Output:
             return [self]
         stderrs, errors = (items or [None] * len(self.value) for items in (self.stderr, self.error))
         return [
-            replace(self, value=value, stderr=stderr, error=error, at=None)
+            replace(self, value=value, stderr=stderr, error=error, at=None, times=None)
             for value, stderr, error in zip(self.value, stderrs, errors, strict=True)
         ]
 
@@ -241,6 +243,7 @@ class PointResult:
     engine: EngineName
     device: str
     precision: Precision
+    qubits: int | None = None
     bit_order: BitOrder | None = None
     """Where the first bit stands, if an output has bitstrings."""
     outputs: dict[str, Output] = field(default_factory=dict)
@@ -296,8 +299,8 @@ class ResultColumns:
     """By a point's index."""
     values: Mapping[str, Any]
     """For each output, an array with a row for each point."""
-    roundings: Mapping[str, Sequence[float]]
-    """For the outputs in which they differ."""
+    varying: Mapping[str, Mapping[str, Sequence[Any]]]
+    """For each output, its other fields that differ from point to point."""
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -307,7 +310,7 @@ class ResultColumns:
             name: replace(
                 output,
                 value=self.values[name][row].tolist(),
-                rounding=self.roundings[name][row] if name in self.roundings else output.rounding,
+                **{key: column[row] for key, column in self.varying[name].items()},
             )
             for name, output in self.model.outputs.items()
         }
@@ -322,11 +325,13 @@ class ResultColumns:
         document = json.loads(to_json(self.model))
         outputs = document["outputs"]
         fields = [(outputs[name], "value", own.tolist()) for name, own in self.values.items()]
-        fields += [(outputs[name], "rounding", own) for name, own in self.roundings.items()]
+        fields += [(outputs[name], *column) for name, own in self.varying.items() for column in own.items()]
         for row, index in enumerate(self.indices):
             document["index"], document["settings"] = index, self.settings(index)
             for output, key, column in fields:
                 output[key] = column[row]
+                if column[row] is None:
+                    del output[key]
             yield pydantic_core.to_json(document)
 
 
@@ -378,10 +383,13 @@ class SummaryRow:
     """For `min` or `max` of one number, the settings at which it is reached."""
     failure: str | None = None
     """Why it has no value."""
+    times: list[float] | None = None
+    """The output's, if they are the same at all its points."""
 
     def output(self) -> Output:
+        accuracy = cast(Accuracy, self.accuracy)
         return Output(
-            self.value, cast(Accuracy, self.accuracy), self.stderr, self.at, self.error, labels=self.labels
+            self.value, accuracy, self.stderr, self.at, self.error, labels=self.labels, times=self.times
         )
 
     def as_point(self, name: str, index: int) -> "PointResult":

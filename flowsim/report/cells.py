@@ -7,7 +7,15 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from flowsim.records.results import Entry, GroundStateSearch, Output, PointResult, Rung, SummaryRow
+from flowsim.records.results import (
+    Entry,
+    GroundStateSearch,
+    Optimisation,
+    Output,
+    PointResult,
+    Rung,
+    SummaryRow,
+)
 from flowsim.records.text import columns, format_value, plural, shorten
 
 _MOST_ITEMS, _MOST_RUNGS = 3, 12
@@ -39,10 +47,16 @@ def _places(rounding: float) -> int:
 
 
 def format_entry(entry: Entry, output: Output, digits: int = 12) -> str:
-    """A bitstring's number is rounded relative to its size, which may be 2^-100."""
+    """It ends at the second digit of its error. A bitstring's rounding is relative to its size.
+
+    >>> format_entry(Entry(None, None, 0.680651234, None, 4.2e-4), Output(0))
+    '0.68065'
+    """
     rounding = output.rounding or 0.0
     if isinstance(entry.key, str) and 0 < rounding < math.inf:
         digits, rounding = max(min(digits, _places(rounding)), 1), 0.0
+    if entry.error and entry.error < math.inf:
+        rounding = max(rounding, 10.0 ** (math.floor(math.log10(entry.error)) - 1) * 0.99)
     return format_number(entry.value, entry.stderr, digits, rounding)
 
 
@@ -122,6 +136,22 @@ def how_it_ran(point: PointResult) -> str:
     return f"{' and '.join(point.methods())} ({point.engine}) on {point.device}, {point.precision} precision"
 
 
+def search_note(search: Optimisation) -> str:
+    return (
+        f"{search.optimizer} (gradient: {search.gradient}) "
+        f"{'converged' if search.converged else 'did not converge'} "
+        f"in {plural(search.iterations, 'iteration')}, {plural(search.evaluations, 'evaluation')}"
+    ) + (f"; the best of {len(search.restarts)} searches" if search.restarts else "")
+
+
+def flat_optimum(point: PointResult) -> dict[str, float]:
+    return {
+        f"{name}({place})" if isinstance(value, list) else name: number
+        for name, value in (point.optimum or {}).items()
+        for place, number in enumerate(value if isinstance(value, list) else [value])
+    }
+
+
 def format_parameter(value: float | list[float], most: int, digits: int) -> str:
     if not isinstance(value, list):
         return f"{value:.{digits}g}"
@@ -139,6 +169,8 @@ def point_cells(point: PointResult) -> dict[tuple[str, str], str]:
         )
     for name, value in (point.optimum or {}).items():
         cells["optimum", f"best {name}"] = format_parameter(value, 2, 6)
+    if search := point.optimisation:
+        cells["optimum", "converged"] = "yes" if search.converged else "no"
     if ground := point.ground_state:
         cells["ground", "ground energy"] = f"{ground.energy:.12g}"
         cells["ground", "variance"] = f"{ground.variance:.2g}"

@@ -1,7 +1,7 @@
 """What a report draws, as plain values. `drawing` turns them into pictures."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import TypeAlias
 
 
@@ -24,8 +24,15 @@ class Series:
 
 
 @dataclass(frozen=True)
-class Curves:
+class _Captioned:
     title: str
+    _: KW_ONLY
+    notes: tuple[str, ...] = ()
+    """What a reader needs beside the axes, such as the qubits, the shots and the bit order."""
+
+
+@dataclass(frozen=True)
+class Curves(_Captioned):
     x: Axis
     y_label: str
     series: Sequence[Series]
@@ -35,16 +42,14 @@ class Curves:
 
 
 @dataclass(frozen=True)
-class Bars:
-    title: str
+class Bars(_Captioned):
     x: Axis
     y_label: str
     series: Sequence[Series]
 
 
 @dataclass(frozen=True)
-class HeatMap:
-    title: str
+class HeatMap(_Captioned):
     x: Axis
     y: Axis
     label: str
@@ -64,8 +69,7 @@ class Fitted:
 
 
 @dataclass(frozen=True)
-class Fits:
-    title: str
+class Fits(_Captioned):
     x: Axis
     y_label: str
     fits: Sequence[Fitted]

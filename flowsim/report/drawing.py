@@ -1,10 +1,10 @@
-"""Charts as SVG, by matplotlib."""
+"""Charts as SVG or PDF, by matplotlib."""
 
 import io
 import textwrap
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib
 import numpy as np
@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 from flowsim.records.text import printable, shorten
 from flowsim.report.charts import Axis, Bars, Chart, Curves, Fits, HeatMap, Series
 
-_INK = "#243040"
+CREATOR = "flowsim report"
+_INK, _QUIET = "#243040", "#566170"
 _COLOURS = ["#2563c9", "#e07b1a", "#1a9470", "#c2418c", "#6f54c9", "#12a3c4", "#a08a10", "#6b7683"]
 _STYLE: dict[Any, Any] = {
     "axes.axisbelow": True,
@@ -27,32 +28,36 @@ _STYLE: dict[Any, Any] = {
     "axes.labelcolor": _INK,
     "axes.spines.right": False,
     "axes.spines.top": False,
-    "font.size": 9,
+    "font.size": 10.5,
     "grid.color": "#e9edf2",
-    "legend.fontsize": 8,
+    "legend.fontsize": 9.5,
     "legend.frameon": False,
+    "pdf.fonttype": 42,
     "svg.fonttype": "none",
     "svg.hashsalt": "flowsim",
     # A `$` in a user's name is a dollar sign.
     "text.parse_math": False,
     "text.usetex": False,
-    "xtick.color": "#566170",
-    "ytick.color": "#566170",
+    "xtick.color": _QUIET,
+    "ytick.color": _QUIET,
 }
-_MOST_MARKERS = 40
+_MOST_MARKERS, _MOST_ERROR_BARS = 40, 16
 _MOST_TICKS = 32
-_CHARACTERS_ACROSS = 60
+_CHARACTERS_ACROSS, _LONGEST_TICK = 52, 21
 _FEWEST_SLOTS = 4
 """Fewer bars than this keep their width, and leave room at the sides."""
 
 Numbers = NDArray[np.float64]
 
 
-def svg(chart: Chart) -> bytes:
+def drawn(chart: Chart, kind: Literal["svg", "pdf"] = "svg", has_caption: bool = False) -> bytes:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        # The browser sets the text, so a glyph that matplotlib's font lacks does no harm.
+        # A browser sets an SVG's text, so a glyph that matplotlib's font lacks does no harm there.
         warnings.simplefilter("ignore")
-        figure = Figure(figsize=(5.6, 3.4), layout="constrained")
+        figure = Figure(figsize=(5.6, 3.5 + 0.6 * has_caption), layout="constrained")
+        if has_caption:
+            figure.suptitle(_wrapped(chart.title, 56), color=_INK, size=11, weight="bold")
+            figure.supxlabel(_wrapped("; ".join(chart.notes), 80), color=_QUIET, size=8.5)
         axes = figure.subplots()
         if isinstance(chart, Curves):
             _curves(axes, chart)
@@ -64,7 +69,8 @@ def svg(chart: Chart) -> bytes:
             _heat_map(figure, axes, chart)
         axes.set_xlabel(_text(chart.x.label))
         picture = io.BytesIO()
-        figure.savefig(picture, format="svg", dpi=150, metadata={"Date": None, "Creator": None})
+        metadata = {"Date" if kind == "svg" else "CreationDate": None, "Creator": CREATOR}
+        figure.savefig(picture, format=kind, dpi=300 if has_caption else 150, metadata=metadata)
     return picture.getvalue()
 
 
@@ -78,14 +84,16 @@ def _curves(axes: Axes, chart: Curves) -> None:
     for position, (series, colour) in enumerate(zip(chart.series, _COLOURS, strict=False)):
         # Under a name the series stand side by side, or equal values would hide each other.
         own = x + 0.06 * is_named * (position - (len(chart.series) - 1) / 2)
-        y = np.array(series.values)[order]
-        handles += axes.plot(own[order], y, style, color=colour, markersize=3.5, lw=1.5)
+        kept = order[np.isfinite(np.array(series.values, float)[order])]
+        y = np.array(series.values)[kept]
+        handles += axes.plot(own[kept], y, style, color=colour, markersize=3.5, lw=1.5)
         marks += [_expected(axes, own, series)] if series.expected else []
         if series.errors:
-            errors = np.abs(series.errors)[order]
-            axes.errorbar(
-                own[order], y, errors, fmt="none", ecolor=colour, elinewidth=1, capsize=2 * is_sparse
-            )
+            errors = np.nan_to_num(np.abs(series.errors))[kept]
+            if is_named or len(x) <= _MOST_ERROR_BARS:
+                axes.errorbar(own[kept], y, errors, fmt="none", ecolor=colour, elinewidth=1, capsize=2)
+            else:
+                axes.fill_between(own[kept], y - errors, y + errors, color=colour, alpha=0.22, lw=0)
     labels = [series.label for series in chart.series]
     lines = [axes.axhline(bound, color=_INK, lw=0.8, linestyle="--") for bound in chart.bounds]
     if _is_geometric(chart.x):
@@ -175,14 +183,14 @@ def _cell_places(side: Any, axis: Axis) -> Numbers:
 
 def _name_ticks(side: Any, names: list[str]) -> None:
     stride = -(-len(names) // _MOST_TICKS) or 1
-    shown = [_text(name) for name in names[::stride]]
+    shown = [shorten(_text(name), _LONGEST_TICK) for name in names[::stride]]
     room = _CHARACTERS_ACROSS // max(len(shown), _FEWEST_SLOTS) - 1
     style = {}
     if side.axis_name == "x" and max(map(len, shown), default=0) > room:
         if len(shown) <= _FEWEST_SLOTS:
             shown = [textwrap.fill(name, room) for name in shown]
         else:
-            style = {"rotation": 90, "fontsize": 7, "family": "monospace"}
+            style = {"rotation": 90, "fontsize": 8, "family": "monospace"}
     side.set_ticks(range(0, len(names), stride), shown, **style)
 
 
@@ -199,7 +207,7 @@ def _legend(axes: Axes, entries: Sequence[tuple[Any, str]]) -> None:
     named = [(handle, _text(label)) for handle, label in entries if label]
     if named:
         handles, labels = zip(*named, strict=True)
-        across = max(1, min(len(labels), 80 // (max(map(len, labels)) + 6)))
+        across = max(1, min(len(labels), 66 // (max(map(len, labels)) + 6)))
         axes.legend(handles, labels, loc="lower left", bbox_to_anchor=(0, 1), ncols=across, borderaxespad=0.2)
 
 
@@ -213,3 +221,7 @@ def _bar_number(value: float) -> str:
 
 def _text(label: str) -> str:
     return shorten(printable(" ".join(label.split())))
+
+
+def _wrapped(text: str, width: int) -> str:
+    return textwrap.fill(printable(text), width, max_lines=3)

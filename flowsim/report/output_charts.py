@@ -4,19 +4,20 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import repeat
+from typing import Any, cast
 
 from flowsim.outputs.registry import KINDS
-from flowsim.outputs.request import Request
 from flowsim.records.results import Entry, Output, PointResult, Verdict
 from flowsim.records.text import format_value, shorten
-from flowsim.report.cells import largest, order_note
+from flowsim.report.cells import largest
 from flowsim.report.charts import Axis, Bars, Chart, Curves, HeatMap, Series
 
 MOST_CURVES = 8
 _MOST_BARS = 32
 _MOST_SINGLE_POINTS = 4
 _MOST_CELLS = 1_000_000
+_GAP = (math.nan,) * 3
 
 
 @dataclass(frozen=True)
@@ -25,15 +26,21 @@ class _Sample:
 
     output: Output
     expected: Any = None
+    shots: int = 0
+    """Of counts, whose errors are binomial."""
 
     def numbers(self) -> dict[Any, tuple[float, float, float]]:
-        """For each key: the value, its standard error and the expected value."""
+        """For each key: the value, its errors together, and the expected value."""
         targets = self._targets()
         everywhere = self.expected if isinstance(self.expected, int | float) else math.nan
         return {
-            entry.key: (_height(entry), entry.stderr or math.nan, targets.get(entry.key, everywhere))
+            entry.key: (_height(entry), self._error(entry) or math.nan, targets.get(entry.key, everywhere))
             for entry in self.output.entries()
         }
+
+    def _error(self, entry: Entry) -> float:
+        scatter = math.sqrt(entry.value * (1 - entry.value / self.shots)) if self.shots else entry.stderr
+        return (scatter or 0.0) + (entry.error or 0.0)
 
     def _targets(self) -> dict[Any, float]:
         try:
@@ -42,7 +49,10 @@ class _Sample:
             return {}
 
 
-def output_charts(name: str, points: Sequence[PointResult], verdicts: Sequence[Verdict]) -> list[Chart]:
+def output_charts(
+    name: str, quantity: str, points: Sequence[PointResult], verdicts: Sequence[Verdict]
+) -> list[Chart]:
+    """`quantity` labels the axis of its values."""
     points = [point for point in points if name in point.outputs and not point.outputs[name].files()]
     judged = {verdict.point: verdict for verdict in verdicts if verdict.output == name}
     limits = {(verdict.minimum, verdict.maximum) for verdict in judged.values()}
@@ -50,14 +60,17 @@ def output_charts(name: str, points: Sequence[PointResult], verdicts: Sequence[V
     samples = [_samples(point.outputs[name], judged.get(point.index)) for point in points]
     if not points or not all(samples):
         return []
-    if any(point.outputs[name].is_matrix() for point in points):
-        charts = _matrix_charts(name, [point for point in points if point.outputs[name].is_matrix()])
-    elif any(point.outputs[name].at is not None for point in points):
-        charts = _time_charts(name, points, samples, bounds)
-    else:
-        charts = _sweep_charts(name, points, [steps[0] for steps in samples], bounds)
-    orders = {order_note(point): None for point in points if point.outputs[name].has_bitstrings()}
-    return [replace(chart, title="; ".join([chart.title, *orders])) for chart in charts]
+    if matrices := [point for point in points if point.outputs[name].is_matrix()]:
+        return list(_matrix_charts(name, quantity, matrices))
+    if any(point.outputs[name].at is not None for point in points):
+        return list(_time_charts(name, quantity, points, samples, bounds))
+    return list(_sweep_charts(name, quantity, points, [steps[0] for steps in samples], bounds))
+
+
+def time_axis(output: Output) -> Axis:
+    if output.times:
+        return Axis("time", output.times)
+    return Axis(f"pass of the snapshot “{output.at}”", range(len(output.steps())))
 
 
 def sweep_axis(points: Sequence[PointResult]) -> Axis:
@@ -88,16 +101,20 @@ def spread(count: int, most: int) -> list[int]:
 
 def _samples(output: Output, verdict: Verdict | None) -> list[_Sample]:
     steps, expected = output.steps(), verdict.expected if verdict else None
-    if output.at is not None and isinstance(expected, list) and len(expected) == len(steps):
-        return [_Sample(*pair) for pair in zip(steps, expected, strict=True)]
-    return [_Sample(step, expected) for step in steps]
+    is_for_each = output.at is not None and isinstance(expected, list) and len(expected) == len(steps)
+    return [
+        _Sample(step, own, sum(step.value.values()) if output.is_counts() else 0)
+        for step, own in zip(
+            steps, cast(list[Any], expected) if is_for_each else repeat(expected), strict=False
+        )
+    ]
 
 
-def _matrix_charts(name: str, points: Sequence[PointResult]) -> Iterator[Chart]:
+def _matrix_charts(name: str, quantity: str, points: Sequence[PointResult]) -> Iterator[Chart]:
     """Over time: its first, middle and last pass, and how its middle row changes."""
     for position in spread(len(points), _MOST_SINGLE_POINTS if len(points) <= _MOST_SINGLE_POINTS else 2):
         output, title = points[position].outputs[name], _title(name, points, position)
-        steps, quantity = output.steps(), _quantity(name, output)
+        steps = output.steps()
         side = len(steps[0].value)
         axis = _positions(output, range(side))
 
@@ -106,67 +123,79 @@ def _matrix_charts(name: str, points: Sequence[PointResult]) -> Iterator[Chart]:
             return [flat[start : start + side] for start in range(0, len(flat), side)]
 
         for turn in spread(len(steps), 3):
-            when = "" if output.at is None else f", {output.at} = {turn}"
+            when = "" if output.at is None else f", {_moment(output, turn)}"
             yield HeatMap(title + when, axis, axis, quantity, heights(steps[turn]))
         if output.at is not None and steps[1:]:
             rows = list(zip(*(heights(step)[side // 2] for step in steps), strict=True))
-            time, row = Axis(output.at, range(len(steps))), output.label_of(side // 2)
-            yield HeatMap(f"{title}, row {row}", time, axis, quantity, rows)
+            yield HeatMap(
+                f"{title}, row {output.label_of(side // 2)}", time_axis(output), axis, quantity, rows
+            )
+
+
+def _moment(output: Output, turn: int) -> str:
+    return f"at time {output.times[turn]:.6g}" if output.times else f"at pass {turn}"
 
 
 def _positions(output: Output, keys: Iterable[int]) -> Axis:
     """Along a list, or a side of a matrix."""
     name = KINDS[output.kind].axis if output.kind in KINDS else "item"
-    labels = (output.label_of(key) for key in keys)
-    values: Any = [shorten(label, 21) if isinstance(label, str) else label for label in labels]
+    values: Any = [output.label_of(key) for key in keys]
     return Axis(name if output.labels else "qubit", values)
 
 
 def _sweep_charts(
-    name: str, points: Sequence[PointResult], samples: list[_Sample], bounds: list[float]
+    name: str, quantity: str, points: Sequence[PointResult], samples: list[_Sample], bounds: list[float]
 ) -> Iterator[Chart]:
     is_scalar = all(_is_scalar(sample) for sample in samples)
     if len(points) > 1:
-        grid = list(_grid_charts(name, points, samples)) if is_scalar else []
-        yield from grid or [_along(name, name, sweep_axis(points), samples, bounds)]
+        grid = list(_grid_charts(name, quantity, points, samples)) if is_scalar else []
+        yield from grid or [_along(name, quantity, sweep_axis(points), samples, bounds)]
     if not is_scalar:
         for position in spread(len(points), _MOST_SINGLE_POINTS if len(points) <= _MOST_SINGLE_POINTS else 2):
-            yield _bars(_title(name, points, position), name, samples[position])
+            yield _bars(_title(name, points, position), quantity, samples[position])
 
 
 def _time_charts(
-    name: str, points: Sequence[PointResult], samples: list[list[_Sample]], bounds: list[float]
+    name: str, quantity: str, points: Sequence[PointResult], samples: list[list[_Sample]], bounds: list[float]
 ) -> Iterator[Chart]:
-    length = max(map(len, samples))
-    snapshot = points[0].outputs[name].at or "step"
+    axes = [time_axis(point.outputs[name]) for point in points]
     if not all(_is_scalar(sample) for steps in samples for sample in steps):
         for position in spread(len(points), _MOST_SINGLE_POINTS):
-            steps = Axis(snapshot, range(len(samples[position])))
             title, first = _title(name, points, position), samples[position][0].output
-            chart = _along(title, name, steps, samples[position], bounds)
+            chart = _along(title, quantity, axes[position], samples[position], bounds)
             yield chart
             if isinstance(chart, Curves) and _is_profile(first) and samples[position][1:]:
+                rows = [one.values for one in chart.series]
                 yield HeatMap(
-                    title,
-                    steps,
-                    _positions(first, range(len(first.value))),
-                    name,
-                    [one.values for one in chart.series],
+                    title, axes[position], _positions(first, range(len(first.value))), quantity, rows
                 )
         return
-    curves = [
-        _series(label, [sample.numbers()[None] for sample in steps], length)
-        for label, steps in zip(series_labels(points), samples, strict=True)
-    ]
-    time = Axis(snapshot, range(length))
+    if len({axis.label for axis in axes}) > 1:
+        axes = [time_axis(replace(point.outputs[name], times=None)) for point in points]
+    labels, chosen = series_labels(points), spread(len(points), MOST_CURVES)
+
+    def curves(positions: Sequence[int]) -> tuple[Axis, list[Series]]:
+        """On one axis, with a gap wherever a point has no value."""
+        time = Axis(axes[0].label, _distinct([one for place in positions for one in axes[place].values]))
+        found = (dict(zip(axes[place].values, samples[place], strict=True)) for place in positions)
+        rows = ([own[one].numbers()[None] if one in own else _GAP for one in time.values] for own in found)
+        return time, [_series(labels[place], row) for place, row in zip(positions, rows, strict=True)]
+
+    time, series = curves(chosen)
     yield Curves(
-        name, time, name, [curves[position] for position in spread(len(curves), MOST_CURVES)], bounds
+        name + f": {len(chosen)} of {len(points):,} points" * (len(points) > len(chosen)),
+        time,
+        quantity,
+        series,
+        bounds,
     )
-    if len(curves) > MOST_CURVES:
-        yield HeatMap(name, time, sweep_axis(points), name, [curve.values for curve in curves])
+    if len(points) > len(chosen) and len({tuple(axis.values) for axis in axes}) == 1:
+        yield HeatMap(
+            name, time, sweep_axis(points), quantity, [one.values for one in curves(range(len(points)))[1]]
+        )
 
 
-def _along(title: str, name: str, axis: Axis, samples: list[_Sample], bounds: list[float]) -> Chart:
+def _along(title: str, quantity: str, axis: Axis, samples: list[_Sample], bounds: list[float]) -> Chart:
     """One sample for each place on the axis: a curve for each key, or a heat map for a long list."""
     first = samples[0].output
     numbers = [sample.numbers() for sample in samples]
@@ -175,15 +204,17 @@ def _along(title: str, name: str, axis: Axis, samples: list[_Sample], bounds: li
         weights.update({key: abs(value) for key, (value, _, _) in found.items()})
     if all(isinstance(sample.output.value, list) for sample in samples) and len(weights) > MOST_CURVES:
         rows = [[found.get(key, (math.nan,))[0] for found in numbers] for key in sorted(weights)]
-        return HeatMap(title, axis, _positions(first, sorted(weights)), name, rows)
+        return HeatMap(title, axis, _positions(first, sorted(weights)), quantity, rows)
     keys = sorted((key for key, _ in weights.most_common(MOST_CURVES)), key=str)
     absent = (0.0 if isinstance(first.value, dict) else math.nan, math.nan, math.nan)
     curves = [_series(_key_label(key, first), [found.get(key, absent) for found in numbers]) for key in keys]
     title += f": the {len(keys)} largest of {len(weights):,}" * (len(weights) > len(keys))
-    return Curves(title, axis, _quantity(name, first), curves, bounds)
+    return Curves(title, axis, quantity, curves, bounds)
 
 
-def _grid_charts(name: str, points: Sequence[PointResult], samples: list[_Sample]) -> Iterator[Chart]:
+def _grid_charts(
+    name: str, quantity: str, points: Sequence[PointResult], samples: list[_Sample]
+) -> Iterator[Chart]:
     """Nothing, unless two settings vary and the points fill most of their grid."""
     names = _varying(points)
     if len(names) != 2:
@@ -197,17 +228,18 @@ def _grid_charts(name: str, points: Sequence[PointResult], samples: list[_Sample
     x, y = axes
     if len(x.values) * len(y.values) > min(1.5 * len(cells), _MOST_CELLS):
         return
-    gap = (math.nan,) * 3
     rows = [
-        _series(f"{y.label} = {format_value(row, 4)}", [cells.get((column, row), gap) for column in x.values])
+        _series(
+            f"{y.label} = {format_value(row, 4)}", [cells.get((column, row), _GAP) for column in x.values]
+        )
         for row in y.values
     ]
-    yield HeatMap(name, x, y, name, [row.values for row in rows])
+    yield HeatMap(name, x, y, quantity, [row.values for row in rows])
     shown = rows if len(rows) <= MOST_CURVES else [rows[position] for position in spread(len(rows), 6)[1:-1]]
-    yield Curves(f"{name}, along {x.label}", x, name, shown)
+    yield Curves(f"{name}, along {x.label}", x, quantity, shown)
 
 
-def _bars(title: str, name: str, sample: _Sample) -> Bars:
+def _bars(title: str, quantity: str, sample: _Sample) -> Bars:
     output = sample.output
     axis = _positions(output, range(len(output.value)))
     if isinstance(output.value, dict):
@@ -215,12 +247,11 @@ def _bars(title: str, name: str, sample: _Sample) -> Bars:
         sample = replace(sample, output=replace(output, value=shown))
         axis = Axis("bitstring", [_key_label(key, output) for key in shown])
         title += f": the {len(shown)} largest of {len(output.value):,}" * (len(output.value) > len(shown))
-    return Bars(title, axis, _quantity(name, output), [_series("", list(sample.numbers().values()))])
+    return Bars(title, axis, quantity, [_series("", list(sample.numbers().values()))])
 
 
-def _series(label: str, numbers: Sequence[Sequence[float]], length: int = 0) -> Series:
-    padded = [*numbers, *[(math.nan,) * 3] * (length - len(numbers))]
-    values, errors, expected = ([row[column] for row in padded] for column in range(3))
+def _series(label: str, numbers: Sequence[Sequence[float]]) -> Series:
+    values, errors, expected = ([row[column] for row in numbers] for column in range(3))
     return Series(label, values, _unless_empty(errors), _unless_empty(expected))
 
 
@@ -236,13 +267,9 @@ def _is_scalar(sample: _Sample) -> bool:
     return isinstance(sample.output.value, int | float)
 
 
-def _quantity(name: str, output: Output) -> str:
-    return KINDS.get(output.kind or "", Request).quantity or name
-
-
 def _key_label(key: Any, output: Output) -> str:
     if not isinstance(key, int):
-        return shorten(key or "", 21)
+        return str(key or "")
     axis = _positions(output, [key])
     return axis.values[0] if isinstance(axis.values[0], str) else f"{axis.label} {axis.values[0]}"
 

@@ -1,8 +1,7 @@
 """An archive as one HTML file, which runs no script and asks nothing of the network."""
 
 import base64
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,30 +12,23 @@ from flowsim.archive.durable import replacing
 from flowsim.archive.layout import CONFIG, refuse_foreign, refuse_inside
 from flowsim.archive.reader import Archive, recorded_plans
 from flowsim.archive.study import AnyArchive, experiments_of
-from flowsim.records.results import PointResult, Seconds, Verdict
+from flowsim.records.results import PointResult
 from flowsim.records.text import format_duration, format_value, plural, printable
+from flowsim.report.captions import quantity, qubit_notes
 from flowsim.report.cells import (
     error_note,
-    format_parameter,
-    grid,
     ground_note,
     how_it_ran,
-    point_cells,
     summary,
-    summary_cells,
     summary_note,
 )
 from flowsim.report.charts import Chart
-from flowsim.report.drawing import svg
-from flowsim.report.output_charts import output_charts
+from flowsim.report.drawing import drawn
+from flowsim.report.gallery import MOST_CHARTED_OUTPUTS, result_charts
+from flowsim.report.page_tables import tables
 from flowsim.report.run_charts import run_charts
-from flowsim.report.summary_charts import summary_charts
 from flowsim.runtime.checks import result_warnings
 
-_MOST_CHARTED_OUTPUTS = 24
-_MOST_CHARTED_NUMBERS = 1 << 17
-_NOT_CHARTED: dict[str, Any] = {"memory": {}, "seconds": Seconds(), "truncation": None, "optimum": None}
-_MOST_ROWS = 500
 _MOST_NOTICES = 8
 _MOST_CONFIG_CHARACTERS = 100_000
 
@@ -66,12 +58,13 @@ def report_html(archive: AnyArchive) -> str:
         lstrip_blocks=True,
     )
     config, parts = archive.config, experiments_of(archive)
-    notices = _notices(archive)
+    damage = archive.damage()
+    notices = _notices(archive, damage)
     first_notices = list(islice(notices, _MOST_NOTICES))
     authors = config.get("authors") or []
     return templates.get_template("page.html").render(
         name=archive.name,
-        status=archive.status,
+        status="fails its hashes" if damage else _state(archive),
         description=config.get("description") or "",
         authors=", ".join(map(str, authors)) if isinstance(authors, list) else str(authors),
         facts=_facts(archive)
@@ -88,77 +81,47 @@ def report_html(archive: AnyArchive) -> str:
 
 def _part(step: str | None, archive: Archive) -> dict[str, Any]:
     """What the page shows of one experiment."""
-    points, summaries = archive.points, list(archive.summaries.items())[:_MOST_CHARTED_OUTPUTS]
-    names = list(dict.fromkeys(name for point in points for name in point.outputs))
-    pictures = [
-        picture for name, _ in summaries for picture in _pictures(list(summary_charts(archive, name)))
-    ]
-    pictures += [
-        picture for name in names[:_MOST_CHARTED_OUTPUTS] for picture in _output_pictures(archive, name)
-    ]
-    figures = list(_headline_figures(points[0], archive.checks)) if len(points) == 1 else []
+    points = archive.points
+    figures = list(_headline_figures(archive, points[0])) if len(points) == 1 else []
     figures += [
-        (name, summary(row.output(), 13), summary_note(row) + error_note(row.output()))
-        for name, (row, *others) in summaries
+        (name, summary(row.output(), 10), summary_note(row) + error_note(row.output()))
+        for name, (row, *others) in islice(archive.summaries.items(), MOST_CHARTED_OUTPUTS)
         if not others and isinstance(row.value, float)
-    ]
-    tables = [
-        (
-            f"Summary {name}",
-            len(rows),
-            grid([summary_cells(name, *pair) for pair in enumerate(rows[:_MOST_ROWS])]),
-        )
-        for name, rows in summaries
     ]
     return {
         "step": step,
-        "facts": [archive.status, *_facts(archive)],
+        "facts": [_state(archive), *_facts(archive)],
         "figures": figures,
-        "charts": pictures,
+        "charts": _pictures(result_charts(archive)),
         "run_charts": _pictures(run_charts(archive)),
-        "tables": [
-            *tables,
-            ("Points", len(points), grid([point_cells(point) for point in points[:_MOST_ROWS]])),
-        ],
+        "tables": list(tables(archive)),
         "provenance": list(_provenance(archive)),
     }
 
 
-def _output_pictures(archive: Archive, name: str) -> list[tuple[str, str]]:
-    """Of an output with very many numbers, only evenly spaced points are held and drawn."""
-    stride, weight, kept = 1, 0, list[tuple[int, int, PointResult]]()
-    for position, point in enumerate(point for point in archive.points if name in point.outputs):
-        if position % stride == 0:
-            size = sum(
-                len(step.value) if isinstance(step.value, dict | list) else 1
-                for step in point.outputs[name].steps()
-            )
-            kept.append((position, size, replace(point, outputs={name: point.outputs[name]}, **_NOT_CHARTED)))
-            weight += size
-        while weight > _MOST_CHARTED_NUMBERS and len(kept) > 2:
-            stride, kept = 2 * stride, kept[::2]
-            weight = sum(size for _, size, _ in kept)
-    charts = output_charts(name, [point for *_, point in kept], archive.checks)
-    return _pictures(
-        [replace(one, title=one.title + f" (one point in {stride})" * (stride > 1)) for one in charts]
-    )
+def _pictures(charts: Iterable[Chart]) -> list[tuple[str, str, str]]:
+    return [(one.title, "; ".join(one.notes), base64.b64encode(drawn(one)).decode()) for one in charts]
 
 
-def _pictures(charts: Sequence[Chart]) -> list[tuple[str, str]]:
-    return [(chart.title, base64.b64encode(svg(chart)).decode()) for chart in charts]
+def _state(archive: AnyArchive) -> str:
+    """`complete` only if no check missed."""
+    missed = sum(not verdict.passed for verdict in archive.checks)
+    status = [archive.status] * (archive.status != "complete" or not missed)
+    return ", ".join(status + [f"{plural(missed, 'check')} missed"] * bool(missed))
 
 
 def _facts(archive: Archive) -> list[str]:
     points = archive.points
     ways = list(dict.fromkeys(how_it_ran(point) for point in points))
-    return [plural(len(points), "point"), *ways[:4], format_duration(sum(p.seconds.total for p in points))]
+    seconds = format_duration(sum(point.seconds.total for point in points))
+    return [*qubit_notes(archive, points), plural(len(points), "point"), *ways[:4], seconds]
 
 
-def _notices(archive: AnyArchive) -> Iterator[str]:
+def _notices(archive: AnyArchive, damage: Sequence[str]) -> Iterator[str]:
     """What a reader must know before they trust the charts."""
     if archive.status == "incomplete":
         yield "The run is incomplete: only its finished points are shown."
-    yield from (f"The archive does not verify: {cause}." for cause in archive.damage())
+    yield from (f"The archive does not verify: {cause}." for cause in damage)
     parts = experiments_of(archive)
     for step in archive.provenance.steps or ():
         yield from [f"The step {step} has not run."] * (step not in parts)
@@ -188,20 +151,22 @@ def _experiment_notices(archive: Archive) -> Iterator[str]:
         )
 
 
-def _headline_figures(point: PointResult, verdicts: Sequence[Verdict]) -> Iterator[tuple[str, str, str]]:
+def _headline_figures(archive: Archive, point: PointResult) -> Iterator[tuple[str, str, str]]:
     """A lone point's single numbers: name, value and a remark."""
     expected = {
-        verdict.output: f"; expected {format_value(verdict.expected, 13)}"
-        for verdict in verdicts
+        verdict.output: f"; expected {format_value(verdict.expected, 10)}" + ", missed" * (not verdict.passed)
+        for verdict in archive.checks
         if verdict.expected is not None
     }
     for name, output in point.outputs.items():
         if isinstance(output.value, int | float):
-            yield name, summary(output, 13), output.accuracy + error_note(output) + expected.get(name, "")
-    for name, value in (point.optimum or {}).items():
-        yield name, format_parameter(value, 3, 8), "at the optimum"
+            label = ": ".join(dict.fromkeys([name, quantity(archive, name)]))
+            yield label, summary(output, 10), output.accuracy + error_note(output) + expected.get(name, "")
+    if search := point.optimisation:
+        work = f"{plural(search.iterations, 'iteration')}, {plural(search.evaluations, 'evaluation')}"
+        yield f"search by {search.optimizer}", "converged" if search.converged else "not converged", work
     if ground := point.ground_state:
-        yield "ground state's energy", f"{ground.energy:.13g}", ground_note(ground)
+        yield "ground state's energy", f"{ground.energy:.10g}", ground_note(ground)
     if loss := point.truncation:
         remark = f"at least {loss.fidelity_bound:.4g}; bond {loss.max_bond}"
         yield "fidelity estimate", f"{loss.fidelity_estimate:.6g}", remark

@@ -1,4 +1,4 @@
-"""Charts of how a run went: the optimiser, the bonds, the memory."""
+"""Charts of how a run went: the refining, the bonds, the memory."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -16,13 +16,18 @@ _MOST_POINTS, _MOST_LADDERS = 2000, 4
 
 
 def run_charts(archive: Archive) -> list[Chart]:
+    points = bare_points(archive)
+    return [*_ladders(archive), *_bonds(points), *_memory(points)]
+
+
+def bare_points(archive: Archive) -> list[PointResult]:
+    """Evenly spaced ones, without their outputs."""
     stride = -(-len(archive.points) // _MOST_POINTS) or 1
-    points = [
+    return [
         replace(point, outputs={})
         for point in islice(archive.points, 0, None, stride)
         if point.status == "ok"
     ]
-    return [*_ladders(archive), *_traces(archive, points), *_bonds(points), *_memory(points)]
 
 
 def _ladders(archive: Archive) -> Iterator[Chart]:
@@ -42,26 +47,14 @@ def _ladders(archive: Archive) -> Iterator[Chart]:
         yield Curves(f"How {name} was refined", axis, "value and error", [values])
 
 
-def _traces(archive: Archive, points: Sequence[PointResult]) -> Iterator[Chart]:
-    optimised = _some([point for point in points if point.optimum])
-    if len(optimised) == 1 and optimised[0].optimisation and optimised[0].optimisation.restarts:
-        first, numbers = optimised[0], spread(len(optimised[0].optimisation.restarts), MOST_CURVES)
-        optimised = [replace(first, settings={"search": number}) for number in numbers]
-        traces = [[one.value for one in archive.evaluations(first.index) if one.search == k] for k in numbers]
-    else:
-        traces = [
-            [one.value for one in archive.evaluations(point.index) if not one.search] for point in optimised
-        ]
-    if any(traces):
-        yield _ragged("The optimiser's trace", "evaluation", "objective", optimised, traces)
-
-
 def _bonds(points: Sequence[PointResult]) -> Iterator[Chart]:
     losses = {point.index: point.truncation for point in points if point.truncation}
     points = [point for point in points if point.index in losses]
-    profiles = [list(losses[point.index].bonds or ()) for point in _some(points)]
+    profiles = [list(losses[point.index].bonds or ()) for point in some_points(points)]
     if any(profiles):
-        chart = _ragged("Bond dimensions of the final state", "bond", "dimension", _some(points), profiles)
+        chart = ragged_curves(
+            "Bond dimensions of the final state", "bond", "dimension", some_points(points), profiles
+        )
         yield replace(chart, from_zero=True)
     if len(points) > 1:
         axis = sweep_axis(points)
@@ -92,11 +85,11 @@ def _memory(points: Sequence[PointResult]) -> Iterator[Chart]:
         yield Curves(title, sweep_axis(points), "MiB", series, from_zero=True)
 
 
-def _some(points: list[PointResult]) -> list[PointResult]:
+def some_points(points: list[PointResult]) -> list[PointResult]:
     return [points[position] for position in spread(len(points), MOST_CURVES)]
 
 
-def _ragged(
+def ragged_curves(
     title: str, x_label: str, y_label: str, points: list[PointResult], curves: Sequence[Sequence[float]]
 ) -> Curves:
     """A curve for each point, each of its own length."""

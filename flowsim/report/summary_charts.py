@@ -8,6 +8,7 @@ import numpy as np
 
 from flowsim.archive.reader import Archive
 from flowsim.records.results import PointResult, SummaryRow
+from flowsim.report.captions import error_notes, quantity, qubit_notes
 from flowsim.report.charts import Axis, Chart, Fits, Fitted, Series
 from flowsim.report.output_charts import output_charts, series_labels, spread
 from flowsim.runtime.fits import curve_of
@@ -22,8 +23,10 @@ def summary_charts(archive: Archive, name: str) -> Iterator[Chart]:
     kind = next((kind for kind in ("mean", "min", "max", "extrapolate") if kind in section), "summary")
     what = f"{'extrapolation' if kind == 'extrapolate' else kind} of {section.get(kind, name)}"
     over = ", ".join(section.get("over", ()))
-    for chart in output_charts(name, points, verdicts):
-        yield replace(chart, title=f"{chart.title}: the {what} over {over}")
+    label, outputs = quantity(archive, name), [point.outputs[name] for point in points if point.outputs]
+    notes = (*qubit_notes(archive, archive.points), *error_notes(outputs))
+    for chart in output_charts(name, label, points, verdicts):
+        yield replace(chart, title=f"{chart.title}: the {what} over {over}", notes=notes)
     fitted = [row for row in rows if row.fit]
     if fitted and kind == "extrapolate":
         chosen = [fitted[number] for number in spread(len(fitted), _MOST_FITS)]
@@ -31,11 +34,11 @@ def summary_charts(archive: Archive, name: str) -> Iterator[Chart]:
         assert fit
         labels = series_labels([row.as_point(name, 0) for row in chosen])
         fits = [
-            _fitted(row, label, list(_sources(archive, of, row)), of, over)
-            for row, label in zip(chosen, labels, strict=True)
+            _fitted(row, own, list(_sources(archive, of, row)), of, over)
+            for row, own in zip(chosen, labels, strict=True)
         ]
         axis = Axis(over if fit.to is not None else f"1 / {over}", ())
-        yield Fits(f"{name}: the {fit.kind} fit", axis, of, fits)
+        yield Fits(f"{name}: the {fit.kind} fit", axis, label, fits, notes=notes)
 
 
 def _sources(archive: Archive, name: str, row: SummaryRow) -> Iterator[PointResult]:
@@ -57,6 +60,6 @@ def _fitted(row: SummaryRow, label: str, points: Sequence[PointResult], name: st
     series = Series(
         label,
         [one.value for one in outputs],
-        [one.stderr or 0.0 for one in outputs],
+        [(one.stderr or 0.0) + (one.error or 0.0) for one in outputs],
     )
     return Fitted(x.tolist(), series, places.tolist(), curve_of(row.fit, places - to).tolist(), row.stderr)

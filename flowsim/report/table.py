@@ -2,18 +2,16 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import chain, islice
-from typing import Any, cast
+from itertools import islice
+from typing import cast
 
 from flowsim.records.results import (
     Output,
     PointResult,
-    ResultColumns,
     Results,
     StudyResults,
     SummaryRow,
     Verdict,
-    in_runs,
 )
 from flowsim.records.text import columns, format_bytes, format_duration, plural, shorten
 from flowsim.report.cells import (
@@ -26,16 +24,16 @@ from flowsim.report.cells import (
     how_it_ran,
     largest,
     order_note,
-    point_cells,
+    search_note,
     summary,
     summary_cells,
     summary_note,
 )
+from flowsim.report.sweeps import sweep_lines
 
 _MOST_BARS = 16
 _MOST_ROWS, _MOST_SIDE = 40, 8
-_MOST_POINTS = 64
-_END_POINTS = 10
+_MOST_MISSES = 10
 _BAR_CELLS = 24
 _EIGHTHS = " ▏▎▍▌▋▊▉"
 _LEVELS = "▁▂▃▄▅▆▇█"
@@ -64,16 +62,16 @@ def results_table(
     if len(results.points) == 1 and not results.points[0].settings:
         lines += _point_lines(results.points[0])
     elif results.points:
-        lines += _sweep_lines(results.points)
+        lines += sweep_lines(results.points)
     for name, rows in (results.summaries or {}).items():
         lines += ["", *_summary_lines(name, rows)]
     if stated := [verdict.passed for verdict in verdicts if verdict.check == "expect"]:
         lines += ["", f"expect: {sum(stated):,} of {plural(len(stated), 'check')} passed"]
     lines += [""] * bool(misses and not stated)
-    for verdict in misses[:_END_POINTS]:
+    for verdict in misses[:_MOST_MISSES]:
         where = f" {'in row' if verdict.is_of_summary else 'at point'} {verdict.point}"
         lines.append(f"missed{where * (len(results.points) > 1)}: {verdict.miss}")
-    return "\n".join([*lines, *_rest(len(misses), _END_POINTS, "missed check")])
+    return "\n".join([*lines, *_rest(len(misses), _MOST_MISSES, "missed check")])
 
 
 def _summary_lines(name: str, rows: Sequence[SummaryRow]) -> list[str]:
@@ -100,11 +98,7 @@ def _point_lines(point: PointResult) -> Iterator[str]:
     if ground := point.ground_state:
         yield f"ground state: energy {ground.energy:.13g}, {ground_note(ground)}"
     if search := point.optimisation:
-        yield (
-            f"{search.optimizer} (gradient: {search.gradient}) "
-            f"{'converged' if search.converged else 'did not converge'} "
-            f"in {plural(search.iterations, 'iteration')}, {plural(search.evaluations, 'evaluation')}"
-        ) + (f"; the best of {len(search.restarts)} searches" if search.restarts else "")
+        yield search_note(search)
     for name, value in (point.optimum or {}).items():
         yield f"optimum {name} = {format_parameter(value, 8, 10)}"
     for name, output in point.outputs.items():
@@ -145,7 +139,8 @@ def _matrix_lines(output: Output) -> list[str]:
 
 def _series_lines(output: Output) -> list[str]:
     steps = output.steps()
-    rows = [[str(position), summary(step, 12)] for position, step in enumerate(steps[:_MOST_ROWS])]
+    places = [f"t = {time:.6g}" for time in output.times] if output.times else map(str, range(len(steps)))
+    rows = [[place, summary(step, 12)] for place, step in zip(places, steps[:_MOST_ROWS], strict=False)]
     is_curve = len(steps) > 2 and all(isinstance(step.value, float) for step in steps)
     curve = [f"  {_sparkline(output.value)}"] if is_curve else []
     return [*curve, *columns(rows), *_rest(len(steps), len(rows), "step")]
@@ -178,42 +173,3 @@ def _bar(share: float) -> str:
 
 def _rest(total: int, shown: int, noun: str) -> list[str]:
     return [f"  ... and {plural(total - shown, f'more {noun}')}; {_MORE}"] if total > shown else []
-
-
-def _sweep_lines(points: Sequence[PointResult]) -> Iterator[str]:
-    """A long sweep shows its two ends, and where each single number is lowest and highest."""
-    ways: dict[str, None] = {}
-    seconds, rows = 0.0, []
-    extremes: dict[str, list[tuple[float, str]]] = {}
-    is_long = len(points) > _MOST_POINTS
-    end = 0
-    for run in in_runs(points):
-        own: Any = run if isinstance(run, ResultColumns) else [run]
-        start, end, first = end, end + len(own), own[0]
-        ways[how_it_ran(first)] = None
-        seconds += first.seconds.total * len(own)
-        shown = chain(range(start, min(end, _END_POINTS)), range(max(start, len(points) - _END_POINTS), end))
-        rows += [point_cells(own[position - start]) for position in (shown if is_long else range(start, end))]
-        for name, output in first.outputs.items():
-            if is_long and isinstance(output.value, float):
-                column = run.values[name] if isinstance(run, ResultColumns) else None
-                for point in own if column is None else (own[column.argmin()], own[column.argmax()]):
-                    _widen(extremes, name, point.outputs[name], point)
-    yield from (f"{'; '.join(ways)}, {format_duration(seconds)}", "")
-    lines = columns(grid(rows))
-    yield from lines[: _END_POINTS + 1]
-    yield from _rest(len(points), len(rows), "point")
-    yield from lines[_END_POINTS + 1 :]
-    for name, ends in extremes.items():
-        yield ""
-        for word, (_, text) in zip(("lowest", "highest"), ends, strict=True):
-            yield f"{word} {name}: {text}"
-
-
-def _widen(
-    extremes: dict[str, list[tuple[float, str]]], name: str, output: Output, point: PointResult
-) -> None:
-    ends = extremes.setdefault(name, [(math.inf, ""), (-math.inf, "")])
-    for end, is_past in enumerate((output.value < ends[0][0], output.value > ends[1][0])):
-        if is_past:
-            ends[end] = output.value, f"{summary(output, 12)} at {point.label()}"

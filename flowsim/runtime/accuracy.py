@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from flowsim.circuit.expression import Values
 from flowsim.circuit.flow import qubits_of
 from flowsim.circuit.operations import Circuit, Evolution, If, While, walk
+from flowsim.circuit.timeline import snapshot_times
 from flowsim.codes import Code
 from flowsim.config.point import Point
 from flowsim.errors import RunError
@@ -69,6 +70,7 @@ def finished(name: str, answer: Answer, point: Point, values: Values, method: st
         request.key,
         labels=None if request.labels is None else cast(list[int], list(request.labels)),
         error_bound=bound,
+        times=None if request.at is None else snapshot_times(point.circuit, request.at, values),
         **{"method": method, "tolerance": request.tolerance, **answer.facts},
     )
 
@@ -91,13 +93,17 @@ def stderrs_of(
     return [np.maximum(own, least) for own in answer.stderrs]
 
 
-def roundings(name: str, point: Point, bindings: Bindings) -> list[float] | None:
-    """For each row, the `rounding` that `finished` gives an expectation. None if all are the same."""
-    request = point.outputs[name]
-    if not isinstance(request, Expectation) or not request.formulas:
-        return None
-    spans = request.terms.spans(request.terms.coefficient_rows(bindings.evaluate, bindings.rows)).max(axis=1)
-    return [float(f"{rounding:.1g}") for rounding in (_rounding(point) * spans).tolist()]
+def varying_fields(name: str, point: Point, bindings: Bindings) -> dict[str, list[Any]]:
+    """For each row, what `finished` gives an exact output beside its value, where that can differ."""
+    request, fields = point.outputs[name], dict[str, list[Any]]()
+    if isinstance(request, Expectation) and request.formulas:
+        coefficients = request.terms.coefficient_rows(bindings.evaluate, bindings.rows)
+        roundings = _rounding(point) * request.terms.spans(coefficients).max(axis=1)
+        fields["rounding"] = [float(f"{rounding:.1g}") for rounding in roundings.tolist()]
+    if request.at is not None and point.circuit.timeline:
+        rows = map(bindings.row, range(bindings.rows))
+        fields["times"] = [snapshot_times(point.circuit, request.at, row) for row in rows]
+    return fields
 
 
 def _rounding(point: Point) -> float:

@@ -20,7 +20,7 @@ from flowsim.records.plan import PointPlan
 from flowsim.records.results import Output, PointResult, ResultColumns, Seconds, Trace
 from flowsim.records.settings import BitOrder
 from flowsim.records.text import MIB, format_bytes
-from flowsim.runtime.accuracy import roundings
+from flowsim.runtime.accuracy import varying_fields
 from flowsim.runtime.evaluator import Evaluator
 from flowsim.runtime.refining import TimeShare
 from flowsim.runtime.resources import PeakMeter, Resources
@@ -95,6 +95,7 @@ class PointRunner:
             outputs = evaluator.outputs(answers, values)
         return result_of(
             plan,
+            qubits=point.circuit.qubits,
             bit_order=_bit_order(point, outputs),
             outputs=outputs,
             memory=meter.read(sizing),
@@ -145,9 +146,13 @@ class PointRunner:
                 }
                 outputs = evaluator.outputs(answers, point.values)
                 model = result_of(
-                    first.plan, outputs=outputs, memory=meter.read(sizing), seconds=clock.lap(len(indices))
+                    first.plan,
+                    qubits=point.circuit.qubits,
+                    outputs=outputs,
+                    memory=meter.read(sizing),
+                    seconds=clock.lap(len(indices)),
                 )
-                varying = {name: own for name in values if (own := roundings(name, point, bindings))}
+                varying = {name: varying_fields(name, point, bindings) for name in values}
                 yield ResultColumns(model, indices, points.settings, values, varying)
                 return
             memory = None
@@ -159,6 +164,7 @@ class PointRunner:
                     first.plan,
                     index=index,
                     settings=points.settings(index),
+                    qubits=point.circuit.qubits,
                     bit_order=_bit_order(point, outputs),
                     outputs=outputs,
                     memory=memory,

@@ -126,6 +126,7 @@ def _row(summary: Summary, rest: dict[str, Any], samples: Sequence[_Sample]) -> 
         accuracy=max([own, *(output.accuracy for output in outputs)], key=get_args(SummaryAccuracy).index),
         at=outputs[0].at,
         labels=outputs[0].labels,
+        times=outputs[0].times if all(one.times == outputs[0].times for one in outputs) else None,
         **found.further | {"residual": shaped(found.further.get("residual"))},
     )
 

@@ -71,10 +71,8 @@ def test_the_crate_has_a_sha256_for_each_file(rich):
     assert listed == {name: hashlib.sha256(text).hexdigest() for name, text in files.items()}
 
 
-def test_the_crate_passes_the_ro_crate_validator(rich, tmp_path):
-    validator, library = shutil.which("rocrate-validator"), importlib.util.find_spec("rocrate")
-    if not validator or not library:
-        pytest.skip("needs `pip install roc-validator rocrate`")
+def test_the_crate_passes_the_ro_crate_validator(rich, tmp_path, program):
+    validator, library = program("rocrate-validator"), importlib.util.find_spec("rocrate")
     # The validator would fetch the context; the rocrate package holds a copy of its terms.
     terms = json.loads((Path(library.origin).parent / "data" / "ro-crate.jsonld").read_text())["@context"]
     copy = shutil.copytree(rich / "archive", tmp_path / "crate")

@@ -267,6 +267,11 @@ def test_progress_is_plain_lines_with_the_time_left_when_stderr_is_no_terminal(t
     assert "\r" not in message and "\x1b" not in message
 
 
+def test_a_run_prints_no_progress_before_the_first_line_is_due(tmp_path, monkeypatch):
+    monkeypatch.setattr(progress, "_FIRST_LINE_SECONDS", 3600.0)
+    assert flowsim("run", write_config(tmp_path, SWEEP), "--out", "a", expect=0).err == "archive: a\n"
+
+
 def test_a_real_process_draws_a_bar_on_a_terminal_holds_its_folder_and_ends_on_sigterm(tmp_path):
     config = write_config(tmp_path, SWEEP.replace("points: 6", "points: 5000"))
     screen, terminal = pty.openpty()

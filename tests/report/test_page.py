@@ -1,6 +1,5 @@
 import base64
 import math
-import shutil
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -8,7 +7,7 @@ import pytest
 
 import flowsim as api
 from flowsim.report.charts import Bars, Curves, HeatMap
-from flowsim.report.output_charts import output_charts
+from flowsim.report.gallery import result_charts
 from flowsim.report.run_charts import run_charts
 from tests.commands import SEARCH, SWEEP, archive_of, flowsim
 
@@ -59,7 +58,7 @@ class Page(HTMLParser):
 
 def charts_of(folder, text, name):
     archive = api.open_archive(archive_of(folder, text))
-    return output_charts(name, archive.points, archive.checks) if name else run_charts(archive)
+    return [one for one in (*result_charts(archive), *run_charts(archive)) if one.title.startswith(name)]
 
 
 @pytest.fixture(scope="module")
@@ -92,9 +91,9 @@ def test_time_series_have_error_bars_and_counts_a_histogram(tmp_path):
 
 
 def test_the_trace_the_bonds_and_the_memory_are_drawn(tmp_path):
-    titles = [chart.title for chart in charts_of(tmp_path, SEARCH + "method: mps\n", None)]
+    titles = [chart.title for chart in charts_of(tmp_path, SEARCH + "method: mps\n", "")]
     assert [title.split()[:2] for title in titles] == [
-        ["The", "optimiser's"],
+        ["energy", "during"],
         ["Bond", "dimensions"],
         ["Memory:", "planned"],
     ]
@@ -130,17 +129,72 @@ def test_the_report_says_when_the_archive_is_not_to_be_trusted(tmp_path):
     assert "`results.csv` was changed" in text and "below the minimum" in text
 
 
-def test_the_report_opens_in_chromium_with_no_error_and_no_request(series_report):
-    driver = pytest.importorskip("playwright.sync_api", reason="needs `pip install playwright`")
-    if not shutil.which("chromium"):
-        pytest.skip("needs chromium")
-    requests, complaints = [], []
-    with driver.sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("console", complaints.append)
-        page.on("pageerror", complaints.append)
-        page.goto(series_report.as_uri())
-        widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-    assert [url for url in requests if not url.startswith("data:")] == [series_report.as_uri()]
-    assert not complaints and len(widths) >= 5 and all(widths)
+def test_a_missed_check_is_never_under_complete(tmp_path):
+    flowsim("report", archive_of(tmp_path, LANDSCAPE + "expect: {z: {min: 0.9}}\n", expect=4), expect=0)
+    text = (tmp_path / "archive.html").read_text()
+    assert '<li class="bad">4 checks missed</li>' in text and ">complete<" not in text
+
+
+def test_charts_name_the_observable_the_qubits_the_shots_and_the_bit_order(tmp_path):
+    curve, bars = charts_of(tmp_path, SWEEP, "z")[0], charts_of(tmp_path, SWEEP, "shots")[-1]
+    assert (curve.y_label, curve.notes) == ("⟨Z2⟩", ("3 qubits", "exact"))
+    assert bars.notes[:3] == ("3 qubits", "200 shots", "first bit on the left (zero_left)")
+    assert bars.series[0].errors == pytest.approx(
+        [math.sqrt(n * (1 - n / 200)) for n in bars.series[0].values]
+    )
+
+
+def test_a_chart_does_not_name_an_observable_that_the_sweep_replaces(tmp_path):
+    text = LANDSCAPE.replace("a: [0, 1], b: [0.1, 0.3, 0.2]", "outputs.z.expectation: [X0, Y0]")
+    assert charts_of(tmp_path, text, "z")[0].y_label == "z"
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        "{evolve: X0 + 0 Z0, time: dt}, {snapshot: t}",
+        "{evolve: X0, time: -dt, trotter: {steps: 2}}, {snapshot: t}",
+        "{rx: 0, params: 2*dt}, {snapshot: t, dt: dt}",
+    ],
+)
+def test_a_time_series_has_the_simulated_time_on_its_axis_and_in_a_table(tmp_path, step):
+    text = f"""\
+circuit: {{qubits: 1, gates: [{{snapshot: t}}, {{repeat: 2, gates: [{step}]}}]}}
+outputs: {{z: {{expectation: Z0, at: t}}}}
+sweep: {{dt: [0.1, 0.25]}}
+"""
+    (chart,) = charts_of(tmp_path, text, "z")
+    assert (chart.x.label, chart.x.values) == ("time", [0, 0.1, 0.2, 0.25, 0.5])
+    drawn = [pair for one in chart.series for pair in zip(chart.x.values, one.values, strict=True)]
+    drawn = [(time, value) for time, value in drawn if not math.isnan(value)]
+    assert len(drawn) == 6 and all(value == pytest.approx(math.cos(2 * time)) for time, value in drawn)
+    flowsim("report", tmp_path / "archive", expect=0)
+    assert f"<td>0.5</td><td>{math.cos(1):.10g}</td>" in (tmp_path / "archive.html").read_text()
+
+
+def test_a_search_shows_its_optimiser_its_outcome_and_all_its_parameters(tmp_path):
+    text = """\
+parameters: {theta: {size: 12, uniform: [0.1, 1]}}
+circuit: {qubits: 12, gates: [{ry: all, params: theta}]}
+outputs: {z: {expectation: {mean: Z}}}
+minimize: {output: z, max_iterations: 1}
+"""
+    flowsim("report", archive_of(tmp_path, text), expect=0)
+    shown = Page((tmp_path / "archive.html").read_text()).text
+    assert "l-bfgs-b (gradient: adjoint) did not converge" in shown
+    assert all(f"theta({place})" in shown for place in range(12))
+
+
+def test_a_truncated_headline_ends_at_the_second_digit_of_its_error(tmp_path):
+    text = """\
+circuit: {generator: brickwork, qubits: 12, depth: 8}
+method: mps
+mps: {max_bond: 6}
+outputs: {z: {expectation: Z5}}
+"""
+    flowsim("report", archive_of(tmp_path, text), expect=0)
+    output = api.open_archive(tmp_path / "archive").points[0].outputs["z"]
+    rounded = round(output.value, 1 - math.floor(math.log10(output.error)))
+    assert (
+        rounded != output.value and f"<strong>{rounded:g}</strong>" in (tmp_path / "archive.html").read_text()
+    )

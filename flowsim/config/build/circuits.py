@@ -120,9 +120,8 @@ def parse_circuit(
             operations = gates.build(section.gates or [])
             written.watched, written.unbuilt = gates.items.watched, gates.unbuilt
             if qubits:
-                written.circuit = Circuit(
-                    qubits, operations, qubits * (Measure in set(map(type, operations)))
-                )
+                bits = qubits * (Measure in set(map(type, operations)))
+                written.circuit = Circuit(qubits, operations, bits, timeline=gates.timeline)
         elif source == "generator" and qubits:
             written.circuit = _generated(scope, section, qubits)
     if section.initial_state is not None:

@@ -3,9 +3,9 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple, cast
 
-from flowsim.circuit.expression import folded
+from flowsim.circuit.expression import Expression, folded
 from flowsim.circuit.formula import NAME
 from flowsim.circuit.gates import GATE_NAMES, controlled_name
 from flowsim.circuit.limits import MAX_OPERATIONS, past_limit, too_many_operations
@@ -18,6 +18,7 @@ from flowsim.circuit.operations import (
     Measure,
     Operation,
     Reset,
+    Snapshot,
 )
 from flowsim.circuit.trotter import NAMED_ROTATIONS
 from flowsim.codes import Code
@@ -58,6 +59,12 @@ class Unbuilt:
                 self.gates.update((PAULI_ROTATION, *NAMED_ROTATIONS.values()))
 
 
+class _Span(NamedTuple):
+    """Simulated time. It stands among the operations only until they are all built."""
+
+    time: Expression
+
+
 class InlineGates:
     def __init__(self, scope: Scope, observables: Observables) -> None:
         register = observables.register
@@ -67,11 +74,18 @@ class InlineGates:
         self._scope, self._register = scope, register
         self._unvarying: dict[At, Sequence[Operation]] = {}
         self._uneven_steps = 0
+        self._has_spans = False
+        self.timeline: tuple[Expression | Snapshot, ...] = ()
 
     def build(self, gates: list[Any]) -> tuple[Operation, ...]:
         """The operations. Errors in items are kept in the scope; one past a limit is raised."""
         self._count(gates, GATES)
-        return tuple(self._sequence(gates, GATES))
+        built: Sequence[Any] = self._sequence(gates, GATES)
+        if not self._has_spans:
+            return tuple(built)
+        events = (one for one in built if type(one) in (_Span, Snapshot))
+        self.timeline = tuple(one.time if type(one) is _Span else one for one in events)
+        return tuple(one for one in built if type(one) is not _Span)
 
     def _count(self, gates: list[Any], at: At) -> int:
         """Operations, with at least one for each item and turn. What is miswritten is left to the builder."""
@@ -190,7 +204,9 @@ class InlineGates:
 
     def _forwards(self, item: dict[str, Any], head: str, at: At) -> Sequence[Operation]:
         if head.lower() == EVOLVE:
-            return self._evolutions.operations(item, head, at)
+            return [*self._evolutions.operations(item, head, at), self._span(item, "time", at)]
+        if head.lower() == "snapshot" and item.get("dt") is not None:
+            return [self._span(item, "dt", at), *self.items.operations(item, head, at)]
         if head.lower() == INVERSE:
             if not isinstance(item.get("gates"), list):
                 message = f"`inverse` needs a list of `gates`, not {described(item.get('gates'))}"
@@ -213,6 +229,13 @@ class InlineGates:
                 if self._scope.findings.errors > errors:
                     break
         return operations
+
+    def _span(self, item: dict[str, Any], key: str, at: At) -> Operation:
+        time, self._has_spans = self._scope.expression(item[key], (*at, key)), True
+        self.items.watched[time] = (*at, key)
+        with self._scope.placing((*at, key)):
+            self._scope.evaluate(time)
+        return cast(Operation, _Span(time))
 
     def _pass_over(self, gates: list[Any], at: At) -> None:
         """A body that never runs may rightly name qubits that are not there, so only its keys are checked."""

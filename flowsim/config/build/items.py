@@ -57,12 +57,12 @@ ITEM_KINDS: dict[str, Kind] = {
     "measure": Kind("Measures each of these qubits into the classical bit of the same number."),
     "reset": Kind("Returns each of these qubits to 0."),
     DELAY: Kind("Waits on each of these qubits. Only noise can tell.", ("duration",)),
-    "snapshot": Kind("Names this moment, for outputs with `at`."),
+    "snapshot": Kind("Names this moment, for outputs with `at`.", ("dt",)),
     "barrier": Kind("Does nothing."),
     REPEAT: Kind("Runs the item's own `gates` this many times.", ("as", "gates", INVERSE)),
     INVERSE: Kind("With `true`, the inverse of the item's own `gates`.", ("gates",)),
 }
-_OPTIONS = ("params", "controls", "matrix", "order", "as", "gates", "time", "trotter", "duration")
+_OPTIONS = ("params", "controls", "matrix", "order", "as", "gates", "time", "trotter", "duration", "dt")
 _ANGLE_WORDS = ("angle", "angles", "theta", "phi", "param", "parameters")
 
 

@@ -79,6 +79,7 @@ class GateItem(Section):
     gates: list["GateItem"] | None = key("For `repeat` and `inverse`: the body.")
     inverse: bool | None = key("With `true`, the inverse of the gate, or of the item's own `gates`.")
     time: Number | None = key("For `evolve`: t.")
+    dt: Number | None = key("For `snapshot`: the time that the gates since the last one stand for.")
     duration: Number | None = key("For `delay`: how long, as in `50 us`.")
     trotter: Trotter | None = key("For `evolve`: gates in place of the exact evolution.")
 

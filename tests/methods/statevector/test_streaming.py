@@ -43,7 +43,8 @@ circuit:
   qubits: 13
   gates:
     - repeat: 2
-      gates: [{ry: all, params: 0.7}, {cx: ring}, {snapshot: t}, {reset: 12}, {rzz: chain, params: 0.4}, {h: all}]
+      gates: [{ry: all, params: 0.7}, {cx: ring}, {snapshot: t}, {reset: 12},
+        {rzz: chain, params: 0.4}, {h: all}]
 outputs:
   y: {expectation: X0 X12 + 0.5 Y3 Y11 - Z7, at: t}
   some: {probabilities: all, qubits: [12, 0, 5]}

@@ -80,7 +80,8 @@ def test_workers_are_submitted_used_and_cancelled(shell, tmp_path):
 
 def test_a_job_arrays_shards_merge_to_the_serial_results(shell, tmp_path):
     shell(
-        f"sbatch --wait --array=3-5 --wrap '{FLOWSIM} run experiment.yaml --shard slurm --out parts/$SLURM_ARRAY_TASK_ID'"
+        "sbatch --wait --array=3-5 --wrap "
+        f"'{FLOWSIM} run experiment.yaml --shard slurm --out parts/$SLURM_ARRAY_TASK_ID'"
     )
     flowsim("merge", *sorted((tmp_path / "parts").iterdir()), "--out", tmp_path / "whole", expect=0)
     assert findings(tmp_path / "whole") == findings(archive_of(tmp_path, SWEEP))
