@@ -1,20 +1,33 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+OLDEST := $(VENV)/oldest/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-slow test-oldest test-install lint docs
 
 demo: $(VENV)/.has-flowsim
 	$(BIN)/flowsim run configs/ghz.yaml
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -q -n 2
+	$(BIN)/python -m pytest -q -n 2 -m "not slow" $(TESTFLAGS)
+
+test-slow: $(VENV)/.has-test
+	$(BIN)/python -m pytest -q -n 2 -m slow $(TESTFLAGS)
+
+test-oldest: $(VENV)/oldest/.installed
+	$(OLDEST)/python -m pytest -q -n 2 -m "not slow" $$(cat .ci/oldest-tests)
+
+test-install: $(VENV)/.has-flowsim
+	PYTHON=$(BIN)/python .ci/install
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.has-docs
+	$(BIN)/mkdocs build
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -25,4 +38,11 @@ $(VENV)/.has-flowsim: pyproject.toml | $(BIN)/python
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e ".[$*]"
+	touch $@
+
+$(VENV)/oldest/.installed: pyproject.toml | $(BIN)/python
+	$(PYTHON) -m venv $(VENV)/oldest
+	$(OLDEST)/python .ci/oldest.py > $(VENV)/oldest/constraints.txt
+	$(OLDEST)/python -m pip install -q -c $(VENV)/oldest/constraints.txt -e ".[dask,hdf5,tables]" \
+		jsonschema pytest pytest-timeout pytest-xdist
 	touch $@

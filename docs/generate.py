@@ -1,6 +1,7 @@
-"""Write the config's JSON Schema and the manual's generated tables: python -m docs.generate
+"""Write the JSON Schemas and the manual's generated parts: python -m docs.generate
 
-A table stands between `<!-- table NAME -->` and `<!-- end -->`. NAME is a config model or a key of TABLES.
+A table stands between `<!-- table NAME -->` and `<!-- end -->`. NAME is a config model, or a key of TABLES
+or SECTIONS. `<!-- template NAME -->` shows what `flowsim init NAME` writes.
 """
 
 import json
@@ -14,6 +15,8 @@ from flowsim.circuit import edges, formula, limits
 from flowsim.circuit.gates import GATES
 from flowsim.circuit.generators import GENERATORS
 from flowsim.circuit.io import bitstring_files, edge_files, pauli_sums, sources
+from flowsim.cli.app import COMMANDS, command_group
+from flowsim.cli.init import TEMPLATES
 from flowsim.codes import Code
 from flowsim.config import steps
 from flowsim.config.build import circuits, inline, options, parameters, point_builder, searches, sweep
@@ -22,6 +25,7 @@ from flowsim.config.schema.fields import Section, Words
 from flowsim.config.schema.json_schema import config_schema
 from flowsim.config.schema.root import Config
 from flowsim.config.yaml import data, document, layers
+from flowsim.devices.presets import GPU_PRESETS
 from flowsim.methods.mps import options as mps_options
 from flowsim.methods.pauli_propagation import method as pauli_propagation
 from flowsim.methods.peps import method as peps
@@ -30,10 +34,13 @@ from flowsim.outputs.correlations import MAX_CORRELATED_QUBITS
 from flowsim.outputs.density_matrix import MAX_REDUCED_QUBITS
 from flowsim.outputs.sampled_expectation import MAX_MEASURED_STRINGS
 from flowsim.outputs.xeb import MAX_SCORED_BITS
+from flowsim.records.documents import json_schema
+from flowsim.records.results import Results
 from flowsim.records.text import format_bytes
 
 ROOT = Path(__file__).parents[1]
 TABLE = re.compile(r"(<!-- table ([\w ]+) -->\n).*?(<!-- end -->)", re.DOTALL)
+TEMPLATE = re.compile(r"(<!-- template (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 Rows = Iterable[Sequence[object]]
 
@@ -73,7 +80,15 @@ def gates() -> Rows:
         yield code([spec.name]), code(spec.aliases), spec.qubits, ", ".join(spec.params), spec.doc
 
 
+def template(name: str) -> str:
+    return (ROOT / "flowsim" / "cli" / "templates" / f"{name}.yaml").read_text(encoding="utf-8")
+
+
 TABLES: dict[str, Rows] = {
+    "templates": [("Template", "Shows")]
+    + [(code([name]), template(name).splitlines()[0].lstrip("# ")) for name in TEMPLATES],
+    "presets": [("Preset", "Usable memory")]
+    + [(code([name]), format_bytes(gpu.total_bytes)) for name, gpu in GPU_PRESETS.items()],
     "gates": list(gates()),
     "items": [("Item", "Further keys", "Meaning")]
     + [(code([name]), code(kind.options), kind.doc) for name, kind in ITEM_KINDS.items()],
@@ -152,19 +167,52 @@ TABLES: dict[str, Rows] = {
 MODELS = {model.__name__: model for model in (Config, *Section.__subclasses__()) if model.__name__[0] != "_"}
 
 
-def table(name: str) -> str:
-    header, *rows = TABLES.get(name) or keys(MODELS[name])
+def markdown(table: Rows) -> str:
+    header, *rows = table
     lines = [header, ["---"] * len(header), *rows]
     cells = [[f"{cell:,}" if isinstance(cell, int) else str(cell) for cell in line] for line in lines]
     return "".join("| " + " | ".join(cell.replace("|", "\\|") for cell in line) + " |\n" for line in cells)
 
 
+def commands() -> Iterator[str]:
+    for name, command in command_group(list(COMMANDS)).commands.items():
+        helps = (one.get_help_record(command.context_class(command)) for one in command.params)
+        rows = [("Argument", "Meaning"), *((code([written]), meaning) for written, meaning in helps)]
+        yield f"## `flowsim {name}`\n\n{' '.join(command.help.split())}\n\n{markdown(rows)}"
+
+
+def result_fields() -> Iterator[str]:
+    """Each record, after the one that holds it."""
+    schema = json_schema(Results)
+    records = {"Results": schema}
+    for name in (names := list(records)):
+        rows = [("Field", "Meaning")]
+        for key, field in records[name]["properties"].items():
+            held = re.findall(r"#/\$defs/(\w+)", json.dumps(field))
+            names += [one for one in held if one not in records]
+            records |= {one: schema["$defs"][one] for one in held}
+            links = [f"See [{one}](#{one.lower()})." for one in held]
+            rows.append((code([key]), " ".join([*field.get("description", "").split(), *links])))
+        yield f"## {name}\n\n{records[name]['description']}\n\n{markdown(rows)}"
+
+
+SECTIONS = {"commands": commands, "results": result_fields}
+
+
+def table(name: str) -> str:
+    if name in SECTIONS:
+        return "\n".join(SECTIONS[name]())
+    return markdown(TABLES.get(name) or keys(MODELS[name]))
+
+
 def generated() -> Iterator[tuple[Path, str]]:
     """Each file, with the text that it should have."""
-    yield ROOT / "schemas" / "config.schema.json", json.dumps(config_schema(), indent=2) + "\n"
-    for page in sorted((ROOT / "docs").glob("*.md")):
-        if TABLE.search(text := page.read_text(encoding="utf-8")):
-            yield page, TABLE.sub(lambda match: match[1] + table(match[2]) + match[3], text)
+    for name, schema in (("config", config_schema()), ("results", json_schema(Results))):
+        yield ROOT / "schemas" / f"{name}.schema.json", json.dumps(schema, indent=2) + "\n"
+    for page in sorted((ROOT / "docs").rglob("*.md")):
+        if "<!-- end -->" in (text := page.read_text(encoding="utf-8")):
+            text = TEMPLATE.sub(lambda at: f"{at[1]}```yaml shown\n{template(at[2])}```\n{at[3]}", text)
+            yield page, TABLE.sub(lambda at: f"{at[1]}\n{table(at[2])}\n{at[3]}", text)
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ def test_a_generated_file_is_current(path):
 
 def test_the_manual_shows_every_model_and_table():
     shown = {match[2] for text in FILES.values() for match in generate.TABLE.finditer(text)}
-    assert shown == generate.MODELS.keys() | generate.TABLES.keys()
+    assert shown == generate.MODELS.keys() | generate.TABLES.keys() | generate.SECTIONS.keys()
 
 
 def test_every_limit_on_inputs_is_stated():

@@ -86,7 +86,7 @@ class _Layout:
         self._misses: dict[tuple[str | None, int, bool], list[Verdict]] = defaultdict(list)
         self.swept: dict[str, Any] = {}
         self.further: dict[str, Any] = {}
-        has_errors = has_residuals = False
+        has_errors = has_residuals = has_times = False
         for step, part in parts.items():
             for verdict in part.verdicts:
                 if verdict.miss:
@@ -99,10 +99,12 @@ class _Layout:
                     self.swept |= own
                 self.further |= _further(point)
                 has_errors = has_errors or any(output.error is not None for output in point.outputs.values())
+                has_times = has_times or any(output.times for output in point.outputs.values())
             for row in chain.from_iterable(part.summaries.values()):
                 self.further |= _further_of(row)
                 has_residuals = has_residuals or row.residual is not None
         self.last = ["error"] * has_errors + ["residual"] * has_residuals + ["missed"] * bool(self._misses)
+        self.last += ["time"] * has_times
 
     def headings(self) -> tuple[str, ...]:
         swept = [f"settings.{name}" if name in (*self._first, *_COLUMNS) else name for name in self.swept]
@@ -126,8 +128,9 @@ class _Layout:
                 "missed": csv_cell("; ".join(str(one.miss) for one in verdicts if one.output in (name, "")))
             }
             if output.has_bitstrings() and _is_plain(output):
-                after = None, None, output.accuracy, *facts, *map(last.get, self.last)
                 for turn, one in enumerate(output.steps()):
+                    last["time"] = output.times and output.times[turn]
+                    after = None, None, output.accuracy, *facts, *map(last.get, self.last)
                     yield from _table_lines((*start, None if output.at is None else turn), one.value, after)
                 continue
             has_residual = summary and summary.residual is not None
@@ -139,6 +142,7 @@ class _Layout:
             ):
                 real, imaginary = (value.real, value.imag) if isinstance(value, complex) else (value, None)
                 last |= {"error": error, "residual": residual and residual.value}
+                last["time"] = output.times and output.times[step_number or 0]
                 yield (
                     *start,
                     step_number,

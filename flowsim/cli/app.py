@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -62,15 +62,20 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _conclude(arguments, "error", error.exit_code, error.diagnostics)
 
 
-def _dispatch(arguments: list[str]) -> int:
-    names = arguments[:1] if arguments and arguments[0] in COMMANDS else list(COMMANDS)
+def command_group(names: Sequence[str]) -> Any:
+    """Only the named commands' modules are imported."""
     app = typer.Typer(
         add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
     )
     app.callback()(_options)
     for name in names:
         app.command(name)(getattr(importlib.import_module(f"flowsim.cli.{COMMANDS[name]}"), name))
-    command = typer.main.get_command(app)
+    return typer.main.get_command(app)
+
+
+def _dispatch(arguments: list[str]) -> int:
+    names = arguments[:1] if arguments and arguments[0] in COMMANDS else list(COMMANDS)
+    command = command_group(names)
     try:
         code: int | None = command.main(arguments or ["--help"], "flowsim", standalone_mode=False)
     except typer.TyperException as error:

@@ -56,6 +56,7 @@ class Rung:
     error: float | None = None
     """Of all its numbers, the largest, with two standard errors. None for a run that only served others."""
     max_bond: int | None = None
+    """The run's size is this, or one of the next three."""
     max_terms: int | None = None
     cutoff: float | None = None
     trajectories: int | None = None
@@ -67,6 +68,7 @@ class CrossCheck:
 
     method: str
     value: Any
+    """In the output's shape, as are `error` and `stderr`."""
     error: Any = None
     stderr: Any = None
 
@@ -182,6 +184,7 @@ class GroundStateSearch:
     """How the initial ground state was found."""
 
     algorithm: Literal["lanczos", "dmrg"]
+    """`lanczos` or `dmrg`."""
     energy: float
     variance: float
     """<H²> - <H>²."""
@@ -201,7 +204,9 @@ class MemoryUse:
     """One memory space, in bytes."""
 
     planned: int
+    """The plan's peak."""
     peak: int
+    """The measured peak. The points of a batch share one."""
 
 
 @dataclass(frozen=True)
@@ -209,9 +214,13 @@ class Seconds:
     """Where a point's time went."""
 
     compile: float = 0.0
+    """Scheduling gates and compiling kernels."""
     evolve: float = 0.0
+    """Applying gates."""
     measure: float = 0.0
+    """Reading outputs."""
     total: float = 0.0
+    """The points of a batch divide its time evenly."""
 
 
 @dataclass(frozen=True)
@@ -235,19 +244,27 @@ class PointResult:
     """One point of a sweep, or the only point of a plain run."""
 
     index: int
+    """Its place in the sweep, from 0."""
     status: Literal["ok", "failed"] = "ok"
+    """`ok` or `failed`."""
     settings: dict[str, Any] = field(default_factory=dict)
     """The point's sweep values."""
     method: str
     """That of its costliest output."""
     engine: EngineName
+    """`native` or `cuquantum`."""
     device: str
+    """`cpu` or `gpu:N`."""
     precision: Precision
+    """`double` or `single`."""
     qubits: int | None = None
+    """The circuit's width."""
     bit_order: BitOrder | None = None
     """Where the first bit stands, if an output has bitstrings."""
     outputs: dict[str, Output] = field(default_factory=dict)
+    """By name."""
     memory: dict[Space, MemoryUse] = field(default_factory=dict)
+    """For `host` and, on a GPU, `device`."""
     seconds: Seconds = Seconds()
     truncation: Truncation | None = None
     ground_state: GroundStateSearch | None = None
@@ -349,7 +366,9 @@ class Fit:
     """
 
     kind: FitKind
+    """`linear`, `quadratic` or `exponential`."""
     coefficients: list[float]
+    """c0, c1 and so on."""
     to: float | None = None
     """None for infinity."""
 
@@ -359,6 +378,7 @@ class SummaryRow:
     """A summary at one setting of the swept keys that remain."""
 
     settings: dict[str, Any]
+    """The values of the swept keys that remain."""
     value: Any = None
     """In the output's shape."""
     stderr: Any = None
@@ -416,7 +436,9 @@ class Results:
     """The results of a flowsim run."""
 
     format: int = FORMAT
+    """The archive's format."""
     name: str
+    """The experiment's name."""
     status: Status
     """`complete`; `failed` if every point was tried and some failed; else `incomplete`."""
     points: Sequence[PointResult]

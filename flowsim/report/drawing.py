@@ -207,7 +207,7 @@ def _legend(axes: Axes, entries: Sequence[tuple[Any, str]]) -> None:
     named = [(handle, _text(label)) for handle, label in entries if label]
     if named:
         handles, labels = zip(*named, strict=True)
-        across = max(1, min(len(labels), 66 // (max(map(len, labels)) + 6)))
+        across = max(1, min(len(labels), 56 // (max(map(len, labels)) + 7)))
         axes.legend(handles, labels, loc="lower left", bbox_to_anchor=(0, 1), ncols=across, borderaxespad=0.2)
 
 

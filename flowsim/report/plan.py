@@ -80,7 +80,9 @@ def _details(plan: PointPlan) -> Iterator[str]:
 
 
 def _method(one: Assignment, plan: PointPlan) -> str:
-    options = "".join(f", {key} {format_value(value)}" for key, value in one.options)
+    options = "".join(
+        f", {key} {format_value(value)}" for key, value in one.options if type(value) is not bool
+    )
     return f"{one.method}{_whose(one.outputs)}, {plan.engine} engine, {plan.precision} precision{options}"
 
 

@@ -139,10 +139,13 @@ def _matrix_lines(output: Output) -> list[str]:
 
 def _series_lines(output: Output) -> list[str]:
     steps = output.steps()
+    if steps and steps[0].is_matrix():
+        return [f"  {plural(len(steps), 'step')}, each a {summary(steps[0], 12)}; {_MORE}"]
+    is_numbers = all(isinstance(step.value, float) for step in steps)
     places = [f"t = {time:.6g}" for time in output.times] if output.times else map(str, range(len(steps)))
-    rows = [[place, summary(step, 12)] for place, step in zip(places, steps[:_MOST_ROWS], strict=False)]
-    is_curve = len(steps) > 2 and all(isinstance(step.value, float) for step in steps)
-    curve = [f"  {_sparkline(output.value)}"] if is_curve else []
+    shown = steps[: _MOST_ROWS if is_numbers else _MOST_SIDE]
+    rows = [[place, summary(step, 12)] for place, step in zip(places, shown, strict=False)]
+    curve = [f"  {_sparkline(output.value)}"] if is_numbers and len(steps) > 2 else []
     return [*curve, *columns(rows), *_rest(len(steps), len(rows), "step")]
 
 

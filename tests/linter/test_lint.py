@@ -39,10 +39,16 @@ def found(*paths, **options):
     return [(f.place.file, f.place.line, f.code) for f in flowsim.lint(paths, **options)]
 
 
-def test_the_text_is_as_the_manual_shows_it(write, lint):
+def test_a_finding_has_its_place_its_line_and_a_way_out(write, lint):
     write("bell.yaml", BELL + "methd: mps\n")
-    shown = re.search(r"```text\n(.*?)```", (ROOT / "docs/lint.md").read_text(), re.DOTALL)[1]
-    assert lint("bell.yaml") == (2, shown + "\nChecked 1 config: 1 error and 0 warnings.\n")
+    assert lint("bell.yaml") == (
+        2,
+        "bell.yaml:6:1: error[C004] a config has no key `methd`\n"
+        "  6 | methd: mps\n"
+        "    | ^^^^^\n"
+        "  help: did you mean `method`?\n"
+        "\nChecked 1 config: 1 error and 0 warnings.\n",
+    )
 
 
 def test_every_finding_of_a_config_comes_at_once(write):
@@ -182,7 +188,9 @@ def test_the_examples_have_no_errors(lint):
 
 
 def test_the_manuals_workflow_lints_as_written(write, lint):
-    shown = re.search(r"# .github/workflows/.*?(?=```)", (ROOT / "docs/lint.md").read_text(), re.DOTALL)[0]
+    shown = re.search(r"# .github/workflows/.*?(?=```)", (ROOT / "docs/guides/ci.md").read_text(), re.DOTALL)[
+        0
+    ]
     _, _, *arguments = shlex.split(yaml.safe_load(shown)["jobs"]["lint"]["steps"][-1]["run"])
     write(".github/workflows/flowsim.yml", shown)
     write("bell.yaml", BELL + "methd: mps\n")

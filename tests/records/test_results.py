@@ -4,17 +4,11 @@ from pathlib import Path
 import jsonschema
 import pytest
 
-from flowsim.records.documents import from_json, json_schema
+from flowsim.records.documents import from_json
 from flowsim.records.results import Results
 from tests.commands import SEARCH, SWEEP, archive_of
 
 SCHEMA = Path(__file__).parents[2] / "schemas" / "results.schema.json"
-
-
-def test_the_schema_is_current():
-    assert json.loads(SCHEMA.read_text()) == json_schema(Results), (
-        "run `flowsim schema results` into the file"
-    )
 
 
 @pytest.mark.parametrize("text", [SWEEP, SEARCH + "method: mps\n"])
