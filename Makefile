@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST := $(VENV)/oldest/bin
+OLDEST_TESTS := $(addprefix tests/,archive cli config records test_api.py report/test_page.py report/test_figures.py \
+	circuit/qasm circuit/test_from_qiskit.py workflow/cluster/test_local.py \
+	$(addprefix methods/,pauli_propagation peps stabilizer tensor_network))
 
 .PHONY: demo test test-slow test-oldest test-install lint docs
 
@@ -11,11 +14,12 @@ demo: $(VENV)/.has-flowsim
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -q -n 2 -m "not slow" $(TESTFLAGS)
 
+# One at a time, as most of these use every core.
 test-slow: $(VENV)/.has-test
-	$(BIN)/python -m pytest -q -n 2 -m slow $(TESTFLAGS)
+	$(BIN)/python -m pytest -q -m slow $(TESTFLAGS)
 
 test-oldest: $(VENV)/oldest/.installed
-	$(OLDEST)/python -m pytest -q -n 2 -m "not slow" $$(cat .ci/oldest-tests)
+	$(OLDEST)/python -m pytest -q -n 2 -m "not slow" $(OLDEST_TESTS)
 
 test-install: $(VENV)/.has-flowsim
 	PYTHON=$(BIN)/python .ci/install

@@ -2,7 +2,7 @@
 
 | Block | What happens to it |
 | `sh`, `python` | It is run. `exit=3` after the language expects that code. |
-| `yaml`, `qasm`, `file=NAME` | It is saved, if it has a name. A named config is linted, and any other is run. |
+| `yaml`, `qasm`, `file=NAME` | It is saved. A named config is linted, and any other is run. |
 | `text output` | Its lines must be among those that the last command printed. |
 | `needs=MODULE` | It and its output are skipped where that module is missing. |
 | `gpu`, `manual`, `shown` | It is skipped. The GPU's tests run the first kind. |

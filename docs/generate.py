@@ -19,7 +19,7 @@ from flowsim.cli.app import COMMANDS, command_group
 from flowsim.cli.init import TEMPLATES
 from flowsim.codes import Code
 from flowsim.config import steps
-from flowsim.config.build import circuits, inline, options, parameters, point_builder, searches, sweep
+from flowsim.config.build import circuits, inline, noise, options, parameters, point_builder, searches, sweep
 from flowsim.config.build.items import ITEM_KINDS
 from flowsim.config.schema.fields import Section, Words
 from flowsim.config.schema.json_schema import config_schema
@@ -150,6 +150,7 @@ TABLES: dict[str, Rows] = {
         ("Sweep points; in a study, those of each step", sweep.MAX_POINTS),
         ("Operations in all the different circuits of one sweep", point_builder.MAX_SWEEP_OPERATIONS),
         ("Shots of one output", counts.MAX_SHOTS),
+        ("`scale` of a noise model", noise.MAX_SCALE),
         ("`trajectories`", options.MAX_TRAJECTORIES),
         ("`max_iterations`", searches.MAX_ITERATIONS),
         ("`max_iterations` of a ground state", circuits.MAX_GROUND_ITERATIONS),
@@ -177,7 +178,10 @@ def markdown(table: Rows) -> str:
 def commands() -> Iterator[str]:
     for name, command in command_group(list(COMMANDS)).commands.items():
         helps = (one.get_help_record(command.context_class(command)) for one in command.params)
-        rows = [("Argument", "Meaning"), *((code([written]), meaning) for written, meaning in helps)]
+        rows = [
+            ("Argument", "Meaning"),
+            *((code([re.sub(" <(path|list.*|str)>", "", written)]), meaning) for written, meaning in helps),
+        ]
         yield f"## `flowsim {name}`\n\n{' '.join(command.help.split())}\n\n{markdown(rows)}"
 
 

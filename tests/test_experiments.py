@@ -34,6 +34,7 @@ def test_each_example_checks_itself_and_lints_clean(name):
     assert flowsim.lint(CONFIGS / name) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in EXAMPLES if name not in TOO_LARGE])
 def test_each_example_meets_its_checks(name, device_name, tmp_path):
     archive = flowsim.run(CONFIGS / name, {"device": device_name}, out=tmp_path / "run")

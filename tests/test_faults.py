@@ -10,6 +10,7 @@ from tests.commands import flowsim
 FAULTS = sorted(Path(__file__).with_name("faults").iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", FAULTS, ids=lambda folder: folder.name)
 def test_the_result_is_right_or_the_cause_is_named(folder, tmp_path):
     expected = json.loads((folder / "expected.json").read_text())

@@ -17,7 +17,7 @@ def plan(
         typer.Option(
             "--machine",
             metavar="NAME|FILE",
-            help="Plan for a machine file, or for a100-40gb, a100-80gb, h100, h200, mi250x or mi300x.",
+            help="Plan for a machine file, or for a GPU preset such as h100, rtx4090 or mi300x.",
         ),
     ] = None,
     ranks: Annotated[

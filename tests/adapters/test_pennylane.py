@@ -11,6 +11,7 @@ import pytest
 from pennylane import numpy as pnp
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("shots", ["None", "20000"])
 def test_pennylanes_suite_passes(shots, tmp_path):

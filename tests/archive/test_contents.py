@@ -71,6 +71,7 @@ def test_the_crate_has_a_sha256_for_each_file(rich):
     assert listed == {name: hashlib.sha256(text).hexdigest() for name, text in files.items()}
 
 
+@pytest.mark.slow
 def test_the_crate_passes_the_ro_crate_validator(rich, tmp_path, program):
     validator, library = program("rocrate-validator"), importlib.util.find_spec("rocrate")
     # The validator would fetch the context; the rocrate package holds a copy of its terms.

@@ -114,6 +114,7 @@ def assert_resumes(config, out, unbroken, child):
     assert not (out / ".flowsim").exists()
 
 
+@pytest.mark.slow
 def test_a_sweep_killed_at_50_random_moments_resumes_to_the_same_results(sweep, tmp_path):
     config, unbroken, calls = sweep
     progress = set()
@@ -136,6 +137,7 @@ def test_a_sweep_that_is_killed_again_and_again_still_ends(sweep, tmp_path):
     assert_resumes(config, tmp_path, unbroken, Child(0, recorded, 0, ""))
 
 
+@pytest.mark.slow
 def test_a_failed_write_is_reported_and_loses_nothing(sweep, tmp_path):
     config, unbroken, calls = sweep
     reported = 0
@@ -157,6 +159,7 @@ def test_a_write_that_the_system_cuts_short_loses_nothing(sweep, tmp_path, size)
     assert_resumes(config, tmp_path, unbroken, child)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_at_any_moment_gives_its_exit_code_and_keeps_the_points(sweep, tmp_path, number):
     config, unbroken, calls = sweep
@@ -167,6 +170,7 @@ def test_a_signal_at_any_moment_gives_its_exit_code_and_keeps_the_points(sweep, 
         assert_resumes(config, out, unbroken, child)
 
 
+@pytest.mark.slow
 def test_fresh_keeps_the_old_results_until_the_new_ones_are_whole(sweep, tmp_path):
     config, unbroken, _ = sweep
     old = (unbroken / "results.json").read_bytes()

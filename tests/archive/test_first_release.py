@@ -15,11 +15,12 @@ from tests.commands import SEARCH, SWEEP, archive_of, findings, flowsim, write_c
 FIXTURE = Path(__file__).with_name("first_release.zip")
 FAULTS = Path(__file__).parents[1] / "faults"
 REFUSED = [
-    *("edges_empty_weight_tsv", "graph_gset_size_line_as_edge", "hamiltonian_alternating_lines"),
+    *("edges_empty_weight_tsv", "hamiltonian_alternating_lines"),
     *("noise_by_direction", "noise_inside_definition", "noise_one_qubit_of_cx", "readout_changes_nothing"),
     *("pauli_empty_coefficient", "qasm3_phase_of_u", "absolute_include"),
 ]
 MISREAD = ["edges_id_column", "edges_spaced_header", "pauli_fraction_last", "qasm3_floor_is_float"]
+MISREAD += ["graph_gset_size_line_as_edge"]
 
 
 @pytest.fixture

@@ -58,6 +58,7 @@ def test_every_part_opens_in_python():
     assert_holds(archive.plan, json.loads(stored("plan.json")))
 
 
+@pytest.mark.slow
 def test_it_makes_a_report(tmp_path):
     flowsim("report", FIXTURE, "-o", tmp_path / "report.html", expect=0)
     assert "3 of 3 checks passed" in (tmp_path / "report.html").read_text(encoding="utf-8")

@@ -98,6 +98,7 @@ def test_detectors_fire_as_often_as_in_stim(code):
     assert found.method == "stabilizer" and (np.abs(found.value[0] - expected) < 5 * found.stderr[0]).all()
 
 
+@pytest.mark.slow
 def test_cirqs_gates_symbols_and_channels_carry_over():
     a, b, c = qubits = cirq.GridQubit.rect(1, 3)
     t = sympy.Symbol("t")

@@ -272,6 +272,7 @@ def test_a_run_prints_no_progress_before_the_first_line_is_due(tmp_path, monkeyp
     assert flowsim("run", write_config(tmp_path, SWEEP), "--out", "a", expect=0).err == "archive: a\n"
 
 
+@pytest.mark.slow
 def test_a_real_process_draws_a_bar_on_a_terminal_holds_its_folder_and_ends_on_sigterm(tmp_path):
     config = write_config(tmp_path, SWEEP.replace("points: 6", "points: 5000"))
     screen, terminal = pty.openpty()

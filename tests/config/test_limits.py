@@ -95,6 +95,7 @@ def test_turns_of_a_loop_share_the_gates_that_do_not_vary(tmp_path):
     assert (len(operations), len({id(gate) for gate in operations})) == (2500, 504)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "circuit",
     [

@@ -94,6 +94,7 @@ def amd_kernels(code):
     return {kernel[".name"]: kernel for kernel in next(notes)["amdhsa.kernels"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", GPUS)
 def test_every_generic_kernel_and_some_specialised_ones_compile(architecture):
     gpu, rng = GPUS[architecture], np.random.default_rng(list(architecture.encode()))

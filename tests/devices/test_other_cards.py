@@ -78,6 +78,7 @@ def test_the_timed_rates_are_near_those_of_the_clocks():
         assert 0.3 < rate / getattr(nominal, name) < 1.5, name
 
 
+@pytest.mark.slow
 def test_slow_doubles_show_in_the_estimate(tmp_path):
     text = "circuit: {generator: quantum_volume, qubits: 29, depth: 200}\noutputs: {z: {expectation: Z0}}\n"
 

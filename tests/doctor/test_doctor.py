@@ -32,6 +32,7 @@ def failed(document):
     return {(one["test"], one["precision"]) for one in document["self_tests"] if one["status"] != "ok"}
 
 
+@pytest.mark.slow
 def test_a_machine_without_a_gpu_is_healthy(no_gpu):
     document = flowsim("doctor", "--json", expect=0).json
     assert (document["status"], document["gpus"]) == ("ok", [])

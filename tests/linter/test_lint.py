@@ -98,6 +98,7 @@ def test_fit_is_judged_by_the_budget_or_a_named_machine_and_never_by_this_one(wr
     write("free.yaml", WIDE + "device: gpu\n")
     write("tight.yaml", WIDE + "budget: {host_memory: 100 GiB}\nsweep: {precision: [single, double]}\n")
     assert found("free.yaml") == found("free.yaml", machine="mi300x") == []
+    write("free.yaml", WIDE.replace("33", "34") + "device: gpu\n")
     assert [code for *_, code in found("free.yaml", machine="h100")] == [Code.MEMORY]
     assert [code for *_, code in found("tight.yaml")] == [Code.MEMORY]
 
@@ -182,6 +183,7 @@ def test_the_pre_commit_hook_runs_as_written(write):
     assert main(arguments) == 2
 
 
+@pytest.mark.slow
 def test_the_examples_have_no_errors(lint):
     code, out = lint(str(ROOT / "configs"))
     assert code == 0, out

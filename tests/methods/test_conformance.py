@@ -14,6 +14,7 @@ WAYS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["double", "single"])
 @pytest.mark.parametrize(("name", "engine", "device_name"), WAYS)
 def test_a_method_gives_the_true_answers(name, engine, device, precision, tmp_path):

@@ -145,6 +145,7 @@ def test_the_command_warns_of_degeneracy_and_exits_4_without_convergence(method,
     assert "did not converge" in command("show", tmp_path / "b").out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(("qubits", "time"), [(1, 0.8), (3, -2.5), (6, 0.7)])
@@ -347,6 +348,7 @@ def test_measurements_and_noise_go_with_a_ground_state_and_an_evolution(method):
     assert mean == pytest.approx(oracle.expectation(ground, string("X0")), abs=1e-7)
 
 
+@pytest.mark.slow
 def test_the_critical_ising_chain_of_100_has_its_published_energy(tmp_path):
     point = point_of(ground_config(ising(1), 100), tmp_path)
     assert point.method == "mps" and not point.ground_state.degenerate
@@ -354,6 +356,7 @@ def test_the_critical_ising_chain_of_100_has_its_published_energy(tmp_path):
     assert point.ground_state.gap == pytest.approx(np.pi / 100.5, rel=0.3)
 
 
+@pytest.mark.slow
 def test_the_heisenberg_chain_of_100_has_its_published_energy(tmp_path):
     point = point_of(ground_config(heisenberg(), 100), tmp_path)
     assert 1e-10 < point.outputs["energy"].error < 1e-6
@@ -361,6 +364,7 @@ def test_the_heisenberg_chain_of_100_has_its_published_energy(tmp_path):
     assert point.outputs["energy"].value == pytest.approx(-44.127739893217, abs=1e-8)
 
 
+@pytest.mark.slow
 def test_the_example_quench_matches_free_fermions_in_all_correlations_and_cuts():
     found = flowsim.evaluate(Path(__file__).parents[2] / "configs" / "ising_ground_quench.yaml")
     fermions = FreeFermions(60, 2)

@@ -279,6 +279,7 @@ expect:
 """
 
 
+@pytest.mark.slow
 def test_matrices_are_checked_summed_up_tabulated_drawn_and_compared(tmp_path):
     archive = archive_of(tmp_path, STUDY)
     rows = command("show", archive, "--csv", expect=0).out
@@ -294,7 +295,7 @@ def test_matrices_are_checked_summed_up_tabulated_drawn_and_compared(tmp_path):
     assert data["mean_rho"].values == pytest.approx(np.eye(2) / 2 + 0j)
     command("report", archive, "--output", tmp_path / "report.html", expect=0)
     page = (tmp_path / "report.html").read_text()
-    assert "t = 1" in page and "row 0" in page and "2×2 matrix" in page
+    assert "at pass 1" in page and "row 0" in page and "2×2 matrix" in page
     command("reproduce", archive, expect=0)
     other = archive_of(tmp_path, STUDY.replace("{h: 0}", "{x: 0}"), name="other", expect=4)
     assert "`rho[0][0]`" in command("diff", archive, other, expect=4).out

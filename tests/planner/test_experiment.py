@@ -130,13 +130,15 @@ def test_an_output_that_cannot_be_given_is_refused_beforehand(keys):
 def test_auto_takes_a_gpu_only_where_it_pays_and_fits():
     assert "too short" in plan(ghz(10), NODE).reason
     assert plan(deep(30), NODE).device == "gpu:0"
-    assert (plan(deep(34), NODE).device, plan(deep(34), NODE).method) == ("cpu", "statevector")
+    small = plan(deep(34, budget={"device_memory": "600 MiB"}), NODE)
+    assert (small.device, small.method) == ("cpu", "statevector")
 
 
 def test_a_stated_device_is_used_or_refused():
     assert plan(ghz(2, device="gpu"), NODE).device == "gpu:0"
     assert refusal(ghz(2, device="gpu")).code == refusal(ghz(2, device="gpu:3"), NODE).code == Code.DEVICE
-    assert "`device: cpu`" in refusal(deep(34, device="gpu", method="statevector"), NODE).help
+    config = deep(34, device="gpu", method="statevector", budget={"device_memory": "600 MiB"})
+    assert "`device: cpu`" in refusal(config, NODE).help
     assert refusal(ghz(2, device="cpu", engine="cuquantum"), kind=ConfigError).code == Code.CONFLICT
 
 
@@ -144,7 +146,8 @@ def test_an_80_gb_gpu_takes_32_qubits_in_double_and_33_in_single():
     h100 = described_machine("h100")
     for config in (deep(32), deep(33, precision="single")):
         assert 64 * GIB < plan(config | {"method": "statevector"}, h100).peak["device"] <= 65 * GIB
-    assert "precision: single" in refusal(deep(33, method="statevector"), h100).help
+    config = deep(33, method="statevector", budget={"host_memory": "32 GiB"})
+    assert "precision: single" in refusal(config, h100).help
 
 
 def test_recorded_choices_are_kept_or_refused():
@@ -208,7 +211,7 @@ def test_without_a_machine_only_the_budget_judges():
         return [(finding.code, finding.severity) for finding in found]
 
     assert findings() == findings(device="gpu:7") == findings(budget={"host_memory": "50%"}) == []
-    for budget in ({"host_memory": "1 TiB"}, {"device_memory": "80 GiB"}):
+    for budget in ({"host_memory": "1 TiB"}, {"device_memory": "600 MiB"}):
         assert findings(budget=budget) == [(Code.MEMORY, "error")]
 
 

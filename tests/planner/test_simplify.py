@@ -155,6 +155,7 @@ def assert_same(first, second, tolerance):
         assert first == pytest.approx(second, abs=tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "extras"),
     [

@@ -29,8 +29,10 @@ outputs: {zz: {correlations: ZZ, at: t}, cuts: {entropy: cuts, at: t}, energy: {
 TRUNCATED = """\
 circuit: {generator: brickwork, qubits: 40, depth: 8}
 method: mps
-outputs: {a_rather_long_name_for_one_small_number: {expectation: 1e-7 Z20, tolerance: 1e-9}, bits: {counts: 9}}
-mps: {min_fidelity: 0.5}
+outputs:
+  a_rather_long_name_for_one_small_number: {expectation: 1e-7 Z20}
+  bits: {counts: 9}
+mps: {max_bond: 16}
 """
 KINDS = {
     "one point": (BELL, 0),
@@ -45,11 +47,16 @@ KINDS = {
 }
 FAULTS = """() => {
   const all = selector => [...document.querySelectorAll(selector)], box = one => one.getBoundingClientRect();
-  const lines = one => { const range = new Range(); range.selectNodeContents(one); return range.getClientRects().length; };
+  const lines = one => {
+    const range = new Range();
+    range.selectNodeContents(one);
+    return range.getClientRects().length;
+  };
   const width = document.documentElement.clientWidth;
   return [
     ...(document.documentElement.scrollWidth > width ? ["the page scrolls sideways"] : []),
-    ...all("img").filter(one => !one.naturalWidth || box(one).width < 300).map(one => "no picture: " + one.alt),
+    ...all("img").filter(one => !one.naturalWidth || box(one).width < 300)
+      .map(one => "no picture: " + one.alt),
     ...all(".figure strong").filter(one => lines(one) > 1 || one.scrollWidth > one.clientWidth + 1)
       .map(one => "a broken number: " + one.textContent),
   ];
@@ -63,6 +70,7 @@ def browser(program):
         yield playwright.chromium.launch(executable_path=path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_report_fits_the_screen_with_no_error_and_no_request(browser, kind, tmp_path):
     text, code = KINDS[kind]

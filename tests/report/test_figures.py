@@ -44,6 +44,7 @@ def test_figures_do_not_go_into_the_archive(archive):
     flowsim("verify", archive, expect=0)
 
 
+@pytest.mark.slow
 def test_names_stay_inside_the_folder_and_cells_stay_text(tmp_path):
     config = {
         "circuit": {"qubits": 70, "gates": [{"x": 35}]},

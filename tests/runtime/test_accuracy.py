@@ -62,7 +62,7 @@ def test_every_miss_is_stored_and_shown_with_the_optimum_and_the_truncation(tmp_
     (row,) = csv.DictReader(io.StringIO((archive / "results.csv").read_text()))
     assert all(check.miss in text for check in checks for text in (shown, page, row["missed"]))
     assert float(row["optimum.a"]) and float(row["fidelity_estimate"]) < 0.9999 and float(row["error"])
-    assert '<li class="bad">complete' in page
+    assert '<li class="bad">3 checks missed' in page
 
 
 def test_a_search_that_runs_out_of_stated_iterations_only_warns(tmp_path):

@@ -130,6 +130,7 @@ def test_the_plan_covers_a_compiler_that_is_cached_in_large_pages(tmp_path, monk
     assert result["memory"]["host"]["peak"] <= result["memory"]["host"]["planned"]
 
 
+@pytest.mark.slow
 def test_a_cap_that_outgrows_the_budget_ends_with_the_cap_that_fits(tmp_path):
     config = {
         "circuit": {"generator": "brickwork", "qubits": 300, "depth": 7},

@@ -82,6 +82,7 @@ def test_trajectories_are_added_until_two_standard_errors_fit(output, tmp_path):
     assert (misses(found, NOISY, output, method="density_matrix") < 4 * np.array(found.stderr)).all()
 
 
+@pytest.mark.slow
 def test_auto_tries_the_approximations_small_and_shows_the_ladder(tmp_path):
     config = heavy_hex(18, 0.25) | {
         "outputs": {"o": {"expectation": "Z62", "tolerance": 2e-3}},
@@ -98,6 +99,7 @@ def test_auto_tries_the_approximations_small_and_shows_the_ladder(tmp_path):
     assert "How o was refined" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_where_flowsim_chooses_the_tolerance_is_a_hundredth_of_the_coefficients(tmp_path):
     config = heavy_hex(9, "3*pi/16") | {"outputs": {"o": {"expectation": "3 Z62 + 5"}}, "method": "peps"}
     found = point_of(config, tmp_path).outputs["o"]

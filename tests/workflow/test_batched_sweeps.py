@@ -74,6 +74,7 @@ def test_a_point_that_overflows_inside_a_batch_fails_alone(tmp_path):
     assert statuses == ["ok"] * 30 + ["failed"] + ["ok"] * 30
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_resumes_to_the_same_results(tmp_path):
     config = SWEEP | {"sweep": {"a": {"from": 0, "to": 1, "points": 3000}}, "method": "statevector"}
     gates = [{"repeat": 8, "gates": [{"ry": "all", "params": "a"}, {"cx": "ring"}]}]

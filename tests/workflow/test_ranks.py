@@ -157,6 +157,7 @@ def alone(tmp_path_factory):
     return configs, folder
 
 
+@pytest.mark.slow
 @ranks.needs_mpi
 @pytest.mark.skipif(sys.platform != "linux", reason="reads each rank's peak from /proc")
 def test_two_and_four_ranks_give_one_process_s_results_in_less_memory(alone, tmp_path, device_name):
@@ -290,6 +291,7 @@ sys.exit(main())
 """
 
 
+@pytest.mark.slow
 @ranks.needs_mpi
 def test_failing_ranks_end_all_with_one_message(tmp_path):
     config = write_config(tmp_path, chains(14))
@@ -309,6 +311,7 @@ sys.exit(main())
 """
 
 
+@pytest.mark.slow
 @ranks.needs_mpi
 def test_a_signal_and_a_time_budget_stop_all_ranks_and_the_run_resumes(tmp_path):
     config, out = write_config(tmp_path, "device: cpu\n" + MANY_POINTS), tmp_path / "out"

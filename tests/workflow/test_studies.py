@@ -99,6 +99,7 @@ def run(config, *options, expect=0):
     return commands.flowsim("run", commands.write_config(Path(), json.dumps(config)), *options, expect=expect)
 
 
+@pytest.mark.slow
 def test_steps_pass_parameters_and_states_and_make_one_archive():
     printed = run(STUDY, "--out", "out", "--json").json
     archive = flowsim.open_archive("out")
@@ -130,6 +131,7 @@ def test_steps_pass_parameters_and_states_and_make_one_archive():
     assert saved in commands.flowsim("verify", "again", expect=4).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("out", [(), ("--out", "out")], ids=["default folder", "named folder"])
 def test_only_what_changed_runs_again_and_nothing_is_overwritten(out, computed):
     def again(config):
@@ -224,6 +226,7 @@ def kill_once(config, folder, path):
     commands.flowsim("show", folder, expect=0)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("name", "moments"),

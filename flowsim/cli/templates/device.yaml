@@ -1,4 +1,4 @@
-# A GHZ state on a noisy device. Its parity is measured at several noise levels, and extrapolated to none.
+# The parity of a noisy GHZ state, extrapolated to zero noise.
 circuit:
   qubits: 6
   gates: [{h: 0}, {cx: chain}]
@@ -14,6 +14,6 @@ outputs:
 
 sweep: {scale: [1, 1.5, 2, 2.5, 3]}
 summaries:
-  mitigated: {extrapolate: parity, over: scale, to: 0, fit: exponential, asymptote: 0}
+  mitigated: {extrapolate: parity, over: scale, fit: exponential, asymptote: 0}
 expect:
   mitigated: {value: 1, sigmas: 4}

@@ -62,6 +62,7 @@ def test_what_is_dropped_bounds_the_error(device, seed, limit):
         )
 
 
+@pytest.mark.slow
 def test_a_thousand_qubits_with_few_turns_are_exact(device_name):
     gates = [{"h": 0}, {"cx": "chain"}, {"t": [5, 700]}, {"rz": 999, "params": 0.3}]
     config = {"circuit": {"qubits": 1000, "gates": gates}, "noise": [{"after": "cx", "phase_flip": 1e-5}]}

@@ -36,6 +36,7 @@ def ghz(qubits, **keys):
     return {"circuit": {"generator": "ghz", "qubits": qubits}, **keys}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", [name for name in conformance.FAMILIES if "clifford" in name])
 def test_many_random_circuits_match_the_oracle(family, tmp_path):
     settings = settings_for("stabilizer", trajectories=200)
@@ -85,6 +86,7 @@ def test_what_it_cannot_do_is_refused_with_the_cause(keys, cause):
         flowsim.plan({"method": "stabilizer"} | keys)
 
 
+@pytest.mark.slow
 def test_each_point_of_a_sweep_is_judged_at_its_own_angles():
     gates = [
         {"h": 0},
@@ -135,6 +137,7 @@ def test_a_wide_pure_state_has_the_entropies_and_probabilities_of_a_graph_state(
     assert found == {"cut": 1, "comb": 150, "one": {"01" * 150: 2.0**-300}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("readout", [0, [0.1, 0.2]])
 def test_error_correction_with_a_lookup_table_is_exact(tmp_path, readout):
     text = (

@@ -125,6 +125,7 @@ def test_a_disk_without_room_gets_no_checkpoint(tmp_path, stop_after, monkeypatc
     assert not saved(tmp_path)
 
 
+@pytest.mark.slow
 def test_the_time_budget_leaves_a_checkpoint(tmp_path):
     text = EVOLUTION.replace("qubits: 8", "qubits: 18").replace("time: 4", "time: 3000")
     ran = flowsim(

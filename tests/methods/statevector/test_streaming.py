@@ -73,6 +73,7 @@ def plan(folder, text, machine="{cores: 16, host_memory: 128 GiB, gpu: h100}", *
     )
 
 
+@pytest.mark.slow
 def test_the_plan_streams_a_state_that_passes_the_device_budget(tmp_path):
     text = WIDE + "budget: {device_memory: 10 GiB}"
     (point,) = plan(tmp_path, text, "{cores: 16, host_memory: 128 GiB, gpu: h100}", "--json").json["points"]

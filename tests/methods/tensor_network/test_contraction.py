@@ -109,6 +109,7 @@ def test_auto_rules_out_a_hopeless_network_and_searches_no_longer_than_another_r
     assert "beside another method's run" in refusal(grid(4, 4, 3))
 
 
+@pytest.mark.slow
 def test_a_path_does_not_depend_on_the_process_or_its_cache(tmp_path):
     path = write_config(
         tmp_path,
@@ -213,6 +214,7 @@ SLICED = (
 )
 
 
+@pytest.mark.slow
 def test_a_sliced_run_stays_in_its_budget_resumes_after_a_kill_and_spreads_over_workers(tmp_path):
     words = [
         sys.executable,

@@ -36,6 +36,7 @@ def tls_settings(folder):
     return {f"DASK_DISTRIBUTED__COMM__{name}": value for name, value in settings.items()}
 
 
+@pytest.mark.slow
 def test_two_workers_on_loopback_give_the_serial_results_though_one_is_killed(tmp_path):
     config, archive = write_config(tmp_path, SLOW_SWEEP), tmp_path / "spread"
     tls = tls_settings(tmp_path) if shutil.which("openssl") else {}
@@ -56,6 +57,7 @@ def test_two_workers_on_loopback_give_the_serial_results_though_one_is_killed(tm
     assert findings(archive) == findings(archive_of(tmp_path, SLOW_SWEEP))
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_every_worker_and_the_run_resumes_without_them(tmp_path):
     config, archive = write_config(tmp_path, SLOW_SWEEP), tmp_path / "spread"
     arguments = ["run", config, "--workers", 1, "--out", archive]

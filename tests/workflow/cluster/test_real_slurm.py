@@ -69,6 +69,7 @@ def shell(inside, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_workers_are_submitted_used_and_cancelled(shell, tmp_path):
     (tmp_path / "jobs.yaml").write_text(
         "{jobs: 3, cores: 1, memory: 1 GiB, walltime: '00:05:00', interface: lo}"
@@ -78,6 +79,7 @@ def test_workers_are_submitted_used_and_cancelled(shell, tmp_path):
     wait_until(lambda: not shell("squeue --noheader").stdout, 60)
 
 
+@pytest.mark.slow
 def test_a_job_arrays_shards_merge_to_the_serial_results(shell, tmp_path):
     shell(
         "sbatch --wait --array=3-5 --wrap "
@@ -87,6 +89,7 @@ def test_a_job_arrays_shards_merge_to_the_serial_results(shell, tmp_path):
     assert findings(tmp_path / "whole") == findings(archive_of(tmp_path, SWEEP))
 
 
+@pytest.mark.slow
 @ranks.needs_mpi
 def test_srun_starts_ranks_that_share_one_state(shell, tmp_path):
     write_config(tmp_path, SWEEP.replace("qubits: 3", "qubits: 12") + "method: statevector")
@@ -95,6 +98,7 @@ def test_srun_starts_ranks_that_share_one_state(shell, tmp_path):
     assert "srun --mpi=pmi2" in shell(f"srun --mpi=none -n 2 {FLOWSIM} run experiment.yaml", 3).stderr
 
 
+@pytest.mark.slow
 def test_a_plan_keeps_to_the_jobs_memory_and_cores(shell, tmp_path):
     write_config(tmp_path, SWEEP.replace("qubits: 3", "qubits: 26") + "method: statevector")
     assert "the Slurm job's memory" in shell(f"srun --mem=700M {FLOWSIM} plan experiment.yaml", 3).stderr

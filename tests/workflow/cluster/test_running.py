@@ -68,6 +68,7 @@ def in_flight(monkeypatch):
     return seen
 
 
+@pytest.mark.slow
 def test_both_workers_compute_the_serial_results_and_keep_nothing(cluster, tmp_path, in_flight):
     spread(cluster, tmp_path, SWEEP)
     assert findings(tmp_path / "spread") == findings(archive_of(tmp_path, SWEEP))
@@ -194,6 +195,7 @@ def test_a_scheduler_that_is_not_there_is_an_error(tmp_path):
     assert not (tmp_path / "a").exists()
 
 
+@pytest.mark.slow
 def test_a_run_outlives_a_worker_that_retires_and_takes_in_one_that_joins(tmp_path):
     config, archive = write_config(tmp_path, SLOW_SWEEP.replace("16}", "30}")), tmp_path / "spread"
     with ExitStack() as stack:

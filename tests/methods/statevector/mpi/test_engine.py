@@ -7,6 +7,7 @@ import pytest
 from tests import ranks
 
 
+@pytest.mark.slow
 @ranks.needs_mpi
 @pytest.mark.parametrize(("count", "chosen"), [(2, "not double"), (4, "not single")])
 def test_the_engine_on_real_ranks(count, chosen, device_name):
