@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from flowsim.devices.cpu import Team
 from flowsim.devices.device import Device
 from flowsim.methods.pauli_propagation import kernels
-from flowsim.methods.pauli_propagation.program import PackedStep, Words
+from flowsim.methods.pauli_propagation.program import PackedStep, Words, joined
 from flowsim.methods.pauli_propagation.store import SPARE, Store, bit_hashes
 
 _SHARED_TERMS, _SHARED_MEMBERS = 1 << 17, 1 << 14
@@ -28,6 +28,8 @@ class CpuStore(Store):
         self.words, self.hashes = np.empty((len(words), size), np.uint64), np.empty((size, 2), np.uint64)
         self.coefficients, own = np.empty(size), slice(len(hashes))
         self.words[:, own], self.hashes[own], self.coefficients[own] = words, hashes, coefficients
+        self._support = joined(range(len(words)), words.T)
+        """Every bit that a term has had."""
         self._store = self.words, self.hashes, self.coefficients
         self._found = np.empty(size + 1, np.uint32), np.empty(size + 1, np.uint8)
         self._members = (
@@ -44,7 +46,9 @@ class CpuStore(Store):
         return kernels.compact(self.count, self._store)
 
     def _apply(self, packed: PackedStep) -> bool:
-        step, chunks = tuple(packed), -(-self.count // kernels.CHUNK)
+        if not packed.reads & self._support:
+            return True
+        step, chunks = packed[:5], -(-self.count // kernels.CHUNK)
         tables = kernels.prepare(packed.places, packed.basis, packed.matrix, bit_hashes(len(self.words)))
         starts, offsets = np.zeros((2, chunks + 1), np.int64)
         lists = *self._found, starts
@@ -80,6 +84,7 @@ class CpuStore(Store):
         )
         born, died, weight, size = totals.sum(axis=0).tolist()
         if born:
+            self._support |= packed.writes
             ends = np.append(self.count, totals[:, 0]).cumsum().astype(np.int64)
             over(kernels.append, self._store, step, tables[0], new, ends)
         self.count, self.alive = self.count + int(born), self.alive + int(born - died)

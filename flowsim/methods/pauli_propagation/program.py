@@ -66,6 +66,10 @@ class PackedStep(NamedTuple):
     basis: Words
     phases: NDArray[np.int64]
     matrix: NDArray[np.float64]
+    reads: int
+    """The bits that the probes look at, over all words. A term with none of them stays as it is."""
+    writes: int
+    """The bits in which a new term can differ from its parent."""
 
 
 class Program(NamedTuple):
@@ -188,24 +192,34 @@ class _Places:
         heappush(self._free, self.of_qubit.pop(qubit))
 
 
+def joined(places: Iterable[int], words: Words) -> int:
+    """Every bit that is set in some row, for columns that are the words at these places."""
+    columns = zip(places, np.bitwise_or.reduce(words, axis=0).tolist(), strict=True)
+    return sum(word << 64 * place for place, word in columns)
+
+
+def _packed(step: Step, alive: int, places: _Places) -> PackedStep:
+    probes, basis = ([places.words(one, alive) for one in own] for own in (step.probes, step.basis))
+    touched = sorted(set[int]().union(*probes))
+    swapped = [
+        [own.get(word, 0) >> 32 | (own.get(word, 0) & _LOW) << 32 for word in touched] for own in probes
+    ]
+    strings = [[own.get(word, 0) for word in touched] for own in basis]
+    masks = np.array(swapped, np.uint64), np.array(strings, np.uint64)
+    phases = np.array([one.phase for one in step.basis])
+    reads, writes = (joined(touched, one) for one in masks)
+    return PackedStep(np.array(touched, np.int64), *masks, phases, step.matrix, reads, writes)
+
+
 def program_of(images: Sequence[Pauli], coefficients: NDArray[np.float64], steps: Sequence[Step]) -> Program:
-    places, packed = _Places(), []
+    places, packed, known = _Places(), [], dict[object, PackedStep]()
     terms = list(map(places.words, images))
     for step, alive in _with_retirements(images, steps):
-        probes, basis = ([places.words(one, alive) for one in own] for own in (step.probes, step.basis))
-        touched = sorted(set[int]().union(*probes))
-        swapped = [
-            [own.get(word, 0) >> 32 | (own.get(word, 0) & _LOW) << 32 for word in touched] for own in probes
-        ]
-        packed.append(
-            PackedStep(
-                np.array(touched, np.int64),
-                np.array(swapped, np.uint64),
-                np.array([[own.get(word, 0) for word in touched] for own in basis], np.uint64),
-                np.array([one.phase for one in step.basis]),
-                step.matrix,
-            )
-        )
+        # A qubit keeps its place for as long as it is alive.
+        own_qubits = reduce(int.__or__, (one.x | one.z for one in (*step.probes, *step.basis))) & alive
+        if (key := (*step.probes, *step.basis, id(step.matrix), own_qubits)) not in known:
+            known[key] = _packed(step, alive, places)
+        packed.append(known[key])
         if step.matrix is _RETIRING:
             places.release(step.probes[0].z.bit_length() - 1)
     words = [[own.get(word, 0) for own in terms] for word in range(max(-(-places.count // 32), 1))]

@@ -1,7 +1,7 @@
 """Propagates each observable at each of its moments, through its own light cone."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import cast
 
@@ -35,6 +35,7 @@ class PropagationRunner(Runner):
     def __init__(self, settings: Settings, device: Device) -> None:
         super().__init__(settings, device)
         self._team = Team(device.threads)
+        self._last: tuple[Circuit, object, list[Program]] | None = None
 
     def answer(self, task: Task, values: Values, row: int, context: Context) -> Answers:
         started, translator, options = time.perf_counter(), Translator(values), self.settings.options
@@ -44,7 +45,7 @@ class PropagationRunner(Runner):
         for name, request in requests.items():
             (constants, sums), passes = _sums(request, values), []
             for stop in stops_of(task.circuit, request.at):
-                for program in self._programs(task.circuit, stop, sums, translator):
+                for program in self._programs_once(task.circuit, stop, sums, translator, values):
                     tick = partial(_tick, context.tick, len(every), total)
                     every.append(self._propagated(program, context.size or options.max_terms, least, tick))
                 passes.append(every[-len(sums) :])
@@ -59,6 +60,19 @@ class PropagationRunner(Runner):
 
     def close(self) -> None:
         self._team.close()
+
+    def _programs_once(
+        self, circuit: Circuit, stop: int, sums: list[Terms], translator: Translator, values: Values
+    ) -> Iterable[Program]:
+        """A lone sum's program is kept for the runs at other sizes. More would take memory."""
+        key = stop, sums, dict(values)
+        if not self._last or self._last[0] is not circuit or self._last[1] != key:
+            self._last = None
+            programs = self._programs(circuit, stop, sums, translator)
+            if sums[1:]:
+                return programs
+            self._last = circuit, key, list(programs)
+        return self._last[2]
 
     def _programs(
         self, circuit: Circuit, stop: int, sums: list[Terms], translator: Translator
