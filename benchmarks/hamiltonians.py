@@ -3,6 +3,7 @@
     python -m benchmarks.hamiltonians [dmrg] [evolve] [correlations] [gpu]
 
 flowsim's times are those of a whole `flowsim.evaluate`. A peer's is the better of one thread and all.
+PennyLane holds autoray at a version with which quimb's DMRG fails, so run `pip install -U autoray` first.
 """
 
 import argparse

@@ -4,6 +4,7 @@ Each starter template is written with other seeds, and one config in ten gets a 
 """
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -28,7 +29,8 @@ def write_configs(folder: Path) -> int:
         own = folder / f"{number:03}"
         own.mkdir()
         fault = "" if number % 10 else "precison: single\n"
-        (own / "config.yaml").write_text(f"{texts[number % len(texts)]}seed: {number}\n{fault}")
+        text = re.sub(r"(?m)^seed: .*\n", "", texts[number % len(texts)])
+        (own / "config.yaml").write_text(f"{text}seed: {number}\n{fault}")
         (own / "qasm.qasm").write_text((templates / "qasm.qasm").read_text())
         (own / "old.qasm").write_text(VERSION_2)
     return len(range(0, CONFIGS, 10))

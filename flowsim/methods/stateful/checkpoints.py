@@ -67,6 +67,7 @@ class _Journal:
         """None while the log answers for it."""
         self.position: Any = None
         """How far the call under way has come."""
+        self._properties: dict[tuple[int, str], Any] = {}
         self._log = SpooledTemporaryFile(MIB)  # noqa: SIM115
         self._made, self._fraction, self._is_safe, self._is_usable = 0, 0.0, True, True
         self._began = self._saved_at = self._seen_at = time.monotonic()
@@ -94,7 +95,15 @@ class _Journal:
         self.states.setdefault(number, None)
         return _Recorded(self, number)
 
+    def property_of(self, number: int, name: str) -> Any:
+        """Every output asks for it, so it is logged only once until the next other call."""
+        if (number, name) not in self._properties:
+            self._properties[number, name] = self.call(name, lambda: getattr(self.states[number], name))
+        return self._properties[number, name]
+
     def call(self, name: str, work: Callable[[], T]) -> T:
+        if name not in _PROPERTIES:
+            self._properties.clear()
         if self._earlier and (line := self._earlier.log.readline()):
             logged, answer = json.loads(line)
             if logged != name:
@@ -210,7 +219,7 @@ class _Recorded:
 
     def __getattr__(self, name: str) -> Any:
         if name in _PROPERTIES:
-            return self._journal.call(name, lambda: getattr(self._state, name))
+            return self._journal.property_of(self._number, name)
         getattr(self._journal.state_type, name)
         return lambda *arguments: self._journal.call(name, lambda: getattr(self._state, name)(*arguments))
 
