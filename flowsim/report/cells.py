@@ -136,11 +136,15 @@ def how_it_ran(point: PointResult) -> str:
     return f"{' and '.join(point.methods())} ({point.engine}) on {point.device}, {point.precision} precision"
 
 
+def search_effort(search: Optimisation) -> str:
+    return f"{plural(search.iterations, 'iteration')}, {plural(search.evaluations, 'evaluation')}"
+
+
 def search_note(search: Optimisation) -> str:
     return (
         f"{search.optimizer} (gradient: {search.gradient}) "
         f"{'converged' if search.converged else 'did not converge'} "
-        f"in {plural(search.iterations, 'iteration')}, {plural(search.evaluations, 'evaluation')}"
+        f"in {search_effort(search)}"
     ) + (f"; the best of {len(search.restarts)} searches" if search.restarts else "")
 
 

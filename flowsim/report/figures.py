@@ -56,10 +56,9 @@ def _is_figure(path: Path) -> bool:
 
 def _csv(chart: Chart) -> bytes:
     text = io.StringIO()
+    writer = csv.writer(text)
     for row in _rows(chart):
-        csv.writer(text).writerow(
-            None if isinstance(one, float) and math.isnan(one) else csv_cell(one) for one in row
-        )
+        writer.writerow(None if isinstance(one, float) and math.isnan(one) else csv_cell(one) for one in row)
     return text.getvalue().encode()
 
 

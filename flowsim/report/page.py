@@ -19,6 +19,7 @@ from flowsim.report.cells import (
     error_note,
     ground_note,
     how_it_ran,
+    search_effort,
     summary,
     summary_note,
 )
@@ -163,7 +164,7 @@ def _headline_figures(archive: Archive, point: PointResult) -> Iterator[tuple[st
             label = ": ".join(dict.fromkeys([name, quantity(archive, name)]))
             yield label, summary(output, 10), output.accuracy + error_note(output) + expected.get(name, "")
     if search := point.optimisation:
-        work = f"{plural(search.iterations, 'iteration')}, {plural(search.evaluations, 'evaluation')}"
+        work = search_effort(search)
         yield f"search by {search.optimizer}", "converged" if search.converged else "not converged", work
     if ground := point.ground_state:
         yield "ground state's energy", f"{ground.energy:.10g}", ground_note(ground)

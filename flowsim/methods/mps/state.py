@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import astuple, replace
 from pathlib import Path
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,7 +28,7 @@ from flowsim.methods.mps.routing import Router
 from flowsim.methods.mps.truncation import Rule
 from flowsim.methods.runner import Settings
 from flowsim.methods.stateful.hamiltonian import Hamiltonian
-from flowsim.methods.stateful.protocol import State
+from flowsim.methods.stateful.protocol import State, evolve_to_the_end
 from flowsim.outputs.tables import Outcomes
 from flowsim.records.results import Truncation
 from flowsim.records.settings import DEFAULT_CUTOFF
@@ -74,9 +74,7 @@ class MpsState:
             self._router.apply_operator(matrix, tuple(qubits)[::-1])
 
     def evolve(self, hamiltonian: Hamiltonian, time: float, tick: Callable[[float], None]) -> None:
-        with closing(cast(Any, self.evolving(hamiltonian, time, None))) as positions:
-            for position in positions:
-                tick(position[0])
+        evolve_to_the_end(self.evolving(hamiltonian, time, None), tick)
 
     def evolving(self, hamiltonian: Hamiltonian, time: float, start: Any) -> Iterator[Any]:
         self._is_blank = False

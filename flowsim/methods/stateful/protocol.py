@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, Self, runtime_checkable
+from typing import Any, Protocol, Self, cast, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -110,6 +111,13 @@ class ResumableState(State, Protocol):
 
     def restore(self, described: Any, fill: Callable[[Any], None]) -> None:
         """Become what was dumped. `fill` writes each of the arrays in turn into the one that it is given."""
+
+
+def evolve_to_the_end(evolving: Iterator[Any], tick: Callable[[float], None]) -> None:
+    """`evolve`, from `ResumableState.evolving`. A tick that raises closes it, which frees its buffers."""
+    with closing(cast(Any, evolving)) as positions:
+        for position in positions:
+            tick(position[0])
 
 
 class Engine(Protocol):

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
 from itertools import islice
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +19,7 @@ from flowsim.devices.device import Array, Device
 from flowsim.devices.gpu import GpuDevice
 from flowsim.methods.runner import BATCH, Settings
 from flowsim.methods.stateful.hamiltonian import Hamiltonian
+from flowsim.methods.stateful.protocol import evolve_to_the_end
 from flowsim.methods.statevector import marginals, sampling, sizes
 from flowsim.methods.statevector import store as files
 from flowsim.methods.statevector.backend import REAL_TYPE, Backend, renderer_digest
@@ -118,9 +118,7 @@ class VectorState:
         self._run(Structure([Gate(UNITARY, tuple(qubits), matrix=matrix)]), {})
 
     def evolve(self, hamiltonian: Hamiltonian, time: float, tick: Callable[[float], None]) -> None:
-        with closing(cast(Any, self.evolving(hamiltonian, time, None))) as positions:
-            for position in positions:
-                tick(position[0])
+        evolve_to_the_end(self.evolving(hamiltonian, time, None), tick)
 
     def _sibling(self, squared_norm: float | None) -> VectorState:
         """With this state's slots and factor, and no amplitudes yet."""

@@ -245,7 +245,7 @@ class _Sweep:
                 workers.fetch(done.address, name, self._context.folder / name)
                 for name in dict.fromkeys(ended.points[0].files())
             ):
-                error = ended.error and type(ended.error)(*map(workers.at_home, ended.error.diagnostics))
+                error = ended.error and workers.error_at_home(ended.error)
                 outcomes.append(PointOutcome(ended.result, error))
         arrived = {ended.points[0].index for ended in outcomes}
         self._queue.extendleft(index for index in reversed(points) if index not in arrived)

@@ -114,6 +114,9 @@ class Workers:
         place = replace(finding.place, file=str(file.path)) if file else self._experiment.points[0].place
         return replace(finding, place=place)
 
+    def error_at_home(self, error: FlowsimError) -> FlowsimError:
+        return type(error)(*map(self.at_home, error.diagnostics))
+
     def close(self) -> None:
         """Stop every task, and have the workers clear their sessions."""
         self._threads.shutdown(wait=False, cancel_futures=True)
@@ -152,7 +155,7 @@ class Workers:
                 if isinstance(fault, FlowsimError)
                 else RunError.of(Code.CLUSTER, repr(fault), help=ADVICE)
             )
-            self.refusals[address] = type(error)(*map(self.at_home, error.diagnostics))
+            self.refusals[address] = self.error_at_home(error)
             message = f"the worker {address} is left out: {error.diagnostics[0].message}"
             self._observer.warn(
                 Diagnostic(Code.CLUSTER, message, help=error.diagnostics[0].help, severity="warning")

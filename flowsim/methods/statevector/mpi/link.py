@@ -88,7 +88,7 @@ class Link:
 
     @property
     def _window_bytes(self) -> int:
-        return AMPLITUDE_BYTES[self._backend.precision] << self._backend.tuning.window
+        return _window_bytes(self._backend.tuning, self._backend.precision)
 
     @cached_property
     def _staging(self) -> Any:
@@ -141,10 +141,14 @@ class _Outboxes:
         stream.synchronize()
 
 
+def _window_bytes(tuning: Tuning, precision: Precision) -> int:
+    return AMPLITUDE_BYTES[precision] << tuning.window
+
+
 def exchange_buffers(width: int, tuning: Tuning, precision: Precision, on_gpu: bool) -> list[Allocation]:
     """A window that leaves, one that arrives and their sum. A GPU adds two there and two on the host."""
     own = Allocation(
         "exchange", "device" if on_gpu else "host", 3 * 16 << min(tuning.window, width), scratch=True
     )
-    two = 2 * AMPLITUDE_BYTES[precision] << tuning.window
+    two = 2 * _window_bytes(tuning, precision)
     return [own, *[Allocation("exchange", "host", two), Allocation("outboxes", "device", two)] * on_gpu]

@@ -10,7 +10,7 @@ from flowsim.methods.runner import Settings, Task
 from flowsim.methods.stateful.method import PassCost
 from flowsim.methods.statevector.cost import vector_cost
 from flowsim.methods.statevector.program import KEPT_GATES
-from flowsim.methods.statevector.streaming.legs import BUFFERS, next_leg, run_bits
+from flowsim.methods.statevector.streaming.legs import BUFFERS, CHUNKS, next_leg, run_bits
 from flowsim.records.plan import Allocation, Exchanges
 from flowsim.records.settings import AMPLITUDE_BYTES
 from flowsim.records.text import GIB, format_bytes
@@ -50,7 +50,7 @@ def streamed_cost(task: Task, settings: Settings, target: Target) -> PassCost:
     chunk = format_bytes(size << settings.chunk)
     return replace(
         plain,
-        allocations=(*rows, Allocation("chunks in transit", "device", BUFFERS * size << settings.chunk)),
+        allocations=(*rows, Allocation(CHUNKS, "device", BUFFERS * size << settings.chunk)),
         evolve=max(plain.evolve, size * amplitudes / _BUS_BYTES_PER_SECOND),
         reading=plain.reading * slower,
         branching=plain.branching * slower,

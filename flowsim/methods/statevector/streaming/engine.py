@@ -14,9 +14,8 @@ from flowsim.methods.statevector.compile.schedule import with_slots_for
 from flowsim.methods.statevector.engine import VectorEngine, VectorState, open_backend
 from flowsim.methods.statevector.program import KEPT_GATES, structures_of
 from flowsim.methods.statevector.store import Store
-from flowsim.methods.statevector.streaming.legs import BUFFERS, next_leg, run_bits
+from flowsim.methods.statevector.streaming.legs import BUFFERS, CHUNKS, next_leg, run_bits
 
-CHUNKS = "chunks in transit"
 _KEPT_LEGS = 256
 
 

@@ -10,6 +10,8 @@ RUN_BITS = 16
 """The lowest slots are never outer, so that a chunk is copied in long runs."""
 BUFFERS = 3
 """One chunk arrives and one leaves while a third is worked on."""
+CHUNKS = "chunks in transit"
+"""Their name in the plan and in the ledger."""
 
 
 class Leg(NamedTuple):
