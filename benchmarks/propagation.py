@@ -1,20 +1,23 @@
-"""Pauli propagation to an equal error, beside monoprop and paulistrings-rs.
+"""Pauli propagation to an equal error, beside monoprop and paulistrings-rs, or cuPauliProp on a GPU.
 
-    python -m benchmarks.propagation [WORD ...]
+    python -m benchmarks.propagation [--gpu] [WORD ...]
 
 Each program lowers its cutoff until its value is near enough, and that run's time counts. The peers are given
 only the light cone, with the Cliffords absorbed, and building their circuits is left out. flowsim's time is a
 whole `flowsim.evaluate`, with the two smaller runs that give its error.
 """
 
+import argparse
 import functools
 import math
 import os
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import ExitStack
 
 import flowsim
+from benchmarks import cupauliprop
 from benchmarks.harness import print_table
 from benchmarks.kicked_ising import ANGLES, FIVE_STEPS, Z62_AT_9_STEPS, Observable
 from benchmarks.mps_common import best_of
@@ -27,6 +30,7 @@ from flowsim.methods.runner import Task
 CUTOFFS = [10 ** (-power / 4) for power in range(12, 29)]
 PATIENCE_SECONDS = 12
 """No finer cutoff follows a run that took longer."""
+_MADE = ExitStack()
 Run = Callable[[float], Callable[[], float]]
 
 
@@ -100,6 +104,13 @@ def by_paulistrings(config: dict, cutoff: float) -> Callable[[], float]:
     return lambda: observable.propagate(circuit, policy, direction="heisenberg").expectation("z+").real
 
 
+def by_cupauliprop(config: dict, cutoff: float, setting: tuple[int, int]) -> Callable[[], float]:
+    """Each call gives the last one's buffers back."""
+    _MADE.close()
+    _, terms, rotations = absorbed(config)
+    return cupauliprop.propagation(terms, rotations, cutoff * max(map(abs, terms.values())), setting, _MADE)
+
+
 def by_flowsim(config: dict, cutoff: float) -> Callable[[], float]:
     own = config | {"method": "pauli_propagation", "pauli_propagation": {"cutoff": cutoff}}
     return lambda: flowsim.evaluate(own)["o"].value[0]
@@ -118,22 +129,44 @@ def seconds_to(run: Run, exact: float, error: float) -> tuple[float, bool]:
     return seconds, first is not None
 
 
+def on_cpu(config: dict, exact: float, error: float) -> list[tuple[float, bool]]:
+    return [
+        seconds_to(functools.partial(way, config), exact, error)
+        for way in (by_monoprop, by_paulistrings, by_flowsim)
+    ]
+
+
+def on_gpu(config: dict, exact: float, error: float) -> list[tuple[float, bool]]:
+    """cuPauliProp has the setting that is fastest at one cutoff."""
+    import cupy
+
+    own = seconds_to(functools.partial(by_flowsim, config), exact, error)
+    setting = min(cupauliprop.SETTINGS, key=lambda one: best_of(1, by_cupauliprop(config, 1e-4, one))[0])
+    theirs = seconds_to(functools.partial(by_cupauliprop, config, setting=setting), exact, error)
+    _MADE.close()
+    cupy.get_default_memory_pool().free_all_blocks()
+    return [theirs, own]
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("words", nargs="*")
+    parser.add_argument("--gpu", action="store_true")
+    options, rows = parser.parse_args(), []
+    place = {"device": "gpu" if options.gpu else "cpu"}
     warnings.simplefilter("ignore")
-    by_flowsim(quench(), 1e-2)()
-    rows = []
+    by_flowsim(quench() | place, 1e-2)()
     for name, (config, exact, error) in problems().items():
-        if not sys.argv[1:] or any(word in name for word in sys.argv[1:]):
-            exact = by_flowsim(config, 1e-6)() if exact is None else exact
-            *peers, own = (
-                seconds_to(functools.partial(way, config), exact, error)
-                for way in (by_monoprop, by_paulistrings, by_flowsim)
-            )
+        if not options.words or any(word in name for word in options.words):
+            exact = by_flowsim(config | place, 1e-6)() if exact is None else exact
+            *peers, own = (on_gpu if options.gpu else on_cpu)(config | place, exact, error)
             times = [seconds if is_near else f"over {seconds:.3g}" for seconds, is_near in (*peers, own)]
             rows.append([name, error, *times, min(peers)[0] / own[0]])
             print(rows[-1], file=sys.stderr)
-    header = ["observable", "error", "monoprop, s", "paulistrings-rs, s", "flowsim, s", "×"]
-    print_table(f"On {len(os.sched_getaffinity(0))} cores", header, rows, ratios=[5])
+    names = ["cuPauliProp"] if options.gpu else ["monoprop", "paulistrings-rs"]
+    header = ["observable", "error", *(f"{name}, s" for name in (*names, "flowsim")), "×"]
+    title = "On the GPU" if options.gpu else f"On {len(os.sched_getaffinity(0))} cores"
+    print_table(title, header, rows, ratios=[len(header) - 1])
 
 
 if __name__ == "__main__":

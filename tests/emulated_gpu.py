@@ -31,6 +31,10 @@ PRELUDE = r"""
 #define __constant__
 #define __shared__ static
 #define __popc __builtin_popcount
+#define __popcll __builtin_popcountll
+using Atom = unsigned long long;
+static Atom atomicAdd(Atom* at, Atom more) { return (*at += more) - more; }
+static Atom atomicCAS(Atom* at, Atom old, Atom now) { Atom was = *at; if (was == old) *at = now; return was; }
 struct double2 { double x, y; };
 struct uint2 { unsigned x, y; };
 struct float2 { float x, y; };

@@ -10,7 +10,7 @@ from flowsim.errors import BudgetError
 
 
 def load_binding(library: str) -> Any:
-    """The binding of `cuStateVec` or `cuTensorNet`, with its shared library loaded."""
+    """The binding of `cuStateVec`, `cuTensorNet` or `cuPauliProp`, with its shared library loaded."""
     try:
         binding = import_module(f"cuquantum.bindings.{library.lower()}")
         # The bindings import without the library, which only a call loads.

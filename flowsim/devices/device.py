@@ -5,6 +5,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import cycle
 from typing import Any, TypeAlias
 
@@ -35,14 +36,21 @@ class Device(ABC):
     ) -> Array:
         """An array with no set contents, counted in the ledger for as long as it or a view of it lives."""
         size = (shape if isinstance(shape, int) else math.prod(shape)) * np.dtype(dtype).itemsize
-        return _claimed(self.ledger.claim(name, size, scratch), self._bytes).view(dtype).reshape(shape)
+        claim = self.ledger.claim(name, size, scratch)
+        return _claimed([claim], partial(self._bytes, size)).view(dtype).reshape(shape)
 
-    def allocate_on_host(self, name: str, length: int, dtype: DTypeLike) -> Array:
-        """The same, but in host memory that the device can reach."""
-        claim = self.host_ledger.claim(name, length * np.dtype(dtype).itemsize)
-        return _claimed(claim, self._host_bytes).view(dtype)
+    def allocate_on_host(self, name: str, length: int, dtype: DTypeLike, resident: int = 0) -> Array:
+        """The same, but in host memory that the device can reach, apart from its first `resident` bytes."""
+        size = length * np.dtype(dtype).itemsize
+        with ExitStack() as undo:
+            claims = [
+                undo.enter_context(self.ledger.claim(name, resident)),
+                self.host_ledger.claim(name, size - resident),
+            ]
+            undo.pop_all()
+        return _claimed(claims, partial(self._host_bytes, size, resident)).view(dtype)
 
-    def _host_bytes(self, size: int) -> Array:
+    def _host_bytes(self, size: int, resident: int) -> Array:
         return self._bytes(size)
 
     def stream(
@@ -98,11 +106,10 @@ class Device(ABC):
         """Return once all work that was started has ended."""
 
 
-def _claimed(claim: Claim, allocate: Callable[[int], Array]) -> Array:
-    try:
-        owner = allocate(claim.size)
-    except MemoryError:
-        claim.release()
-        raise
-    weakref.finalize(owner if owner.base is None else owner.base, claim.release)
+def _claimed(claims: Sequence[Claim], allocate: Callable[[], Array]) -> Array:
+    with ExitStack() as held:
+        for claim in claims:
+            held.enter_context(claim)
+        owner = allocate()
+        weakref.finalize(owner if owner.base is None else owner.base, held.pop_all().close)
     return owner

@@ -20,6 +20,7 @@ from flowsim.devices.driver import start_context
 from flowsim.devices.kernels import GpuCompiler, Module
 from flowsim.devices.ledger import Ledger
 from flowsim.devices.rates import with_timed_rates
+from flowsim.devices.spanning import Span, can_span
 from flowsim.errors import BudgetError
 from flowsim.records.machine import Gpu
 from flowsim.records.text import KIB, MIB
@@ -98,6 +99,7 @@ def _describe(cupy: Any, index: int) -> Gpu:
         single_fma_per_second=cycles * single_lanes,
         identity=_identity(properties, index),
         is_integrated=bool(properties.get("integrated")),
+        can_span=not (runtime.is_hip or properties.get("integrated")) and can_span(index),
     )
 
 
@@ -174,15 +176,17 @@ class GpuDevice(Device):
         except cupy.cuda.runtime.CUDARuntimeError as error:
             raise MemoryError(f"{self.name} could not give {size} bytes: {error}") from error
 
-    def _host_bytes(self, size: int) -> Array:
+    def _host_bytes(self, size: int, resident: int) -> Array:
         """Pinned memory has one address on the host and on the card."""
-        cuda = self.xp.cuda
+        cuda, index = self.xp.cuda, self.gpu.index
+        self.xp.get_default_memory_pool().free_all_blocks()
         try:
-            pinned = cuda.PinnedMemory(size, _PORTABLE_AND_MAPPED)
+            owner = Span(index, size, resident) if resident else cuda.PinnedMemory(size, _PORTABLE_AND_MAPPED)
         except cuda.runtime.CUDARuntimeError as error:
             raise MemoryError(f"the host could not pin {size} bytes: {error}") from error
-        memory = cuda.UnownedMemory(pinned.ptr, size, pinned, self.gpu.index)
-        return self.xp.ndarray(size, np.uint8, cuda.MemoryPointer(memory, 0))
+        return self.xp.ndarray(
+            size, np.uint8, cuda.MemoryPointer(cuda.UnownedMemory(owner.ptr, size, owner, index), 0)
+        )
 
     def stream(
         self,

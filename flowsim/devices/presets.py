@@ -25,6 +25,7 @@ def _gpu(
         bytes_per_second=_USABLE_BANDWIDTH * terabytes * 1e12,
         double_fma_per_second=double,
         single_fma_per_second=single,
+        can_span=architecture.startswith("sm_"),
     )
 
 

@@ -14,7 +14,14 @@ from flowsim.version import VERSION
 
 _SHOWN = (
     *("numpy", "scipy", "llvmlite", "qiskit", "openqasm3", "cupy*", "nvidia-cuda-nvrtc*", "nvidia-cublas*"),
-    *("nvidia-cusolver*", "nvmath-python", "cuquantum-python*", "custatevec*", "cutensornet*"),
+    *(
+        "nvidia-cusolver*",
+        "nvmath-python",
+        "cuquantum-python*",
+        "custatevec*",
+        "cutensornet*",
+        "cupauliprop*",
+    ),
     *("stim", "cotengra", "numba", "distributed", "dask-jobqueue", "mpi4py"),
     *("pandas", "xarray", "cirq-core", "h5py", "pennylane"),
 )

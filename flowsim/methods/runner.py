@@ -157,6 +157,8 @@ class Settings:
     """How many states may exist at once: the live one, held branches and a gradient's."""
     chunk: int = 0
     """For a state vector that is streamed through its GPU: the qubits of the part that is there at once."""
+    resident: int = 0
+    """And the bytes of that state which stay on the GPU."""
     batch: BatchBytes = field(default_factory=BatchBytes)
     """It may change the time taken, never a result."""
 

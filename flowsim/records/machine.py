@@ -30,6 +30,8 @@ class Gpu:
     """Equal for the processes of one host that share its memory."""
     is_integrated: bool = False
     """Its memory is the host's."""
+    can_span: bool = False
+    """One array can lie partly in its memory and partly in the host's."""
 
 
 @dataclass(frozen=True)

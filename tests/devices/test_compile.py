@@ -16,7 +16,8 @@ from flowsim.devices.gpu import AMD_SHARED_BYTES
 from flowsim.devices.kernels import GpuCompiler
 from flowsim.devices.presets import GPU_PRESETS
 from flowsim.errors import RunError
-from flowsim.methods.mps.algebra.gpu import kernel_source
+from flowsim.methods.mps.algebra import gpu as mps
+from flowsim.methods.pauli_propagation import gpu as propagation
 from flowsim.methods.runner import Settings
 from flowsim.methods.statevector.engine import open_engine
 from flowsim.methods.statevector.gpu.generic_code import generic_text
@@ -98,7 +99,13 @@ def amd_kernels(code):
 @pytest.mark.parametrize("architecture", GPUS)
 def test_every_generic_kernel_and_some_specialised_ones_compile(architecture):
     gpu, rng = GPUS[architecture], np.random.default_rng(list(architecture.encode()))
-    texts = [*generic_texts(gpu), *specialised_texts(gpu, rng), kernel_source(), rates.KERNELS]
+    texts = [
+        *generic_texts(gpu),
+        *specialised_texts(gpu, rng),
+        mps.kernel_source(),
+        propagation.kernel_source(),
+        rates.KERNELS,
+    ]
     with ThreadPoolExecutor(2) as pool:
         codes = list(pool.map(lambda text: compile_for(gpu, text), texts))
     for text, code in zip(texts, codes, strict=True):
@@ -113,7 +120,7 @@ def test_every_generic_kernel_and_some_specialised_ones_compile(architecture):
 
 
 def test_no_file_of_kernels_is_left_out(pytestconfig):
-    texts = [*generic_texts(GPUS["sm_90"]), kernel_source()]
+    texts = [*generic_texts(GPUS["sm_90"]), mps.kernel_source(), propagation.kernel_source()]
     for path in (pytestconfig.rootpath / "flowsim").rglob("*.cu"):
         assert any(path.read_text(encoding="utf-8") in text for text in texts), path
 

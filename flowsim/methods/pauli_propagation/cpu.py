@@ -9,21 +9,22 @@ from numpy.typing import NDArray
 from flowsim.devices.cpu import Team
 from flowsim.devices.device import Device
 from flowsim.methods.pauli_propagation import kernels
-from flowsim.methods.pauli_propagation.program import PackedStep, Words, joined
-from flowsim.methods.pauli_propagation.store import SPARE, Store, bit_hashes
+from flowsim.methods.pauli_propagation.program import PackedStep, Program, joined
+from flowsim.methods.pauli_propagation.store import SPARE, Store, bit_hashes, first_hashes
 
 _SHARED_TERMS, _SHARED_MEMBERS = 1 << 17, 1 << 14
 """From so many terms, and so many that a step touches, threads pay."""
 
 
 class CpuStore(Store):
-    """Its arrays have their full size from the start. Only the pages that are written take memory."""
+    """Terms are known by their hashes. Its arrays are full size, but only written pages take memory."""
 
     def __init__(self, device: Device, max_terms: int, cutoff: float, max_weight: int, team: Team) -> None:
         super().__init__(device, max_terms, cutoff, max_weight)
         self._team = team
 
-    def _load(self, words: Words, hashes: Words, coefficients: NDArray[np.float64]) -> None:
+    def _load(self, program: Program) -> None:
+        (words, coefficients, self._steps), hashes = program, first_hashes(program)
         size = self._capacity = max(int(SPARE * self.max_terms), len(hashes)) + 256
         self.words, self.hashes = np.empty((len(words), size), np.uint64), np.empty((size, 2), np.uint64)
         self.coefficients, own = np.empty(size), slice(len(hashes))
@@ -45,9 +46,13 @@ class CpuStore(Store):
     def _compact(self) -> int:
         return kernels.compact(self.count, self._store)
 
+    def _advance(self, first: int) -> int:
+        for number in range(first, len(self._steps)):
+            if self._steps[number].reads & self._support:
+                return number - first + self._apply(self._steps[number])
+        return len(self._steps) - first
+
     def _apply(self, packed: PackedStep) -> bool:
-        if not packed.reads & self._support:
-            return True
         step, chunks = packed[:5], -(-self.count // kernels.CHUNK)
         tables = kernels.prepare(packed.places, packed.basis, packed.matrix, bit_hashes(len(self.words)))
         starts, offsets = np.zeros((2, chunks + 1), np.int64)

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from flowsim.circuit.commuting import ANY, ChannelShapes, gate_letters
 from flowsim.circuit.expression import Values, is_constant
 from flowsim.circuit.flow import flow_of, qubits_of
-from flowsim.circuit.operations import Channel, Gate, Operation, Snapshot
+from flowsim.circuit.operations import Channel, Circuit, Gate, Operation, Snapshot
 from flowsim.codes import Code
 from flowsim.devices.device import Device
 from flowsim.errors import Diagnostic
@@ -21,6 +21,7 @@ from flowsim.methods.pauli_propagation.store import store_bytes
 from flowsim.methods.pauli_propagation.transfer import obstacle_in
 from flowsim.methods.runner import Runner, Settings, Task
 from flowsim.outputs.expectation import Expectation
+from flowsim.outputs.request import Request
 from flowsim.records.plan import Allocation
 from flowsim.records.text import KIB, MIB
 
@@ -33,8 +34,8 @@ _CLIFFORDS = frozenset(
 )
 _TURNS = frozenset(["rx", "ry", "rz", "p", "t", "tdg", "rxx", "ryy", "rzz", "rzx", "pauli_rotation"])
 _SAMPLES, _START_SECONDS = 16, 0.6
-_NUMBA_BYTES = 280 * MIB
-_SURVEYS: WeakKeyDictionary[Task, "_Survey"] = WeakKeyDictionary()
+_NUMBA_BYTES, _COMPILER_BYTES, _LIBRARY_BYTES = 280 * MIB, 250 * MIB, 300 * MIB
+_SURVEYS: WeakKeyDictionary[Circuit, tuple[tuple[Request, ...], "_Survey"]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class _Survey(NamedTuple):
 
 class PauliPropagation(Method):
     name, noun, Options = "pauli_propagation", "Pauli propagation", PauliPropagationOptions
-    has_cuquantum, truncates, exact_noise = False, True, True
+    truncates, exact_noise = True, True
 
     def refuses(self, task: Task, settings: Settings, values: Values) -> Iterator[Diagnostic]:
         if findings := list(only_expectations(self.noun, task)):
@@ -74,7 +75,11 @@ class PauliPropagation(Method):
             yield Diagnostic(Code.CONFLICT, f"{self.noun} cannot run {cause}", help=OTHER_METHOD)
 
     def libraries(self, settings: Settings, on_gpu: bool) -> Mapping[str, int]:
-        return {} if on_gpu else {"numba": _NUMBA_BYTES}
+        if not on_gpu:
+            return {"numba": _NUMBA_BYTES}
+        return {"compiler": _COMPILER_BYTES} | (
+            {} if settings.engine == "native" else {"cuPauliProp": _LIBRARY_BYTES}
+        )
 
     def open(self, settings: Settings, device: Device) -> Runner:
         from flowsim.methods.pauli_propagation.runner import PropagationRunner
@@ -91,21 +96,24 @@ class PauliPropagation(Method):
         def seconds(terms: float, target: Target) -> float:
             steps = survey.passes * (0.2 + survey.branching)
             if target.gpu:
-                return 2e-5 * survey.passes + steps * (2e-3 + 2e-10 * min(terms, likely))
+                call, term = (2e-5, 2e-11) if settings.engine == "native" else (1.5e-3, 5e-10)
+                return 2e-2 + 2e-5 * survey.passes + steps * (call + term * min(terms, likely))
             own = steps * (7e-5 + 2.5e-9 * min(terms, likely) / target.threads**0.7)
             return float(2e-3 + 2e-5 * survey.passes + own)
 
         def at(terms: int) -> Estimate:
-            size = store_bytes(survey.words, max(terms, survey.first_terms), bool(target.gpu))
+            size = store_bytes(
+                survey.words, max(terms, survey.first_terms), bool(target.gpu), settings.engine
+            )
+            steps = (survey.operations + survey.first_terms) * (6 * KIB + 64 * survey.words)
             rows = (
                 Allocation("Pauli terms", target.space, size),
                 Allocation(
                     "allocator's slack", target.space, 8 * MIB + size // 4 * bool(target.gpu), estimate=True
                 ),
-                Allocation(
-                    "propagation's steps",
-                    "host",
-                    (survey.operations + survey.first_terms) * (6 * KIB + 64 * survey.words),
+                *(
+                    Allocation("propagation's steps", space, steps)
+                    for space in dict.fromkeys(("host", target.space))
                 ),
             )
             return Estimate(
@@ -140,13 +148,22 @@ class PauliPropagation(Method):
 
 
 def _survey(task: Task) -> _Survey:
-    if task in _SURVEYS:
-        return _SURVEYS[task]
+    """The planner asks again about tasks that are equal but not the same."""
+    requests, known = tuple(task.requests.values()), _SURVEYS.get(task.circuit)
+    if not known or list(map(id, known[0])) != list(map(id, requests)):
+        _SURVEYS[task.circuit] = requests, _surveyed(task)
+    return _SURVEYS[task.circuit][1]
+
+
+def _surveyed(task: Task) -> _Survey:
     cone, shapes = [one for one in joint_cone(task) if type(one) is not Snapshot], ChannelShapes()
     requests, body, passes = cast(list[Expectation], task.requests.values()), flow_of(task.circuit).body, 0.0
+    distinct = {id(one): one for one in cone}
     strings = {string for request in requests for string in request.reads.strings}
     qubits = len(
-        {qubit for one in cone for qubit in qubits_of(one)}.union(*(dict(one.factors()) for one in strings))
+        {qubit for one in distinct.values() for qubit in qubits_of(one)}.union(
+            *(dict(one.factors()) for one in strings)
+        )
     )
     for at in {request.at for request in requests}:
         sums, stops = (
@@ -157,15 +174,19 @@ def _survey(task: Task) -> _Survey:
             {probe for string in one.strings[:64] for probe in probes_of(string)}
             for one in sums[:: -(-len(sums) // _SAMPLES)]
         ]
-        if stops:
+        if len(sums) == len(requests) == len(stops) == 1:
+            passes = len(cone)
+        elif stops:
             lengths = [mask.bit_count() for mask in operations_in_cones(body[: stops[-1]], lanes)]
             passes += sum(lengths) / len(lengths) * len(sums) * sum(stops) / max(stops[-1], 1)
-    bits = [_branching_bits(one, shapes) for one in cone]
+    bits_of = {key: _branching_bits(one, shapes) for key, one in distinct.items()}
+    bits = [bits_of[id(one)] for one in cone]
     first = max((len(one.strings) for request in requests for one in request.observables), default=1)
-    _SURVEYS[task] = _Survey(
-        next(filter(None, map(obstacle_in, cone)), ""),
+    return _Survey(
+        next(filter(None, map(obstacle_in, distinct.values())), ""),
         max(-(-qubits // 32), 1),
-        len(cone) + sum(bits),
+        # The matrix of a wide gate takes as much as many steps.
+        len(cone) + sum(own + 4 ** min(own, 8) // 768 for own in bits),
         passes,
         sum(max(own, isinstance(one, Channel) / 2) for own, one in zip(bits, cone, strict=True))
         / max(len(cone), 1),
@@ -173,7 +194,6 @@ def _survey(task: Task) -> _Survey:
         # A step sets room aside for all that it might make.
         min(first * 2.0 ** min(sum(bits), 200), 4.0 ** min(qubits, 100) * 2 ** max(bits, default=0)),
     )
-    return _SURVEYS[task]
 
 
 def _branching_bits(operation: Operation, shapes: ChannelShapes) -> int:

@@ -55,6 +55,14 @@ class Step(NamedTuple):
     probes: Sequence[Pauli]
     basis: Sequence[Pauli]
     matrix: NDArray[np.float64]
+    flipped: int
+    """The qubits on which a probe has X or Y."""
+    qubits: int
+
+    @classmethod
+    def of(cls, probes: Sequence[Pauli], basis: Sequence[Pauli], matrix: NDArray[np.float64]) -> "Step":
+        flipped = reduce(int.__or__, (probe.x for probe in probes))
+        return cls(probes, basis, matrix, flipped, reduce(int.__or__, (probe.z for probe in probes), flipped))
 
 
 class PackedStep(NamedTuple):
@@ -120,23 +128,30 @@ def in_frame(
 
     Without `absorbs`, Cliffords are steps like any other, so that a term's weight is the physical one.
     """
-    frame, steps = _Frame(), []
+    frame, steps, known = _Frame(), list[Step](), dict[Rotation, Step]()
+    """The rotations that were met since the frame last changed."""
     for operation in operations:
-        if isinstance(operation, Rotation):
+        if isinstance(operation, Rotation) and operation in known:
+            steps.append(known[operation])
+        elif isinstance(operation, Rotation):
             quarters = round(operation.angle / (math.pi / 2))
             angle = operation.angle - quarters * math.pi / 2
             angle *= abs(angle) > ROUNDING * max(abs(quarters), 1)
             if absorbs and quarters % 4:
                 frame.rotate(operation.string, quarters % 4)
+                known.clear()
             turn = complex(math.cos(angle), math.sin(angle)) * (
                 1 if absorbs else (1, 1j, -1, -1j)[quarters % 4]
             )
-            steps += [_rotation(frame.image(operation.string), turn)] if turn != 1 else []
+            if turn != 1:
+                steps.append(_rotation(frame.image(operation.string), turn))
+                known.update({} if absorbs and quarters % 4 else {operation: steps[-1]})
         elif absorbs and _is_clifford(operation.matrix):
             frame.permute(operation)
+            known.clear()
         else:
             probes = [frame.letter(qubit, is_z) for qubit in operation.qubits for is_z in (1, 0)]
-            steps.append(Step(probes, frame.local(operation.qubits), operation.matrix))
+            steps.append(Step.of(probes, frame.local(operation.qubits), operation.matrix))
     images = [frame.image(string) for string, _ in terms]
     coefficients = np.array([image.sign * factor for image, (_, factor) in zip(images, terms, strict=True)])
     return images, coefficients, steps[::-1]
@@ -149,7 +164,7 @@ def _is_clifford(matrix: NDArray[np.float64]) -> bool:
 def _rotation(generator: Pauli, turn: complex) -> Step:
     """A string R that anticommutes with G mixes with iGR. The second probe tells the two apart."""
     teller = Pauli(0, generator.x & -generator.x) if generator.x else Pauli(generator.z & -generator.z)
-    return Step((generator, teller), (Pauli(), Pauli(), Pauli(), generator.turned(1)), _turning(turn))
+    return Step.of((generator, teller), (Pauli(), Pauli(), Pauli(), generator.turned(1)), _turning(turn))
 
 
 @cache
@@ -161,15 +176,15 @@ def _with_retirements(images: Sequence[Pauli], steps: Sequence[Step]) -> Iterato
     """Each step, with the mask of the qubits that are still alive at it."""
     alive = [0]
     for step in reversed(steps):
-        alive.append(reduce(int.__or__, (probe.x for probe in step.probes), alive[-1]))
+        alive.append(step.flipped | alive[-1])
     seen = reduce(int.__or__, (image.x | image.z for image in images), 0)
     before = seen | alive[-1]
     for step, now in zip(steps, reversed(alive), strict=False):
         for qubit in members_of(seen & before & ~now):
             x, z = Pauli(1 << qubit), Pauli(0, 1 << qubit)
-            yield Step((z, x), (Pauli(), x, z, x.times(z).turned(1)), _RETIRING), before
+            yield Step.of((z, x), (Pauli(), x, z, x.times(z).turned(1)), _RETIRING), before
             before &= ~(1 << qubit)
-        seen, before = reduce(int.__or__, (probe.x | probe.z for probe in step.probes), seen), now
+        seen, before = step.qubits | seen, now
         yield step, now
 
 
@@ -216,8 +231,7 @@ def program_of(images: Sequence[Pauli], coefficients: NDArray[np.float64], steps
     terms = list(map(places.words, images))
     for step, alive in _with_retirements(images, steps):
         # A qubit keeps its place for as long as it is alive.
-        own_qubits = reduce(int.__or__, (one.x | one.z for one in (*step.probes, *step.basis))) & alive
-        if (key := (*step.probes, *step.basis, id(step.matrix), own_qubits)) not in known:
+        if (key := (*step.probes, *step.basis, id(step.matrix), step.qubits & alive)) not in known:
             known[key] = _packed(step, alive, places)
         packed.append(known[key])
         if step.matrix is _RETIRING:

@@ -12,11 +12,13 @@ from flowsim.circuit.expression import Values
 from flowsim.circuit.flow import flow_of
 from flowsim.circuit.operations import Circuit
 from flowsim.circuit.pauli import PauliString
+from flowsim.devices.compiler import Source
 from flowsim.devices.cpu import Team
 from flowsim.devices.device import Device
+from flowsim.devices.gpu import GpuDevice
 from flowsim.methods.cones import operations_in_cones, probes_of
 from flowsim.methods.means import stops_of
-from flowsim.methods.pauli_propagation.arrays import ArrayStore
+from flowsim.methods.pauli_propagation.gpu import GpuStore, kernel_source
 from flowsim.methods.pauli_propagation.ordering import retiring_early
 from flowsim.methods.pauli_propagation.program import Program, in_frame, program_of
 from flowsim.methods.pauli_propagation.store import LEAST_CUTOFF, Outcome, Store, store_bytes
@@ -35,6 +37,7 @@ class PropagationRunner(Runner):
     def __init__(self, settings: Settings, device: Device) -> None:
         super().__init__(settings, device)
         self._team = Team(device.threads)
+        self._store = self._kind_of_store()
         self._last: tuple[Circuit, object, list[Program]] | None = None
 
     def answer(self, task: Task, values: Values, row: int, context: Context) -> Answers:
@@ -84,25 +87,39 @@ class PropagationRunner(Runner):
         ]
         for terms, cone in zip(sums, operations_in_cones(body, lanes), strict=True):
             operations = retiring_early([body[place] for place in members_of(cone)])
-            steps = (step for one in operations for step in translator.steps(one))
+            known = {
+                key: tuple(translator.steps(one)) for key, one in {id(one): one for one in operations}.items()
+            }
+            steps = (step for one in operations for step in known[id(one)])
             unit = _unit(terms)
             yield program_of(*in_frame(steps, [(string, factor / unit) for string, factor in terms], absorbs))
 
     def _propagated(
         self, program: Program, max_terms: int, cutoff: float, tick: Callable[[float], None]
     ) -> Outcome:
-        device, options = self.device, self.settings.options
-        limits = device, max_terms, cutoff, options.max_weight or 0
-        size = store_bytes(len(program.words), max(max_terms, len(program.coefficients)), bool(device.gpu))
+        device, settings = self.device, self.settings
+        terms = max(max_terms, len(program.coefficients))
+        size = store_bytes(len(program.words), terms, bool(device.gpu), settings.engine)
         with device.ledger.claim("Pauli terms", size):
+            tick = partial(_tidying, device, size, tick) if device.gpu else tick
+            outcome = self._store(device, max_terms, cutoff, settings.options.max_weight or 0).propagate(
+                program, tick
+            )
             if device.gpu:
-                outcome = ArrayStore(*limits).propagate(program, partial(_tidying, device, size, tick))
                 device.xp.get_default_memory_pool().free_all_blocks()
-                return outcome
-            from flowsim.methods.pauli_propagation.cpu import CpuStore
+        return outcome
 
-            store: Store = CpuStore(*limits, self._team)
-            return store.propagate(program, tick)
+    def _kind_of_store(self) -> Callable[[Device, int, float, int], Store]:
+        if self.settings.engine == "cuquantum":
+            from flowsim.methods.pauli_propagation.cupauliprop import Library, LibraryStore
+
+            return partial(LibraryStore, library=Library(self.device))
+        if isinstance(self.device, GpuDevice):
+            (kernels,) = self.device.open_compiler().build([Source(kernel_source(), kernel_source)])
+            return partial(GpuStore, kernels=kernels)
+        from flowsim.methods.pauli_propagation.cpu import CpuStore
+
+        return partial(CpuStore, team=self._team)
 
 
 def _tick(tick: Callable[[float], None], done: int, total: int, share: float) -> None:
@@ -110,7 +127,7 @@ def _tick(tick: Callable[[float], None], done: int, total: int, share: float) ->
 
 
 def _tidying(device: Device, size: int, tick: Callable[[float], None], share: float) -> None:
-    """Each step's arrays have new sizes, which CuPy's pool would keep."""
+    """The arrays keep changing their sizes, and CuPy's pool would keep the old ones."""
     if (pool := device.xp.get_default_memory_pool()).free_bytes() > size // 4:
         pool.free_all_blocks()
     tick(share)

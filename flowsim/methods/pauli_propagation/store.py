@@ -9,12 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowsim.devices.device import Array, Device
-from flowsim.methods.pauli_propagation.program import PackedStep, Program, Words
+from flowsim.methods.pauli_propagation.program import Program, Words
+from flowsim.records.settings import EngineName
+from flowsim.records.text import MIB
 
 LEAST_CUTOFF = 1e-16
 """Coefficients this small are rounding."""
 SPARE = 1.5
-"""Within a step, the store holds up to this many times its terms."""
+"""Within a step, a CPU's store holds up to this many times its terms."""
+SPARE_GAPS = 1 << 14
+"""A GPU leaves this many gaps open, beyond one for every four terms."""
 _THINNED = 0.75
 """The share of its terms that a full store keeps."""
 
@@ -29,10 +33,27 @@ class Outcome(NamedTuple):
     cutoff: float
 
 
-def store_bytes(words: int, terms: int, on_gpu: bool) -> int:
-    """With the work on a step that involves them all. On a GPU, that makes copies of the store."""
-    held = int(SPARE * terms) * (8 * words + 24)
-    return 3 * held + 160 * terms if on_gpu else held + int(80 * SPARE * terms)
+def gpu_capacity(terms: int) -> int:
+    """A full store, with as many gaps as it may have, can double."""
+    return 2 * (terms + terms // 4 + SPARE_GAPS)
+
+
+def library_capacity(terms: int) -> int:
+    """The terms that a step may make before cuPauliProp merges them."""
+    return 2 * terms + (1 << 16)
+
+
+def library_workspace(words: int, terms: int) -> int:
+    return library_capacity(terms) * (16 * (words + words % 2) + 64) + 16 * MIB
+
+
+def store_bytes(words: int, terms: int, on_gpu: bool, engine: EngineName) -> int:
+    """With the work on a step that involves them all, and on thinning them."""
+    if not on_gpu:
+        return int(SPARE * terms) * (8 * words + 104)
+    if engine == "native":
+        return gpu_capacity(terms) * (10 * words + 78)
+    return library_capacity(terms) * (20 * (words + words % 2) + 96) + library_workspace(words, terms)
 
 
 @cache
@@ -49,11 +70,16 @@ def hashes_of(rows: Words, places: NDArray[np.int64], words: int) -> Words:
     return hashes
 
 
+def first_hashes(program: Program) -> Words:
+    width = len(program.words)
+    parts = np.array_split(program.words.T, 1 + program.words.size // 4096)
+    return np.concatenate([hashes_of(rows, np.arange(width), width) for rows in parts])
+
+
 class Store(ABC):
-    """Terms are known by their hashes alone. A term with the coefficient 0 is a gap."""
+    """A term with the coefficient 0 is a gap."""
 
     words: Array
-    hashes: Array
     coefficients: Array
     count: int
     """The terms and the gaps."""
@@ -64,51 +90,67 @@ class Store(ABC):
         self.alive = self._most = 0
 
     def propagate(self, program: Program, tick: Callable[[float], None]) -> Outcome:
-        width = len(program.words)
-        parts = np.array_split(program.words.T, 1 + program.words.size // 4096)
-        hashes = np.concatenate([hashes_of(rows, np.arange(width), width) for rows in parts])
-        self._load(program.words, hashes, program.coefficients)
-        self.count = self.alive = len(hashes)
-        for number, step in enumerate(program.steps):
-            tick(number / len(program.steps))
-            self._fit()
-            while self.alive and not self._apply(step):
-                self.thin(int(_THINNED * self.alive))
-        self._most = max(self._most, min(self.alive, self.max_terms))
-        coefficients = self.coefficients[: self.count].copy()
-        for row in self.words[:, : self.count]:
-            coefficients *= (row << np.uint64(32)) == 0
-        return Outcome(float(coefficients.sum()), self.lost_weight, self.lost_size, self._most, self.cutoff)
+        self.count = self.alive = len(program.coefficients)
+        if not self.alive:
+            return Outcome(0.0, 0.0, 0.0, 0, self.cutoff)
+        self._load(program)
+        self._note_size()
+        done = 0
+        while self.alive and done < len(program.steps):
+            tick(done / len(program.steps))
+            if self.alive > self.max_terms:
+                self._thin(int(_THINNED * self.max_terms))
+            elif self._has_too_many_gaps():
+                self.count = self._compact()
+            elif steps := self._advance(done):
+                done += steps
+                self._note_size()
+            else:
+                self._thin(int(_THINNED * self.alive))
+        value = self._total(self.coefficients[: self.count] * self._is_diagonal()) if self.alive else 0.0
+        return Outcome(value, self.lost_weight, self.lost_size, self._most, self.cutoff)
 
-    def thin(self, kept: int) -> None:
+    def lose(self, weight: float, size: float) -> None:
+        self.lost_weight += weight
+        self.lost_size += size
+
+    def _note_size(self) -> None:
+        self._most = max(self._most, min(self.alive, self.max_terms))
+
+    def _thin(self, kept: int) -> None:
         """Raise the cutoff until no more than so many terms are left."""
         xp, coefficients = self.device.xp, self.coefficients[: self.count]
         sizes, rank = xp.abs(coefficients), self.count - kept - 1
         sizes.partition(rank)
         self.cutoff, self._most = max(float(sizes[rank]) * (1 + 1e-9), self.cutoff), self.max_terms
         del sizes
-        lost = coefficients[is_small := xp.abs(coefficients) < self.cutoff]
-        self.lose(float((lost * lost).sum()), float(xp.abs(lost).sum()))
-        coefficients[is_small] = 0
+        self._drop(xp.abs(coefficients) < self.cutoff)
+
+    def _drop(self, is_lost: Array) -> None:
+        coefficients = self.coefficients[: len(is_lost)]
+        lost = self.device.xp.abs(coefficients[is_lost])
+        self.lose(self._total(lost * lost), self._total(lost))
+        coefficients *= ~is_lost
         self.count = self.alive = self._compact()
 
-    def lose(self, weight: float, size: float) -> None:
-        self.lost_weight += weight
-        self.lost_size += size
+    def _is_diagonal(self) -> Array:
+        is_diagonal = self.device.xp.ones(self.count, bool)
+        for row in self.words[:, : self.count]:
+            is_diagonal &= (row << np.uint64(32)) == 0
+        return is_diagonal
 
-    def _fit(self) -> None:
-        self._most = max(self._most, min(self.alive, self.max_terms))
-        if self.alive > self.max_terms:
-            self.thin(int(_THINNED * self.max_terms))
-        elif self.count > 1.15 * self.alive:
-            self.count = self._compact()
+    def _has_too_many_gaps(self) -> bool:
+        return self.count > 1.15 * self.alive
 
-    @abstractmethod
-    def _load(self, words: Words, hashes: Words, coefficients: NDArray[np.float64]) -> None: ...
+    def _total(self, numbers: Array) -> float:
+        return float(numbers.sum())
 
     @abstractmethod
-    def _apply(self, step: PackedStep) -> bool:
-        """False, with nothing changed, if the new terms might not fit."""
+    def _load(self, program: Program) -> None: ...
+
+    @abstractmethod
+    def _advance(self, first: int) -> int:
+        """Take steps from this one on, and count them. It takes none whose terms might not fit."""
 
     @abstractmethod
     def _compact(self) -> int:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from importlib import import_module
 
 from flowsim.circuit.expression import Values
@@ -16,6 +15,8 @@ from flowsim.methods.stateful.method import PassCost, StatefulMethod
 from flowsim.methods.stateful.protocol import Engine, Traits
 from flowsim.methods.stateful.runner import StatefulRunner
 from flowsim.methods.statevector.batch.cost import with_batch
+from flowsim.records.plan import peak_bytes
+from flowsim.records.settings import AMPLITUDE_BYTES
 from flowsim.records.text import MIB
 
 _LLVM_BYTES = 100 * MIB
@@ -78,7 +79,7 @@ class StateVector(StatefulMethod):
         return self._streamed(tasks, settings, target) or resident
 
     def _streamed(self, tasks: Sequence[Task], settings: Settings, target: Target) -> Estimate | None:
-        """With the largest chunks that fit, if the host has room for the state."""
+        """With the largest chunks that fit, if the two memories together have room for the state."""
         from flowsim.methods.statevector.streaming.cost import LEAST_CHUNK, MOST_CHUNK
 
         widest = max(task.circuit.qubits for task in tasks)
@@ -87,11 +88,23 @@ class StateVector(StatefulMethod):
             and settings.engine == "native"
             and not any(task.has_hamiltonians for task in tasks)
         )
-        if not is_plain or 8 << min(widest, 100) > target.room.get("host", 0):
+        if not is_plain or 8 << min(widest, 100) > sum(target.room.values()):
             return None
         chunks = range(LEAST_CHUNK, min(widest - 1, MOST_CHUNK + 1))
-        sized = partial(StatefulMethod.estimate, self, tasks)
-        return largest_fitting(chunks, lambda chunk: sized(replace(settings, chunk=chunk), target), target)
+
+        def sized(chunk: int) -> Estimate:
+            """What stays on the GPU is a whole number of chunks, so that no run lies in both memories."""
+            own = StatefulMethod.estimate(self, tasks, replace(settings, chunk=chunk), target)
+            size = AMPLITUDE_BYTES[settings.precision] << chunk
+            spare = (target.room.get("device", 0) - peak_bytes(own.allocations, "device")) // size
+            if not (target.gpu and target.gpu.can_span) or spare < 1:
+                return own
+            resident = size * min(spare, (1 << widest - chunk) - 1)
+            return StatefulMethod.estimate(
+                self, tasks, replace(settings, chunk=chunk, resident=resident), target
+            )
+
+        return largest_fitting(chunks, sized, target)
 
     def engine(self, settings: Settings, device: Device) -> Engine:
         folder = ".mpi" if settings.ranks > 1 else "" if settings.engine == "native" else ".custatevec"

@@ -1,4 +1,4 @@
-"""Both stores against the oracle, and what truncation does to values and errors."""
+"""Each store against the oracle, and what truncation does to values and errors."""
 
 import numpy as np
 import pytest
@@ -6,12 +6,18 @@ import pytest
 import flowsim
 from flowsim.circuit.operations import Reset
 from flowsim.devices.cpu import CpuDevice, Team
-from flowsim.methods.pauli_propagation.arrays import ArrayStore
+from flowsim.devices.gpu import GpuDevice
+from flowsim.methods.pauli_propagation import gpu
+from flowsim.methods.pauli_propagation import store as sizes
 from flowsim.methods.pauli_propagation.cpu import CpuStore
 from flowsim.methods.pauli_propagation.ordering import retiring_early
 from flowsim.methods.pauli_propagation.program import in_frame, program_of
-from flowsim.methods.pauli_propagation.transfer import Translator, obstacle_in
+from flowsim.methods.pauli_propagation.runner import PropagationRunner
+from flowsim.methods.pauli_propagation.transfer import Rotation, Translator, obstacle_in
+from flowsim.methods.runner import Settings
 from tests import oracle
+from tests.conftest import gpu_or_reason
+from tests.emulated_gpu import EmulatedGpu
 from tests.many_body import point_of
 from tests.methods.stateful import support
 from tests.wide import WEIGHT_17, WEIGHT_17_AT_5_STEPS, column, grid, heavy_hex, misses
@@ -35,31 +41,64 @@ def drawn(seed, absorbs=True, qubits=6):
     return program_of(*in_frame(steps, list(terms.items()), absorbs)), exact
 
 
-def stores(device, max_terms=1 << 20, cutoff=0.0, max_weight=0):
-    return ArrayStore(device, max_terms, cutoff, max_weight), CpuStore(
-        CpuDevice(), max_terms, cutoff, max_weight, Team(1)
-    )
+@pytest.fixture(
+    scope="module",
+    params=["cpu", "emulated", *(pytest.param(name, marks=pytest.mark.gpu) for name in ("gpu", "cuquantum"))],
+)
+def new_store(request):
+    engine = "cuquantum" if request.param == "cuquantum" else "native"
+    if engine == "cuquantum":
+        pytest.importorskip("cuquantum.pauliprop")
+    device = {"cpu": CpuDevice, "emulated": EmulatedGpu}.get(
+        request.param, lambda: GpuDevice(gpu_or_reason())
+    )()
+    kind = PropagationRunner(Settings(engine=engine), device)._store
+    return lambda max_terms=1 << 20, cutoff=0.0, max_weight=0: kind(device, max_terms, cutoff, max_weight)
 
 
 @pytest.mark.parametrize("absorbs", [True, False])
 @pytest.mark.parametrize("seed", range(12))
-def test_both_stores_are_exact_for_any_gate_and_channel(device, seed, absorbs):
+def test_a_store_is_exact_for_any_gate_and_channel(new_store, seed, absorbs):
     program, exact = drawn(seed, absorbs)
-    for store in stores(device):
-        outcome = store.propagate(program, lambda _: None)
-        assert outcome.value == pytest.approx(exact, abs=1e-11) and outcome.lost_size < 1e-10
+    outcome = new_store().propagate(program, lambda _: None)
+    assert outcome.value == pytest.approx(exact, abs=1e-11) and outcome.lost_size < 1e-10
 
 
 @pytest.mark.parametrize("limit", [{"max_terms": 200}, {"cutoff": 0.01}, {"max_weight": 4}])
 @pytest.mark.parametrize("seed", range(4))
-def test_what_is_dropped_bounds_the_error(device, seed, limit):
+def test_what_is_dropped_bounds_the_error(new_store, seed, limit):
     program, exact = drawn(seed, "max_weight" not in limit)
-    for store in stores(device, **limit):
-        outcome = store.propagate(program, lambda _: None)
-        assert abs(outcome.value - exact) <= outcome.lost_size and outcome.lost_weight > 0
-        assert outcome.most_terms <= store.max_terms and (outcome.cutoff > 1e-9) == (
-            "max_weight" not in limit
-        )
+    outcome = (store := new_store(**limit)).propagate(program, lambda _: None)
+    assert abs(outcome.value - exact) <= outcome.lost_size and outcome.lost_weight > 0
+    assert outcome.most_terms <= store.max_terms and (outcome.cutoff > 1e-9) == ("max_weight" not in limit)
+
+
+@pytest.mark.parametrize("max_terms", [300, 1200, 4096])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_store_that_must_grow_count_and_close_its_gaps_stays_true(new_store, seed, max_terms, monkeypatch):
+    for module in (gpu, sizes):
+        monkeypatch.setattr(module, "SPARE_GAPS", 8)
+    monkeypatch.setattr(gpu, "_LEAST_CAPACITY", 16)
+    program, exact = drawn(seed)
+    outcome = new_store(max_terms).propagate(program, lambda _: None)
+    assert abs(outcome.value - exact) <= outcome.lost_size + 1e-11
+    assert outcome.most_terms == max_terms or outcome.lost_size < 1e-10
+
+
+def turns(angle):
+    """Random rotations of 12 qubits about strings that leave no qubit early."""
+    rng = np.random.default_rng(5)
+    steps = [Rotation(oracle.random_string(12, rng), angle) for _ in range(40)]
+    return program_of(*in_frame(steps, [(oracle.random_string(12, rng), 1.0) for _ in range(3)], False))
+
+
+@pytest.mark.parametrize("limit", [{"cutoff": 1e-3}, {"max_terms": 3000}, {"max_weight": 9}])
+def test_every_store_drops_what_the_cpus_does_and_gives_the_same_bits_again(new_store, limit):
+    program, limits = turns(0.3), {"max_terms": 1 << 20, "cutoff": 1e-5, "max_weight": 0} | limit
+    first, again = (new_store(**limits).propagate(program, lambda _: None) for _ in range(2))
+    truth = CpuStore(CpuDevice(), *limits.values(), Team(1)).propagate(program, lambda _: None)
+    assert first == again and first.most_terms > 1000
+    assert first.lost_weight == pytest.approx(truth.lost_weight, rel=0.05)
 
 
 @pytest.mark.slow

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from flowsim.circuit.operations import Block
+from flowsim.circuit.operations import Block, Gate
+from flowsim.devices.cpu import CpuDevice
 from flowsim.methods.registry import METHODS
 from flowsim.methods.statevector.streaming.engine import StreamedEngine
-from flowsim.records.text import GIB
+from flowsim.records.text import GIB, MIB
 from tests import oracle
 from tests.commands import flowsim, write_config
 from tests.methods.support import engine_of
@@ -79,8 +80,37 @@ def test_the_plan_streams_a_state_that_passes_the_device_budget(tmp_path):
     (point,) = plan(tmp_path, text, "{cores: 16, host_memory: 128 GiB, gpu: h100}", "--json").json["points"]
     assert point["device"] == "gpu:0"
     host, device = (point["memory"][space]["planned"] for space in ("host", "device"))
-    assert device <= 10 * GIB and 32 * GIB < host < 36 * GIB
+    assert device <= 10 * GIB and 29 * GIB < host < 32 * GIB
     assert "trips through the GPU" in plan(tmp_path, text).out
+
+
+@pytest.mark.slow
+def test_a_state_may_need_both_memories_if_the_card_can_span_them(tmp_path):
+    text = "circuit: {generator: qft, qubits: 33}\nmethod: statevector\ndevice: gpu"
+    (point,) = plan(tmp_path, text, "{cores: 16, host_memory: 120 GiB, gpu: h100}", "--json").json["points"]
+    host, device = (point["memory"][space]["planned"] for space in ("host", "device"))
+    assert host < 90 * GIB and 128 * GIB < host + device < 160 * GIB
+    assert "P001" in plan(tmp_path, text, "{cores: 16, host_memory: 120 GiB, gpu: mi250x}", expect=3).err
+
+
+def test_a_state_that_spans_both_memories_is_cleared_copied_and_read_as_one(device, tmp_path):
+    if device.gpu and not device.gpu.can_span:
+        pytest.skip("needs a driver for CUDA 13")
+    gates = [Gate("h", (qubit,)) for qubit in range(20)] + oracle.random_gates(
+        20, 30, np.random.default_rng(1)
+    )
+    engine, plain = (
+        engine_of("statevector", device, chunk=17, resident=6 * MIB),
+        engine_of("statevector", CpuDevice()),
+    )
+    state, truth = engine.start(20), plain.start(20)
+    assert device.ledger.held >= 6 * MIB and (not device.gpu or device.host_ledger.held == 10 * MIB)
+    for one in (state, truth):
+        one.apply(Block(tuple(gates)), {})
+    twin = state.copy()
+    state.close()
+    for one in (twin, twin.copy()):
+        np.testing.assert_allclose(amplitudes(one, tmp_path), amplitudes(truth, tmp_path), atol=1e-12)
 
 
 def test_a_state_that_fits_the_card_is_not_streamed(tmp_path):

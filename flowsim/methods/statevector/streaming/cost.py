@@ -23,8 +23,8 @@ _MOST_ROUTED = 200
 
 
 @lru_cache(16)
-def _traffic(circuit: Circuit, chunk: int) -> tuple[int, float]:
-    """The legs, and the amplitudes that they bring. A very long block's are scaled from its first."""
+def _traffic(circuit: Circuit, chunk: int, resident: int) -> tuple[int, float]:
+    """The legs, and the amplitudes that cross the bus. A very long block's are scaled from its first."""
     legs, amplitudes, touched = 0.0, 0.0, 0 if circuit.starts_at_zero else (1 << circuit.qubits) - 1
     operations = (one for one in walk(circuit.operations) if not isinstance(one, Channel))
     for is_run, group in groupby(operations, lambda one: isinstance(one, Gate)):
@@ -32,7 +32,7 @@ def _traffic(circuit: Circuit, chunk: int) -> tuple[int, float]:
         left, own = gates[:KEPT_GATES], list[int]()
         while left and len(own) < _MOST_ROUTED:
             _, qubits, left = next_leg(left, (1 << run_bits(chunk)) - 1, chunk)
-            own.append(1 << max((touched := touched | qubits).bit_count(), chunk))
+            own.append(max((1 << max((touched := touched | qubits).bit_count(), chunk)) - resident, 0))
         scale = len(gates) / max(min(len(gates), KEPT_GATES) - len(left), 1)
         legs, amplitudes = legs + scale * len(own), amplitudes + scale * sum(own)
     return round(legs), amplitudes
@@ -44,17 +44,24 @@ def streamed_cost(task: Task, settings: Settings, target: Target) -> PassCost:
         vector_cost(task, settings, target, task.circuit.qubits),
         AMPLITUDE_BYTES[settings.precision],
     )
-    rows = [replace(row, space="host") if row.name in _STATES else row for row in plain.allocations]
-    legs, amplitudes = _traffic(task.circuit, settings.chunk)
-    slower, state = target.gpu.bytes_per_second / (2 * _BUS_BYTES_PER_SECOND), size << task.circuit.qubits
+    state = size << task.circuit.qubits
+    resident, rows = min(settings.resident, state), list[Allocation]()
+    for row in plain.allocations:
+        kept = resident * (row.name == "state") if row.name in _STATES else row.bytes
+        rows += [replace(row, bytes=kept)] * bool(kept)
+        rows += [replace(row, space="host", bytes=row.bytes - kept)] * (kept < row.bytes)
+    legs, amplitudes = _traffic(task.circuit, settings.chunk, resident // size)
+    slower = max(target.gpu.bytes_per_second / (2 * _BUS_BYTES_PER_SECOND) * (1 - resident / state), 1)
+    lies = f"all but {format_bytes(resident)} of the state" if resident else "the state"
     chunk = format_bytes(size << settings.chunk)
+    note = f"{lies} lies in host memory, and passes through the GPU {chunk} at a time"
     return replace(
         plain,
         allocations=(*rows, Allocation(CHUNKS, "device", BUFFERS * size << settings.chunk)),
         evolve=max(plain.evolve, size * amplitudes / _BUS_BYTES_PER_SECOND),
         reading=plain.reading * slower,
         branching=plain.branching * slower,
-        start=plain.start + state / _PINNING_BYTES_PER_SECOND,
-        notes=(*plain.notes, f"the state lies in host memory, and passes through the GPU {chunk} at a time"),
+        start=plain.start + (state - resident) / _PINNING_BYTES_PER_SECOND,
+        notes=(*plain.notes, note),
         exchanges=Exchanges(legs, round(size * amplitudes)),
     )

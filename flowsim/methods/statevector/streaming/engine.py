@@ -1,7 +1,10 @@
 """The engine. It differs from the plain one in where its states lie, and in how it applies a block."""
 
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, cast
+
+import numpy as np
 
 from flowsim.circuit.bits import mask_of, members_of, subset_sums
 from flowsim.circuit.expression import Values
@@ -102,16 +105,26 @@ class StreamedState(VectorState):
 class StreamedEngine(VectorEngine):
     state_type = StreamedState
 
-    def __init__(self, backend: Backend, chunk: int, repeats: int) -> None:
+    def __init__(self, backend: Backend, chunk: int, resident: int, repeats: int) -> None:
         super().__init__(backend, repeats)
-        self.chunk, self._buffers = chunk, list[Array]()
+        self.chunk, self._resident, self._buffers = chunk, resident, list[Array]()
+        self._spanning: Callable[[], Array] = lambda: None
 
     @property
     def layout(self) -> str:
         return f"{super().layout} {self.chunk}"
 
     def _allocate(self, name: str, reals: int) -> Array:
-        return self.backend.device.allocate_on_host(name, reals, REAL_TYPE[self.backend.precision])
+        """One state at a time has its start on the GPU."""
+        real = np.dtype(REAL_TYPE[self.backend.precision])
+        if self._spanning() is not None or not self._resident:
+            return self.backend.device.allocate_on_host(name, reals, real)
+        if reals * real.itemsize <= self._resident:
+            buffer = super()._allocate(name, reals)
+        else:
+            buffer = self.backend.device.allocate_on_host(name, reals, real, self._resident)
+        self._spanning = weakref.ref(buffer)
+        return buffer
 
     def state_on(self, store: Store, squared_norm: float | None = 1.0) -> StreamedState:
         return StreamedState(self, store, squared_norm)
@@ -143,4 +156,6 @@ class StreamedEngine(VectorEngine):
 
 def open_engine(settings: Settings, device: Device) -> StreamedEngine:
     """Each kernel runs for several chunks, which makes compiling it pay sooner."""
-    return StreamedEngine(open_backend(device, settings.precision), settings.chunk, 8 * settings.repeats)
+    return StreamedEngine(
+        open_backend(device, settings.precision), settings.chunk, settings.resident, 8 * settings.repeats
+    )
