@@ -1,4 +1,4 @@
-"""cuPauliProp through its lowest bindings, with gates and buffers made beforehand and no workspace queries."""
+"""cuPauliProp through its lowest bindings, with its gates and buffers made beforehand."""
 
 from collections.abc import Callable
 from contextlib import ExitStack

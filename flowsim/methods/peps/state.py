@@ -75,8 +75,8 @@ class PepsState:
         )
         bond = left @ right.T
         if is_fine := is_exact and is_exact_too and max(bond.shape) <= _SMALL_SIDE:
-            _, schmidt, rows = xp.linalg.svd(bond, full_matrices=False)
-            weights, vectors = self.device.to_host(schmidt) ** 2, rows.conj().T
+            _, schmidt, rows = np.linalg.svd(self.device.to_host(bond), full_matrices=False)
+            weights, vectors = schmidt**2, xp.asarray(rows.conj().T)
         else:
             rising, vectors = xp.linalg.eigh(bond.conj().T @ bond)
             weights, vectors = np.maximum(self.device.to_host(rising)[::-1], 0), vectors[:, ::-1]

@@ -1,5 +1,8 @@
 """Each device's array operations and factorisations, beside NumPy's."""
 
+from contextlib import nullcontext
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -7,6 +10,7 @@ from flowsim.errors import RunError
 from flowsim.methods.mps.algebra.gpu import GpuAlgebra
 from flowsim.methods.mps.engine import open_algebra
 from flowsim.methods.mps.factoring import leading_bases
+from flowsim.methods.mps.hamiltonians.spectrum import left_basis
 from flowsim.methods.mps.truncation import Rule
 from tests import oracle
 
@@ -124,3 +128,18 @@ def test_a_driver_that_does_not_converge_hands_over_to_the_next(algebra, monkeyp
     working.clear()
     with pytest.raises(RunError, match="no SVD driver could split a 20×20 matrix"):
         split()
+
+
+@pytest.mark.parametrize("shape", [(60, 60), (80, 40), (30, 70)])
+def test_graded_gram_matrices_give_the_spectrum_down_to_rounding(device, shape):
+    rng, rank = np.random.default_rng(shape), min(shape)
+    left, right = (np.linalg.qr(rng.normal(size=(side, rank, 2)) @ [1, 1j])[0] for side in shape)
+    values = np.logspace(0, -14, rank)
+    matrix = left * values @ right.T
+    vectors, weights = left_basis(
+        SimpleNamespace(device=device, shared_solver=nullcontext), device.xp.asarray(matrix), np.min
+    )
+    vectors = device.to_host(vectors)
+    np.testing.assert_allclose(vectors.conj().T @ vectors, np.eye(rank), atol=3e-14)
+    for found in (np.sqrt(weights), np.linalg.norm(vectors.conj().T @ matrix, axis=1)):
+        np.testing.assert_allclose(found, values, rtol=2e-3, atol=1e-15)

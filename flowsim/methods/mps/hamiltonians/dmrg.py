@@ -12,8 +12,8 @@ import numpy as np
 
 from flowsim.devices.device import Array
 from flowsim.methods.mps.algebra.base import Algebra, Reals
+from flowsim.methods.mps.hamiltonians.spectrum import eigenbasis, left_basis
 
-_GRAM_RESOLUTION = 1e-13
 _SHARED_BOND = 96
 """From this bond on, BLAS's threads pay."""
 _SMALL_PRODUCT = 1 << 17
@@ -115,14 +115,15 @@ class Dmrg:
                 energy = float(xp.vdot(pair, rest).real)
                 rest -= energy * pair
                 centre = self.tensors[site].reshape(len(pair), -1)
+                turn = xp.ascontiguousarray(left_basis(self._algebra, centre.conj().T, np.min)[0])
                 with self._algebra.shared_solver(len(centre)):
-                    basis, schmidt, rows = xp.linalg.svd(centre, full_matrices=False)
+                    basis, triangle = xp.linalg.qr(centre @ turn)
                 if site + 2 < len(self.tensors):
                     rest -= basis @ (basis.conj().T @ rest)
                 variance += float(xp.vdot(rest, rest).real)
-                schmidt /= xp.linalg.norm(schmidt)
-                self._advance(site, basis, (schmidt[:, None] * rows) @ self._flat(site + 1))
-                values.append(self._algebra.device.to_host(schmidt))
+                triangle /= xp.linalg.norm(triangle)
+                self._advance(site, basis, (triangle @ turn.conj().T) @ self._flat(site + 1))
+                values.append(np.abs(self._algebra.device.to_host(triangle.diagonal())))
         self._mirror()
         return energy, variance, values[::-1]
 
@@ -264,25 +265,17 @@ class Dmrg:
 
     def _split(self, site: int, pair: Array, step: Step) -> tuple[Array, Reals]:
         """The left basis that is kept, and all weights. White's noise adds what H's terms lead to."""
-        xp, to_host = self._xp, self._algebra.device.to_host
-        density, rank = pair @ pair.conj().T, min(pair.shape)
         if step.noise:
             reached = self._through(site, pair)[:, pair.shape[1] : -pair.shape[1]]
             reached = reached @ reached.conj().T
-            density += step.noise / max(float(reached.trace().real), 1e-300) * reached
-            rank = min(len(pair), 1 << min(len(self.tensors) - site - 1, 30))
-        with self._algebra.shared_solver(len(density)):
-            rising, vectors = xp.linalg.eigh(density)
-        weights, vectors = to_host(rising)[::-1][:rank], vectors[:, ::-1]
-        kept = step.keep(weights)
-        if (
-            step.finest < _GRAM_RESOLUTION
-            and not step.noise
-            and weights[min(kept, rank - 1)] < _GRAM_RESOLUTION
-        ):
-            vectors, schmidt, _ = xp.linalg.svd(pair, full_matrices=False)
-            kept = step.keep(weights := to_host(schmidt) ** 2)
-        return xp.ascontiguousarray(vectors[:, :kept]), weights
+            density = pair @ pair.conj().T + step.noise / max(float(reached.trace().real), 1e-300) * reached
+            vectors, weights = eigenbasis(self._algebra, density)
+            weights = weights[: 1 << min(len(self.tensors) - site - 1, 30)]
+        else:
+            vectors, weights = left_basis(
+                self._algebra, pair, lambda own: max(step.finest, own[min(step.keep(own), len(own) - 1)])
+            )
+        return self._xp.ascontiguousarray(vectors[:, : step.keep(weights)]), weights
 
     def _advance(self, site: int, basis: Array, centre: Array) -> None:
         """Move the centre on, and bring the environments past the site."""
