@@ -17,6 +17,7 @@ from flowsim.circuit.operations import Gate
 _DATA_TYPE = {"single": 4, "double": 5}
 _DENSE, _DIAGONAL = 1, 2
 _ROW_MAJOR, _DENSE_FUSION_SIZE = 1, 1
+_PAULI_Z = 3
 FUSION_SIZES = (None, 4, 5)
 """None is the library's own choice."""
 
@@ -83,13 +84,20 @@ class BatchedCalls:
 
 
 class Updater:
-    def __init__(self, qubits: int, precision: str) -> None:
+    def __init__(self, qubits: int, precision: str, on_device: int | None = None) -> None:
+        """With fewer qubits `on_device`, the rest of the state migrates from the host."""
         self._library = _library()
         self._qubits, self._type = qubits, _DATA_TYPE[precision]
         self._dtype = np.complex128 if precision == "double" else np.complex64
         settings, self._state = ctypes.c_void_p(), ctypes.c_void_p()
         self._call(
-            "ConfigureStateVectorSingleDevice", ctypes.byref(settings), self._type, qubits, qubits, 0, 0
+            "ConfigureStateVectorSingleDevice",
+            ctypes.byref(settings),
+            self._type,
+            qubits,
+            on_device or qubits,
+            0,
+            0,
         )
         self._call("StateVectorCreateSingleProcess", ctypes.byref(self._state), settings, None, 0, None)
         self._updaters = {size: self._updater(size) for size in FUSION_SIZES}
@@ -127,6 +135,21 @@ class Updater:
         self._call("StateVectorSynchronize", self._state)
         end = time.perf_counter()
         return end - start, end - queued
+
+    def mean_of_z(self, qubit: int) -> float:
+        mean, one = ctypes.c_double(), ctypes.c_int32
+        letters, wires = (ctypes.pointer(ctypes.pointer(one(number))) for number in (_PAULI_Z, qubit))
+        self._call(
+            "ComputeExpectationOnPauliBasis",
+            self._state,
+            ctypes.byref(mean),
+            letters,
+            1,
+            wires,
+            ctypes.byref(one(1)),
+        )
+        self._call("StateVectorSynchronize", self._state)
+        return mean.value
 
     def compared_amplitudes(self) -> np.ndarray:
         runs = compared_runs(self._qubits)

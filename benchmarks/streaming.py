@@ -2,27 +2,32 @@
 
     python -m benchmarks.streaming [budget] [largest]
 
-`budget` runs 31 qubits under `device_memory: 10 GiB`, beside the host's cores and the whole card. `largest`
-runs 33 qubits, which need 128 GiB of the two memories together. Their circuit mostly undoes itself.
+`budget` runs 31 qubits under `device_memory: 10 GiB`, beside the host's cores, the whole card, and cuStateVec
+with 8 GiB on the card and the rest migrating. cuStateVec's time leaves out starting a process and loading it.
+`largest` runs 33 qubits, which need 128 GiB of the two memories together, in a circuit that undoes itself.
 """
 
 import argparse
 import json
 import os
+import time
+from contextlib import closing
 
 import numpy as np
 
+from benchmarks.circuits import Instance, instance
 from benchmarks.harness import print_table
-from benchmarks.memory import Nvml, generated, watch
+from benchmarks.memory import Nvml, watch
+from flowsim.circuit.expression import evaluate
 from flowsim.records.text import GIB
 
-OUTPUTS = {"z": {"expectation": {"each": "Z"}}, "shots": {"counts": 100}}
+READ = 7
 HEADER = ["run", "s", "of which gates", "GPU's plan, GiB", "peak", "host's plan, GiB", "peak"]
 
 
-def measured(name: str, config: dict) -> tuple[list[object], np.ndarray]:
-    """A row of the table, and the means of Z."""
-    ended = watch(config | {"method": "statevector", "outputs": OUTPUTS}, Nvml())
+def measured(name: str, config: dict) -> tuple[list[object], float]:
+    """A row of the table, and the mean of one qubit's Z."""
+    ended = watch(config | {"method": "statevector", "outputs": {"z": {"expectation": f"Z{READ}"}}}, Nvml())
     if ended.code:
         raise SystemExit(ended.stderr)
     (point,) = json.loads(ended.stdout[ended.stdout.index("{") :])["points"]
@@ -30,7 +35,18 @@ def measured(name: str, config: dict) -> tuple[list[object], np.ndarray]:
     if any(ended.peak[space] > size > 0 for space, size in planned.items()):
         raise SystemExit(f"{name}: the peaks {ended.peak} pass the plan {planned}")
     sizes = (size / GIB for space in planned for size in (planned[space], ended.peak[space]))
-    return [name, ended.seconds, point["seconds"]["evolve"], *sizes], np.array(point["outputs"]["z"]["value"])
+    return [name, ended.seconds, point["seconds"]["evolve"], *sizes], point["outputs"]["z"]["value"]
+
+
+def by_custatevec(circuit: Instance) -> tuple[list[object], float]:
+    from benchmarks.custatevec import Updater
+
+    Updater(10, "double").close()
+    start = time.perf_counter()
+    with closing(Updater(circuit.qubits, "double", on_device=29)) as updater:
+        seconds, _ = updater.evolve(circuit, None)
+        mean = updater.mean_of_z(READ)
+    return ["cuStateVec", time.perf_counter() - start, seconds, *[""] * 4], mean
 
 
 def budget() -> None:
@@ -39,11 +55,20 @@ def budget() -> None:
         "whole card": {"device": "gpu"},
         f"{os.cpu_count()} cores": {"device": "cpu"},
     }
-    for circuit in (generated("brickwork", 31, 24), generated("quantum_volume", 31, 12)):
-        rows, means = zip(*(measured(name, circuit | keys) for name, keys in places.items()), strict=True)
-        if np.ptp(means, axis=0).max() > 1e-10:
-            raise SystemExit("the answers differ")
-        print_table(f"{circuit['circuit']}: {rows[-1][1] / rows[0][1]:.2g}× the cores", HEADER, rows)
+    circuit = instance("ansatz", 31)
+    gates = [
+        {gate.name: list(gate.qubits), "params": [evaluate(one, circuit.values) for one in gate.params]}
+        for gate in circuit.gates
+    ]
+    config = {
+        "circuit": {"qubits": 31, "gates": [{key: own for key, own in gate.items() if own} for gate in gates]}
+    }
+    rows, means = zip(*(measured(name, config | keys) for name, keys in places.items()), strict=True)
+    print_table(f"Ansatz, 31 qubits: {rows[-1][1] / rows[0][1]:.2g}× the cores", HEADER, rows)
+    row, mean = by_custatevec(circuit)
+    print_table(f"{row[1] / rows[0][1]:.2g}× cuStateVec", HEADER, [row])
+    if np.ptp([*means, mean]) > 1e-10:
+        raise SystemExit("the answers differ")
 
 
 def largest(qubits: int = 33) -> None:
@@ -59,10 +84,8 @@ def largest(qubits: int = 33) -> None:
     back += [{"cx": [qubit, qubit + 1]} for qubit in reversed(range(qubits - 1))]
     first = [{"ry": qubit, "params": angle} for qubit, angle in enumerate(angles.tolist())]
     gates = [*first, *there, *back]
-    row, means = measured(
-        f"{qubits} qubits", {"circuit": {"qubits": qubits, "gates": gates}, "device": "gpu"}
-    )
-    if np.abs(means - np.cos(angles)).max() > 1e-10:
+    row, mean = measured(f"{qubits} qubits", {"circuit": {"qubits": qubits, "gates": gates}, "device": "gpu"})
+    if abs(mean - np.cos(angles[READ])) > 1e-10:
         raise SystemExit("the answers are wrong")
     print_table("Eight layers", HEADER, [row])
 

@@ -8,7 +8,9 @@ format, such as `circuit_n53_m10_s0_e0_pABCDCDAB.qsim` among cotengra's examples
 
 import argparse
 import functools
+import itertools
 import json
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -21,6 +23,7 @@ import flowsim
 from benchmarks.harness import empty_kernel_cache, print_table
 from benchmarks.kicked_ising import ANGLES, FIVE_STEPS, Z62_AT_9_STEPS, Z62_AT_20_STEPS, Observable
 from benchmarks.mps_common import best_of
+from flowsim.circuit.flow import flow_of
 
 QUIMB_AMPLITUDE = """
 import sys, cotengra, quimb.tensor
@@ -30,6 +33,14 @@ search = cotengra.ReusableHyperOptimizer(
     slicing_opts={"target_size": 2**28}, progbar=False,
 )
 print(complex(circuit.amplitude("0" * circuit.N, optimize=search)))
+"""
+CUTENSORNET_AMPLITUDE = """
+import pickle, sys, cupy
+from cuquantum.tensornet import contract
+with open(sys.argv[1], "rb") as file:
+    tensors = pickle.load(file)
+operands = [one for array, modes in tensors for one in (cupy.asarray(array), modes)]
+print(complex(contract(*operands, [], optimize={"samples": int(sys.argv[2])})))
 """
 
 
@@ -112,8 +123,35 @@ def sycamore_config(path: Path) -> dict:
     return {"circuit": {"file": str(path.absolute())}, "outputs": {"a": {"amplitudes": [zeros]}}}
 
 
+def gate_tensors(path: Path) -> list[tuple[np.ndarray, list[int]]]:
+    """Each with its modes. A qubit's gates in a row are multiplied together, and into its last tensor."""
+    point = flowsim.load(sycamore_config(path)).points[0]
+    zero, fresh = np.array([1, 0], complex), itertools.count(point.circuit.qubits)
+    tensors = [(zero, [qubit]) for qubit in range(point.circuit.qubits)]
+    ends = {qubit: (qubit, qubit) for qubit in range(point.circuit.qubits)}
+
+    def absorb(qubit: int, matrix: np.ndarray) -> None:
+        array, modes = tensors[number := ends[qubit][0]]
+        axis = modes.index(ends[qubit][1])
+        array = np.tensordot(array, matrix, (axis, -1))
+        tensors[number] = array, modes[:axis] + modes[axis + 1 :] + [modes[axis]] * (matrix.ndim - 1)
+
+    for gate in (one for one in flow_of(point.circuit).body if one.support):
+        if len(qubits := gate.support[::-1]) == 1:
+            absorb(qubits[0], gate.full_matrix(point.values))
+            continue
+        modes = [next(fresh) for _ in qubits]
+        tensors.append(
+            (gate.full_matrix(point.values).reshape(2, 2, 2, 2), [*modes, *(ends[one][1] for one in qubits)])
+        )
+        ends |= {qubit: (len(tensors) - 1, mode) for qubit, mode in zip(qubits, modes, strict=True)}
+    for qubit in ends:
+        absorb(qubit, zero)
+    return [(np.array(array, order="C"), modes) for array, modes in tensors]
+
+
 def sycamore(path: Path, device: str) -> None:
-    """quimb gets the better of two times for its search. The two differ in their gates' global phases."""
+    """A peer gets the better of two searches, and cuTensorNet its tensors. Their global phases differ."""
 
     def command(*words: object) -> tuple[float, str]:
         ran = functools.partial(
@@ -131,11 +169,21 @@ def sycamore(path: Path, device: str) -> None:
             seconds, text = command("-m", "flowsim", "run", config, "--json", "--out", Path(folder, "run"))
         (parts,) = json.loads(text)["points"][0]["outputs"]["a"]["value"].values()
         rows.append([f"flowsim, {engine}", seconds, size := abs(complex(*parts))])
-    for search in (2, 8) if device == "cpu" else ():
-        seconds, text = command("-c", QUIMB_AMPLITUDE, path, search)
-        if abs(abs(complex(text)) - size) > 1e-8 * size:
-            raise SystemExit("the amplitudes differ")
-        rows.append([f"quimb, {search} s of search", seconds, abs(complex(text))])
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(pickle.dumps(gate_tensors(path)))
+        peers = (
+            {f"quimb, {search} s of search": (QUIMB_AMPLITUDE, path, search) for search in (2, 8)}
+            if device == "cpu"
+            else {
+                f"cuTensorNet, {count} samples": (CUTENSORNET_AMPLITUDE, file.name, count)
+                for count in (0, 16)
+            }
+        )
+        for name, words in peers.items():
+            seconds, text = command("-c", *words)
+            rows.append([name, seconds, abs(complex(text))])
+    if any(abs(row[2] - size) > 1e-8 * size for row in rows):
+        raise SystemExit(f"the amplitudes differ: {rows}")
     print_table("One amplitude, from command to exit", ["by", "s", "its size"], rows)
 
 

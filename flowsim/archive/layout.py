@@ -19,6 +19,7 @@ CRATE = "ro-crate-metadata.json"
 
 WORK = ".flowsim"
 """The folder of a run that has not ended: its lock, its journal, and files not yet in place."""
+LOCK, LEASE = f"{WORK}/lock", f"{WORK}/lease"
 JOURNAL = f"{WORK}/points.jsonl"
 SCRATCH = f"{WORK}/scratch"
 NOTES = f"{WORK}/notes"

@@ -16,7 +16,7 @@ from flowsim.archive.durable import finish_publishing
 from flowsim.archive.files import FolderFiles, files_under
 from flowsim.archive.first_release import RELEASE
 from flowsim.archive.first_release.experiments import digest_then
-from flowsim.archive.layout import CONFIG, PLAN, PROVENANCE, RESULTS, WORK, unusable
+from flowsim.archive.layout import CONFIG, LEASE, LOCK, PLAN, PROVENANCE, RESULTS, WORK, unusable
 from flowsim.archive.provenance import Provenance
 from flowsim.archive.reader import read_document
 from flowsim.codes import Code
@@ -92,7 +92,7 @@ def held(folder: Path) -> Iterator[None]:
     made = [parent for parent in (folder, *folder.parents) if not parent.exists()]
     (folder / WORK).mkdir(parents=True, exist_ok=True)
     try:
-        with _lock(folder / WORK / "lock"):
+        with _lock(folder):
             finish_publishing(folder)
             yield
     except Timeout:
@@ -107,16 +107,16 @@ def held(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _lock(path: Path) -> Iterator[None]:
+def _lock(folder: Path) -> Iterator[None]:
     """Raises Timeout if another process holds it."""
-    lock = FileLock(path, timeout=0)
+    lock = FileLock(path := folder / LOCK, timeout=0)
     try:
         lock.acquire()
     except OSError as error:
         if error.errno not in _NO_LOCKS:
             raise
         path.unlink(missing_ok=True)
-        with _leased(path.with_name("lease")):
+        with _leased(folder / LEASE):
             yield
         return
     try:

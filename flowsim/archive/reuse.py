@@ -44,8 +44,8 @@ def set_aside(folder: Path, config: LoadedConfig) -> Path | None:
     target = next(path for path in map(folder.with_name, names) if not path.exists())
     with held(folder):
         folder.rename(target)
-    for name in ("lock", "lease"):
-        (target / layout.WORK / name).unlink(missing_ok=True)
+    for name in (layout.LOCK, layout.LEASE):
+        (target / name).unlink(missing_ok=True)
     with suppress(OSError):
         (target / layout.WORK).rmdir()
     return target

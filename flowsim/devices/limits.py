@@ -15,6 +15,8 @@ import psutil
 from flowsim.records.machine import Setter
 from flowsim.records.text import MIB
 
+MPI_VARIABLE = "FLOWSIM_MPI"
+"""`off`: run alone, whatever started the process. `host`: hand MPI no GPU memory."""
 _PROCESS = Path("/proc/self")
 _RESIDENT_MARKS = re.compile(r"VmHWM:\s*(?P<most>\d+) kB\s*VmRSS:\s*(?P<now>\d+)")
 
@@ -105,14 +107,16 @@ def _requested_mebibytes(cores: int) -> int:
     return 0
 
 
+def mpi_mode() -> str:
+    return os.environ.get(MPI_VARIABLE, "").lower()
+
+
 def usable_cores(process: Path = _PROCESS) -> int:
     """The cores of the affinity mask, or fewer if a cgroup's quota or a Slurm job's share is less."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if on_node := _slurm_number("CPUS_ON_NODE"):
         # A job's script may use all its cores, and the ranks of a step divide those among them.
-        is_one_of_many = (
-            _slurm_number("STEP_NUM_TASKS") > 1 and os.environ.get("FLOWSIM_MPI", "").lower() == "off"
-        )
+        is_one_of_many = _slurm_number("STEP_NUM_TASKS") > 1 and mpi_mode() == "off"
         cores = min(cores, (_slurm_number("CPUS_PER_TASK") or 1) if is_one_of_many else on_node)
     for version, folder in _cgroups("cpu", process):
         names = ["cpu.max"] if version == 2 else ["cpu.cfs_quota_us", "cpu.cfs_period_us"]

@@ -30,7 +30,7 @@ def output_notes(archive: Archive, name: str, points: Sequence[PointResult]) -> 
     counted = (step for output in outputs if output.is_counts() for step in output.steps()[:1])
     shots = [sum(step.value.values()) for step in counted] or [written.get("shots", written.get("detectors"))]
     orders = dict.fromkeys(order_note(point) for point in points if point.outputs[name].has_bitstrings())
-    return (*qubit_notes(archive, points), *_amount(shots, "shot"), *orders, *error_notes(outputs))
+    return (*qubit_notes(archive, points), *_amount(shots, "shot"), *orders)
 
 
 def qubit_notes(archive: Archive, points: Iterable[PointResult]) -> Iterator[str]:
@@ -41,11 +41,11 @@ def qubit_notes(archive: Archive, points: Iterable[PointResult]) -> Iterator[str
     )
 
 
-def error_notes(outputs: Sequence[Output]) -> Iterator[str]:
+def error_notes(outputs: Sequence[Output], has_bars: bool) -> Iterator[str]:
     yield " or ".join(dict.fromkeys(output.accuracy for output in outputs))
     kinds = ["one standard error"] * any(one.stderr is not None or one.is_counts() for one in outputs)
     kinds += ["the truncation error"] * any(one.error is not None for one in outputs)
-    if kinds:
+    if kinds and has_bars:
         yield f"errors show {' plus '.join(kinds)}"
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from flowsim.archive.reader import Archive
 from flowsim.records.results import PointResult, Seconds
-from flowsim.report.captions import output_notes, quantity
+from flowsim.report.captions import error_notes, output_notes, quantity
 from flowsim.report.charts import Chart, HeatMap
 from flowsim.report.output_charts import output_charts
 from flowsim.report.search_charts import search_charts
@@ -20,20 +20,16 @@ _NOT_CHARTED: dict[str, Any] = {"memory": {}, "seconds": Seconds(), "truncation"
 
 def result_charts(archive: Archive) -> Iterator[Chart]:
     """Made one output at a time, so that only that output's numbers are held."""
-    for chart in _charts(archive):
-        notes = (note for note in chart.notes if not isinstance(chart, HeatMap) or "errors show" not in note)
-        yield replace(chart, notes=tuple(notes))
-
-
-def _charts(archive: Archive) -> Iterator[Chart]:
     for name in islice(archive.summaries, MOST_CHARTED_OUTPUTS):
         yield from summary_charts(archive, name)
     names = dict.fromkeys(name for point in archive.points for name in point.outputs)
     for name in islice(names, MOST_CHARTED_OUTPUTS):
         points, stride = _charted_points(archive, name)
-        notes = (*output_notes(archive, name, points), *[f"one point in {stride}"] * (stride > 1))
+        notes, thinned = output_notes(archive, name, points), [f"one point in {stride}"] * (stride > 1)
+        outputs = [point.outputs[name] for point in points]
+        errors = {has_bars: tuple(error_notes(outputs, has_bars)) for has_bars in (False, True)}
         for chart in output_charts(name, quantity(archive, name), points, archive.checks):
-            yield replace(chart, notes=notes)
+            yield replace(chart, notes=(*notes, *errors[not isinstance(chart, HeatMap)], *thinned))
     yield from search_charts(archive)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from flowsim.archive.reader import Archive
 from flowsim.records.results import PointResult, SummaryRow
 from flowsim.report.captions import error_notes, quantity, qubit_notes
-from flowsim.report.charts import Axis, Chart, Fits, Fitted, Series
+from flowsim.report.charts import Axis, Chart, Fits, Fitted, HeatMap, Series
 from flowsim.report.output_charts import output_charts, series_labels, spread
 from flowsim.runtime.fits import curve_of
 
@@ -24,8 +24,9 @@ def summary_charts(archive: Archive, name: str) -> Iterator[Chart]:
     what = f"{'extrapolation' if kind == 'extrapolate' else kind} of {section.get(kind, name)}"
     over = ", ".join(section.get("over", ()))
     label, outputs = quantity(archive, name), [point.outputs[name] for point in points if point.outputs]
-    notes = (*qubit_notes(archive, archive.points), *error_notes(outputs))
+    qubits = tuple(qubit_notes(archive, archive.points))
     for chart in output_charts(name, label, points, verdicts):
+        notes = (*qubits, *error_notes(outputs, not isinstance(chart, HeatMap)))
         yield replace(chart, title=f"{chart.title}: the {what} over {over}", notes=notes)
     fitted = [row for row in rows if row.fit]
     if fitted and kind == "extrapolate":
@@ -38,7 +39,9 @@ def summary_charts(archive: Archive, name: str) -> Iterator[Chart]:
             for row, own in zip(chosen, labels, strict=True)
         ]
         axis = Axis(over if fit.to is not None else f"1 / {over}", ())
-        yield Fits(f"{name}: the {fit.kind} fit", axis, label, fits, notes=notes)
+        yield Fits(
+            f"{name}: the {fit.kind} fit", axis, label, fits, notes=(*qubits, *error_notes(outputs, True))
+        )
 
 
 def _sources(archive: Archive, name: str, row: SummaryRow) -> Iterator[PointResult]:

@@ -54,6 +54,13 @@ class CpuStore(Store):
 
     def _apply(self, packed: PackedStep) -> bool:
         step, chunks = packed[:5], -(-self.count // kernels.CHUNK)
+        limits, totals = (self.cutoff, self.max_weight), np.empty((chunks, 4))
+        if chunks == 1:
+            buffers = self._found, self._blocks, self._members, self._new
+            fits = kernels.one_chunk(
+                self.count, self._store, step, bit_hashes(len(self.words)), buffers, limits, totals
+            )
+            return fits and self._take(packed, totals[0])
         tables = kernels.prepare(packed.places, packed.basis, packed.matrix, bit_hashes(len(self.words)))
         starts, offsets = np.zeros((2, chunks + 1), np.int64)
         lists = *self._found, starts
@@ -75,23 +82,16 @@ class CpuStore(Store):
         if offsets.cumsum(out=offsets)[-1] > self._capacity - self.count:
             return False
         self._link(members, tables[1])
-        new, totals = (offsets, *self._new), np.empty((chunks, 4))
-        over(
-            kernels.mix,
-            self._store,
-            step,
-            tables,
-            lists,
-            self._members,
-            new,
-            (self.cutoff, self.max_weight),
-            totals,
-        )
-        born, died, weight, size = totals.sum(axis=0).tolist()
-        if born:
-            self._support |= packed.writes
+        new = offsets, *self._new
+        over(kernels.mix, self._store, step, tables, lists, self._members, new, limits, totals)
+        if totals[:, 0].any():
             ends = np.append(self.count, totals[:, 0]).cumsum().astype(np.int64)
             over(kernels.append, self._store, step, tables[0], new, ends)
+        return self._take(packed, totals.sum(axis=0))
+
+    def _take(self, packed: PackedStep, totals: NDArray[np.float64]) -> bool:
+        born, died, weight, size = totals.tolist()
+        self._support |= packed.writes if born else 0
         self.count, self.alive = self.count + int(born), self.alive + int(born - died)
         self.lose(weight, size)
         return True

@@ -278,6 +278,28 @@ def append(first: int, end: int, store: Any, step: Any, deltas: Array, new: Any,
             coefficients[term] = values[term + shift]
 
 
+@_compiled
+def one_chunk(
+    count: int, store: Any, step: Any, bits: Array, buffers: Any, limits: Any, totals: Array
+) -> bool:
+    """A whole step of a small store, on which the loops take less time than calling them from Python."""
+    (found, patterns), blocks, members, (parents, changes, values) = buffers
+    tables = prepare(step[0], step[2], step[4], bits)
+    starts, offsets = np.zeros(2, np.int64), np.zeros(2, np.int64)
+    # Literal numbers would have each loop compiled once more.
+    zero, one = starts[0], starts[0] + 1
+    lists, new = (found, patterns, starts), (offsets, parents, changes, values)
+    find(zero, one, count, store[0], step, tables, lists, blocks)
+    gather(zero, one, store, step, tables, lists, members, limits[0], offsets[1:])
+    table = np.empty(4 << int(np.log2(starts[1] + 1)), np.int32)
+    if offsets[1] > len(store[2]) - count:
+        return False
+    link(zero, one, starts[1], members, tables[1], table)
+    mix(zero, one, store, step, tables, lists, members, new, limits, totals)
+    append(zero, one, store, step, tables[0], new, np.array([count, count + int(totals[0, 0])]))
+    return True
+
+
 @_loop
 def compact(count: int, store: Any) -> int:
     """Fills the gaps with the last terms."""

@@ -3,10 +3,9 @@
 import os
 from typing import NamedTuple
 
-MODE_VARIABLE = "FLOWSIM_MPI"
-"""`off`: run alone, whatever started the process. `host`: hand MPI no GPU memory."""
+from flowsim.devices.limits import MPI_VARIABLE, mpi_mode
 
-ALONE = f"`{MODE_VARIABLE}=off` runs each process on its own"
+ALONE = f"`{MPI_VARIABLE}=off` runs each process on its own"
 
 _SIZES = {
     "OMPI_COMM_WORLD_RANK": "OMPI_COMM_WORLD_SIZE",
@@ -27,7 +26,7 @@ class Launch(NamedTuple):
 
 def launch() -> Launch | None:
     """None for a process on its own. MPI is started only if a launcher gives a rank and no size."""
-    if os.environ.get(MODE_VARIABLE, "").lower() == "off":
+    if mpi_mode() == "off":
         return None
     for name, size in _SIZES.items():
         rank, ranks = os.environ.get(name, ""), os.environ.get(size, "")

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from flowsim.devices.device import Array
+from flowsim.devices.limits import mpi_mode
 from flowsim.methods.statevector.backend import Backend
-from flowsim.methods.statevector.mpi.launch import MODE_VARIABLE
 from flowsim.methods.statevector.mpi.world import World
 from flowsim.methods.statevector.tuning import Tuning
 from flowsim.records.plan import Allocation
@@ -30,7 +30,7 @@ _QUERIES = {
 
 def takes_gpu_memory(mpi: Any, platform: str) -> bool:
     """Whether the loaded MPI library says that it can send from such a GPU."""
-    if os.environ.get(MODE_VARIABLE, "").lower() == "host":
+    if mpi_mode() == "host":
         return False
     if "CRAY MPICH" in mpi.Get_library_version():
         return os.environ.get("MPICH_GPU_SUPPORT_ENABLED") == "1"
@@ -97,7 +97,7 @@ class Link:
     @cached_property
     def _outboxes(self) -> "_Outboxes | None":
         """All ranks come here together, at their first trade."""
-        if os.environ.get(MODE_VARIABLE, "").lower() == "host":
+        if mpi_mode() == "host":
             return None
         return _Outboxes(self.world, self._device.xp.cuda, self._window_bytes)
 
