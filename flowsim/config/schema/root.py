@@ -88,7 +88,7 @@ class _SharedKeys(Section):
     precision: Annotated[str, _PRECISIONS] = key("16 or 8 bytes for each amplitude.", "double")
     device: Device = key("`auto`, `cpu`, `gpu` or `gpu:N`.", "auto")
     engine: Annotated[str, Words(get_args(EngineName))] = key(
-        "flowsim's own kernels, or NVIDIA's cuStateVec and cuTensorNet.", "native"
+        "flowsim's own kernels, or NVIDIA's cuStateVec, cuTensorNet and cuPauliProp.", "native"
     )
     budget: BudgetSection | None = key("Limits on memory, time and threads.")
     trajectories: Number = key("How many runs a noisy expectation averages, unless by density matrix.", 1000)

@@ -6,34 +6,33 @@ It does not say what it drops, so flowsim truncates. Its strings have their x bi
 import math
 from functools import cache
 from importlib import import_module
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from flowsim.circuit.pauli import PauliString
-from flowsim.codes import Code
 from flowsim.devices.cuquantum import load_binding, require_nvidia
 from flowsim.devices.device import Array, Device
-from flowsim.errors import BudgetError
 from flowsim.methods.pauli_propagation.program import PackedStep, Program, joined
 from flowsim.methods.pauli_propagation.store import Store, library_capacity, library_workspace
 
 _HALF, _LOW = np.uint64(32), (1 << 32) - 1
-_LEAST_VERSION = 600
+_RENAMING_VERSION = 600
 
 
 class Library:
+    """Python 3.11 gets only cuPauliProp 0.5, which has one encoding and other names."""
+
     def __init__(self, device: Device) -> None:
         require_nvidia(device)
         assert device.gpu
-        if load_binding("cuPauliProp").get_version() < _LEAST_VERSION:
-            raise BudgetError.of(
-                Code.LIBRARY,
-                "Pauli propagation with `engine: cuquantum` needs cuPauliProp 0.6 or later",
-                help="install cuquantum-python 26.12 or later, on Python 3.12; or set `engine: native`",
-            )
+        is_new = load_binding("cuPauliProp").get_version() >= _RENAMING_VERSION
         self.api = import_module("cuquantum.pauliprop.experimental")
         self.handle = self.api.LibraryHandle(device.gpu.index)
+        self.encoding = {"pauli_encoding": "plane_i_x_z_y"} if is_new else {}
+        self.apply = getattr(self.api.PauliExpansion, "apply_operator" if is_new else "apply_gate")
+        self.strings_of = attrgetter("paulis" if is_new else "xz_bits")
 
 
 @cache
@@ -48,7 +47,7 @@ class LibraryStore(Store):
         self, device: Device, max_terms: int, cutoff: float, max_weight: int, library: Library
     ) -> None:
         super().__init__(device, max_terms, cutoff, max_weight)
-        self._api, self._handle, self._ones = library.api, library.handle, _counter(device.xp)
+        self._library, self._ones = library, _counter(device.xp)
 
     def _load(self, program: Program) -> None:
         self._steps, self._width = program.steps, len(program.words)
@@ -73,20 +72,23 @@ class LibraryStore(Store):
         return 1
 
     def _expansion(self, has_duplicates: bool) -> Any:
-        return self._api.PauliExpansion(
-            self._handle,
+        return self._library.api.PauliExpansion(
+            self._library.handle,
             32 * self._width,
             len(self.coefficients),
             self._strings,
             self.coefficients,
             has_duplicates=has_duplicates,
-            pauli_encoding="plane_i_x_z_y",
             options={"memory_limit": self._workspace},
+            **self._library.encoding,
         )
 
     def _take(self, expansion: Any) -> None:
         count = expansion.num_terms
-        self._strings, self.coefficients = expansion.paulis[:count], expansion.coeffs[:count]
+        self._strings, self.coefficients = (
+            self._library.strings_of(expansion)[:count],
+            expansion.coeffs[:count],
+        )
 
     def _rotate(self, step: PackedStep) -> bool:
         """The last basis string is i times the generator."""
@@ -94,10 +96,10 @@ class LibraryStore(Store):
         x, z = (sum((word >> shift & _LOW) << 32 * place for place, word in words) for shift in (0, 32))
         sign = 1 - (int(step.phases[-1]) - 1 - (x & z).bit_count() & 2)
         qubits, letters = zip(*PauliString(x, z).factors(), strict=True)
-        gate = self._api.PauliRotationGate(
+        gate = self._library.api.PauliRotationGate(
             sign * math.atan2(step.matrix[1, 3], step.matrix[1, 1]), letters, qubits
         )
-        self._take(self._expansion(False).apply_operator(gate, adjoint=True))
+        self._take(self._library.apply(self._expansion(False), gate, adjoint=True))
         return True
 
     def _transfer(self, step: PackedStep) -> bool:
