@@ -119,7 +119,7 @@ class EmulatedGpu(CpuDevice, GpuDevice):
         super().__init__()
         self.gpu = GPU
 
-    _host_bytes, stream = Device._host_bytes, Device.stream
+    _host_bytes, stream, use = Device._host_bytes, Device.stream, Device.use
 
     def copy(self, source, target):
         target[...] = source

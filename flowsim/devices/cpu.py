@@ -33,9 +33,9 @@ class CpuDevice(Device):
 class Team:
     """The calling thread, and others that start when first needed."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, enter_thread: Callable[[], None] | None = None) -> None:
         self.threads = threads
-        self._pool = ThreadPoolExecutor(max(threads - 1, 1), thread_name_prefix="flowsim")
+        self._pool = ThreadPoolExecutor(max(threads - 1, 1), "flowsim", enter_thread)
 
     def run(self, members: int, work: Callable[[int], None]) -> None:
         """Call `work` with each member's number, and return once all have."""

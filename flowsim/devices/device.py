@@ -85,6 +85,10 @@ class Device(ABC):
     def _bytes(self, size: int) -> Array:
         """A new array of bytes, aligned for any vector."""
 
+    def use(self) -> None:
+        """Make it the device of the calling thread."""
+        return
+
     def copy(self, source: Array, target: Array) -> None:
         """Copy a contiguous array to another of its size and type, however large they are."""
         target[...] = source

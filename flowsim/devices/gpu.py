@@ -163,7 +163,10 @@ class GpuDevice(Device):
         self.threads = threads
         self.ledger = ledger or Ledger("device")
         self.host_ledger = host_ledger or Ledger("host")
-        cupy.cuda.Device(gpu.index).use()
+        self.use()
+
+    def use(self) -> None:
+        self.xp.cuda.Device(self.gpu.index).use()
 
     def _bytes(self, size: int) -> Array:
         cupy = self.xp

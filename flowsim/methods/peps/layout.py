@@ -21,6 +21,8 @@ MOST_REGIONS = 256
 """Past this many, loops are corrected for in a sample of the strings."""
 _COPIES, _SQUARES, _LANES_BYTES = 4, 12, 512 * MIB
 """For one gate: of each of its two tensors, and of the widened bond's matrix. Lanes take up to this much."""
+_HANDLES_BYTES = 80 * MIB
+"""What a GPU's libraries keep for each thread."""
 _LAYOUTS: WeakKeyDictionary[Task, "Layout"] = WeakKeyDictionary()
 
 Edge = tuple[int, int]
@@ -88,26 +90,34 @@ class Layout:
             2 * math.prod(min(1 << bits, cap) for bits in own.values()) for own in self._near.values()
         ] or [2]
 
-    def _lane_bytes(self, cap: int) -> int:
-        return 16 * (
-            2 * _COPIES * max(self._elements(cap)) + _SQUARES * (4 * min(cap, self.largest_bond)) ** 2
-        )
+    def _squares_bytes(self, cap: int) -> int:
+        return 16 * _SQUARES * (4 * min(cap, self.largest_bond)) ** 2
 
-    def lanes(self, cap: int, threads: int) -> int:
-        """The gates that a CPU applies side by side."""
-        return max(min(threads, _LANES_BYTES // self._lane_bytes(cap)), 1)
+    def _lane_bytes(self, cap: int, on_gpu: bool) -> int:
+        return 32 * _COPIES * max(self._elements(cap)) + self._squares_bytes(cap) + _HANDLES_BYTES * on_gpu
+
+    def _work_bytes(self, cap: int, threads: int, on_gpu: bool) -> int:
+        """It never falls as the cap rises. On a GPU, a small cap does not repay the handles of many lanes."""
+        room = min(64 * self._lane_bytes(cap, False), 8 * _LANES_BYTES) if on_gpu else _LANES_BYTES
+        return max(one := self._lane_bytes(cap, on_gpu), min(threads * one, room))
+
+    def lanes(self, cap: int, threads: int, on_gpu: bool) -> int:
+        """The gates that are applied side by side."""
+        return self._work_bytes(cap, threads, on_gpu) // self._lane_bytes(cap, on_gpu)
 
     def allocations(self, cap: int, space: Space, threads: int) -> list[Allocation]:
-        tensors = 16 * sum(self._elements(cap)) + 2 * KIB * len(self._near)
-        work = self._lane_bytes(cap) * (self.lanes(cap, threads) if space == "host" else 1)
+        tensors, on_gpu = 16 * sum(self._elements(cap)) + 2 * KIB * len(self._near), space == "device"
+        work = self._work_bytes(cap, threads, on_gpu)
+        splits = min(threads, work // _HANDLES_BYTES) * (self._squares_bytes(min(cap, 128)) + 8 * MIB)
         return [
             Allocation("PEPS tensors", space, tensors),
             Allocation("PEPS workspace", space, work + MESSAGES_BYTES, scratch=True),
+            *[Allocation("PEPS splits", "host", splits)] * on_gpu,
             Allocation("loop corrections", "host", REGION_BYTES),
             Allocation(
                 "allocator's slack",
                 space,
-                min(tensors // 2, tensors // 8 + 64 * MIB) + 64 * MIB * (space == "device"),
+                min(tensors // 2, tensors // 8 + 64 * MIB) + 64 * MIB * on_gpu,
                 estimate=True,
             ),
         ]

@@ -44,7 +44,7 @@ class _Step(NamedTuple):
 class PepsRunner(Runner):
     def __init__(self, settings: Settings, device: Device) -> None:
         super().__init__(settings, device)
-        self._team, self._blas = Team(device.threads), ThreadpoolController()
+        self._team, self._blas = Team(device.threads, device.use), ThreadpoolController()
         self._contractor = Contractor(CpuDevice(1))
 
     def answer(self, task: Task, values: Values, row: int, context: Context) -> Answers:
@@ -54,7 +54,7 @@ class PepsRunner(Runner):
         found: dict[str, list[tuple[np.ndarray, np.ndarray, float, float]]] = {
             name: [] for name in task.requests
         }
-        lanes = 1 if device.gpu else layout.lanes(cap, device.threads)
+        lanes = layout.lanes(cap, device.threads, bool(device.gpu))
         rows = layout.allocations(cap, "device" if device.gpu else "host", device.threads)
         with device.holding(*rows), self._blas.limit(limits=1 if lanes > 1 else device.threads):
             run = _Run(

@@ -18,6 +18,8 @@ from flowsim.methods.peps.layout import Edge, edge_of
 
 _SMALL, _SMALL_SIDE = 4096, 32
 """Up to these sizes, a tensor is factored by QR and a bond by an SVD. Larger ones go by Gram matrices."""
+_HOST_SIDE = 128
+"""One of the host's threads factors a bond of this size as fast as a GPU, which takes them one at a time."""
 _FLOOR, GRAM_FLOOR = 1e-26, 1e-14
 """Weights that each way's rounding makes."""
 
@@ -68,18 +70,20 @@ class PepsState:
 
     def apply(self, one: int, other: int, factors: Factors) -> float:
         """Gives the weight that it drops. Gates with no qubit in common may run at once."""
-        xp, ends = self._xp, (self._facing(one, other), self._facing(other, one))
+        ends = self._facing(one, other), self._facing(other, one)
+        side = len(factors.first) * ends[0].tensor.shape[-1]
+        xp = np if side**3 <= self.device.threads * _HOST_SIDE**3 else self._xp
         (left, is_exact), (right, is_exact_too) = (
-            self._reduced(qubit, site, own)
+            self._reduced(xp, qubit, site, own)
             for qubit, site, own in zip((one, other), ends, factors, strict=True)
         )
         bond = left @ right.T
         if is_fine := is_exact and is_exact_too and max(bond.shape) <= _SMALL_SIDE:
-            _, schmidt, rows = np.linalg.svd(self.device.to_host(bond), full_matrices=False)
+            _, schmidt, rows = np.linalg.svd(self._on(np, bond), full_matrices=False)
             weights, vectors = schmidt**2, xp.asarray(rows.conj().T)
         else:
             rising, vectors = xp.linalg.eigh(bond.conj().T @ bond)
-            weights, vectors = np.maximum(self.device.to_host(rising)[::-1], 0), vectors[:, ::-1]
+            weights, vectors = np.maximum(self._on(np, rising)[::-1], 0), vectors[:, ::-1]
         total = weights.sum()
         tails = np.append(weights[::-1].cumsum()[::-1], 0) / total
         is_wanted = (tails[:-1] > self._cutoff) & (weights > total * (_FLOOR if is_fine else GRAM_FLOOR))
@@ -88,14 +92,20 @@ class PepsState:
         vectors = vectors[:, :kept] * xp.asarray((values * norm) ** -0.5)
         projectors = right.T @ vectors, left.T @ ((bond @ vectors).conj() * xp.asarray(1 / values))
         for qubit, site, own, projector in zip((one, other), ends, factors, projectors, strict=True):
-            self.sites[qubit] = self._projected(site, own, projector)
+            self.sites[qubit] = self._projected(xp, site, own, projector)
         self.values[edge_of(one, other)] = values / norm
         return float(tails[kept])
 
     def weights(self, qubit: int, near: tuple[int, ...]) -> Array:
         """The product of the values of the bonds to these neighbours, laid flat."""
-        own = (self._xp.asarray(self.values[edge_of(qubit, other)]) for other in near)
-        return reduce(lambda flat, more: (flat[:, None] * more).ravel(), own, self._xp.ones(1))
+        return self._xp.asarray(self._weights(qubit, near))
+
+    def _weights(self, qubit: int, near: tuple[int, ...]) -> NDArray[np.float64]:
+        own = (self.values[edge_of(qubit, other)] for other in near)
+        return reduce(lambda flat, more: (flat[:, None] * more).ravel(), own, np.ones(1))
+
+    def _on(self, xp: Any, array: Array) -> Array:
+        return self.device.to_host(array) if xp is np and not isinstance(array, np.ndarray) else array
 
     def _facing(self, qubit: int, other: int) -> Site:
         """With the bond to `other` last."""
@@ -106,32 +116,36 @@ class PepsState:
             tensor if other in near else tensor[..., None], (*(one for one in near if one != other), other)
         )
 
-    def _reduced(self, qubit: int, site: Site, factors: Matrix) -> tuple[Array, bool]:
-        """A small matrix that gives the widened bond the same Gram matrix; and whether it is exact."""
-        xp, bond, rank = self._xp, site.tensor.shape[-1], len(factors)
-        scaled = site.tensor.reshape(2, -1, bond) * xp.sqrt(self.weights(qubit, site.near[:-1]))[:, None]
-        if scaled.size * rank <= _SMALL or scaled.size <= rank * bond**2:
+    def _reduced(self, xp: Any, qubit: int, site: Site, factors: Matrix) -> tuple[Array, bool]:
+        """A small `xp` matrix that gives the widened bond the same Gram matrix; and whether it is exact."""
+        bond, rank = site.tensor.shape[-1], len(factors)
+        flat, roots = site.tensor.reshape(2, -1, bond), np.sqrt(self._weights(qubit, site.near[:-1]))[:, None]
+        if flat.size * rank <= _SMALL or flat.size <= rank * bond**2:
+            scaled = self._on(xp, flat) * xp.asarray(roots)
             wide = (xp.asarray(factors.reshape(-1, 2)) @ scaled.reshape(2, -1)).reshape(rank, -1, bond)
             wide = wide.transpose(1, 0, 2).reshape(-1, rank * bond)
             return (xp.linalg.qr(wide, mode="r") if len(wide) > rank * bond else wide), True
-        products = np.einsum("kap,laq->pqkl", factors.conj(), factors)
-        gram: Array = sum(xp.kron(xp.asarray(products[bit, bit]), _gram(xp, scaled[bit])) for bit in (0, 1))
+        scaled, products = flat * self._xp.asarray(roots), np.einsum("kap,laq->pqkl", factors.conj(), factors)
+        gram: Array = sum(
+            xp.kron(xp.asarray(products[bit, bit]), self._on(xp, _gram(self._xp, scaled[bit])))
+            for bit in (0, 1)
+        )
         if products[0, 1].any():
-            mixed = xp.kron(xp.asarray(products[0, 1]), scaled[0].conj().T @ scaled[1])
+            mixed = xp.kron(xp.asarray(products[0, 1]), self._on(xp, scaled[0].conj().T @ scaled[1]))
             gram += mixed + mixed.conj().T
         # What this adds can only make a weight seem larger.
         gram += 1e-15 * gram.trace().real * xp.eye(len(gram))
         return xp.linalg.cholesky(gram).conj().T, False
 
-    def _projected(self, site: Site, factors: Matrix, projector: Array) -> Site:
-        xp, (*outer, bond), kept = self._xp, site.tensor.shape, projector.shape[1]
+    def _projected(self, xp: Any, site: Site, factors: Matrix, projector: Array) -> Site:
+        (*outer, bond), kept = site.tensor.shape, projector.shape[1]
         flat = site.tensor.reshape(2, -1, bond)
         blocks = (xp.asarray(factors.reshape(-1, 4).T) @ projector.reshape(len(factors), -1)).reshape(
             2, 2, bond, kept
         )
-        tensor = xp.empty((2, flat.shape[1], kept), np.complex128)
+        blocks, tensor = self._xp.asarray(blocks), self._xp.empty((2, flat.shape[1], kept), np.complex128)
         for bit in (0, 1):
-            xp.matmul(flat[bit], blocks[bit, bit], out=tensor[bit])
+            self._xp.matmul(flat[bit], blocks[bit, bit], out=tensor[bit])
             if factors[:, bit, 1 - bit].any():
                 tensor[bit] += flat[1 - bit] @ blocks[bit, 1 - bit]
         return Site(tensor.reshape(*outer, kept), site.near)

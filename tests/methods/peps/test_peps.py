@@ -71,3 +71,12 @@ def test_what_it_cannot_run_is_refused_with_the_reason(gate, keys, cause):
     }
     with pytest.raises(flowsim.ConfigError, match=cause):
         flowsim.evaluate(config | keys | {"method": "peps"})
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("host_side", [0, 128])
+def test_a_gpu_gives_the_cpus_value_whichever_of_them_splits_the_bonds(host_side, monkeypatch):
+    monkeypatch.setattr("flowsim.methods.peps.state._HOST_SIDE", host_side)
+    config, keys = heavy_hex(7, 0.6), {"method": "peps", "peps": {"max_bond": 24}, "seed": host_side}
+    ours, truth = (column(config, {"expectation": "Z62"}, device=name, **keys) for name in ("gpu", "cpu"))
+    assert ours.value == pytest.approx(truth.value, abs=1e-5)

@@ -90,8 +90,7 @@ class GpuAlgebra(Algebra):
         self._cupy.get_default_memory_pool().free_all_blocks()
 
     def _take_own_stream(self) -> None:
-        assert self.device.gpu is not None
-        self._cupy.cuda.Device(self.device.gpu.index).use()
+        self.device.use()
         stream = self._cupy.cuda.Stream(non_blocking=True)
         stream.use()
         self._streams.append(stream)
