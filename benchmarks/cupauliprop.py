@@ -7,7 +7,7 @@ import numpy as np
 
 from flowsim.circuit.pauli import PauliString
 
-CAPACITY, WORKSPACE_BYTES, REAL_64 = 1 << 28, 32 << 30, 1
+CAPACITY, WORKSPACE_BYTES, REAL_64 = 3 << 27, 24 << 30, 1
 SETTINGS = [(encoding, order) for encoding in (0, 1) for order in (0, 1)]
 """Its two encodings, each with and without its own order of the terms."""
 
@@ -115,4 +115,12 @@ def propagation(
         library.destroy_pauli_expansion_view(view)
         return float(value[0] * 2 ** exponent[0])
 
-    return run
+    def run_if_it_fits() -> float:
+        try:
+            return run()
+        except library.cuPauliPropError as error:
+            if "INSUFFICIENT" not in str(error):
+                raise
+            return float("nan")
+
+    return run_if_it_fits

@@ -17,6 +17,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -110,6 +111,21 @@ def cases(device: str) -> Iterator[tuple[str, dict[str, Any], int]]:
     yield f"MPS, 50 qubits, cap {cap}", capped, 2048 + spare
     budgeted = generated("brickwork", 200, depth, mps={"min_fidelity": 0}, **chain)
     yield "MPS, 200 qubits, cap from the budget", budgeted, 1536 if on_gpu else 208
+    if on_gpu:
+        yield from wide_cases()
+
+
+def wide_cases() -> Iterator[tuple[str, dict[str, Any], int]]:
+    """`memory_draws` has these methods on the CPU."""
+    kick = [{"rx": "all", "params": 0.6}, {"rzz": "edges", "params": "-pi/2"}]
+    circuit = {"qubits": 127, "edges": {"heavy_hex": 127}, "gates": [{"repeat": 9, "gates": kick}]}
+    ising = {"circuit": circuit, "outputs": {"z": {"expectation": "Z62"}}}
+    yield "PEPS, 127 qubits, cap 64", ising | {"method": "peps", "peps": {"max_bond": 64}}, 8192
+    terms = {"method": "pauli_propagation", "pauli_propagation": {"max_terms": 1 << 23}}
+    grid = generated("brickwork", 40, 16, outputs={"a": {"amplitudes": ["0" * 40]}}, method="tensor_network")
+    for engine in ("native", "cuquantum") if find_spec("cuquantum") else ("native",):
+        yield f"Pauli propagation, 2^23 terms, {engine}", ising | terms | {"engine": engine}, 8192
+        yield f"tensor network, 40 qubits, {engine}", grid | {"engine": engine}, 8192
 
 
 def peaks(device: str, nvml: Nvml | None, only: str) -> bool:

@@ -124,7 +124,7 @@ def seconds_to(run: Run, exact: float, error: float) -> tuple[float, bool]:
         if first and abs(value - exact) <= error:
             return first, True
         first = seconds if abs(value - exact) <= error else None
-        if seconds > PATIENCE_SECONDS:
+        if seconds > PATIENCE_SECONDS or math.isnan(value):
             break
     return seconds, first is not None
 

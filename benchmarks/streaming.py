@@ -4,7 +4,7 @@
 
 `budget` runs 31 qubits under `device_memory: 10 GiB`, beside the host's cores, the whole card, and cuStateVec
 with 8 GiB on the card and the rest migrating. cuStateVec's time leaves out starting a process and loading it.
-`largest` runs 33 qubits, which need 128 GiB of the two memories together, in a circuit that undoes itself.
+`largest` runs 33 qubits, with 78 GiB of an H100 and the rest on the host, in a circuit that undoes itself.
 """
 
 import argparse
@@ -84,7 +84,14 @@ def largest(qubits: int = 33) -> None:
     back += [{"cx": [qubit, qubit + 1]} for qubit in reversed(range(qubits - 1))]
     first = [{"ry": qubit, "params": angle} for qubit, angle in enumerate(angles.tolist())]
     gates = [*first, *there, *back]
-    row, mean = measured(f"{qubits} qubits", {"circuit": {"qubits": qubits, "gates": gates}, "device": "gpu"})
+    row, mean = measured(
+        f"{qubits} qubits",
+        {
+            "circuit": {"qubits": qubits, "gates": gates},
+            "device": "gpu",
+            "budget": {"device_memory": "78 GiB"},
+        },
+    )
     if abs(mean - np.cos(angles[READ])) > 1e-10:
         raise SystemExit("the answers are wrong")
     print_table("Eight layers", HEADER, [row])

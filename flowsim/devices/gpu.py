@@ -19,8 +19,8 @@ from flowsim.devices.device import Array, Device
 from flowsim.devices.driver import start_context
 from flowsim.devices.kernels import GpuCompiler, Module
 from flowsim.devices.ledger import Ledger
+from flowsim.devices.pinning import Pinned, Span, can_span
 from flowsim.devices.rates import with_timed_rates
-from flowsim.devices.spanning import Span, can_span
 from flowsim.errors import BudgetError
 from flowsim.records.machine import Gpu
 from flowsim.records.text import KIB, MIB
@@ -33,7 +33,6 @@ AMD_LIMITS_VARIABLE = "FLOWSIM_AMD_LIMITS"
 AMD_SHARED_BYTES, AMD_BLOCK_THREADS = 64 * KIB, 256
 
 _UNPOOLED_BYTES = 32 * MIB
-_PORTABLE_AND_MAPPED = 3
 
 
 def find_gpus(wanted: Collection[int] | None = None) -> tuple[Gpu, ...]:
@@ -180,12 +179,11 @@ class GpuDevice(Device):
             raise MemoryError(f"{self.name} could not give {size} bytes: {error}") from error
 
     def _host_bytes(self, size: int, resident: int) -> Array:
-        """Pinned memory has one address on the host and on the card."""
         cuda, index = self.xp.cuda, self.gpu.index
         self.xp.get_default_memory_pool().free_all_blocks()
         try:
-            owner = Span(index, size, resident) if resident else cuda.PinnedMemory(size, _PORTABLE_AND_MAPPED)
-        except cuda.runtime.CUDARuntimeError as error:
+            owner = Span(index, size, resident) if resident else Pinned(cuda.runtime, size, self.threads)
+        except (cuda.runtime.CUDARuntimeError, OSError) as error:
             raise MemoryError(f"the host could not pin {size} bytes: {error}") from error
         return self.xp.ndarray(
             size, np.uint8, cuda.MemoryPointer(cuda.UnownedMemory(owner.ptr, size, owner, index), 0)

@@ -15,7 +15,7 @@ from flowsim.circuit.pauli import PauliString
 from flowsim.devices.cuquantum import load_binding, require_nvidia
 from flowsim.devices.device import Array, Device
 from flowsim.methods.pauli_propagation.program import PackedStep, Program, joined
-from flowsim.methods.pauli_propagation.store import Store, library_capacity, library_workspace
+from flowsim.methods.pauli_propagation.store import Store, bit_hashes, library_capacity, library_workspace
 
 _HALF, _LOW = np.uint64(32), (1 << 32) - 1
 _RENAMING_VERSION = 600
@@ -59,6 +59,7 @@ class LibraryStore(Store):
         self._strings = self.device.xp.asarray(halves.reshape(self.count, -1).view(np.uint64))
         self.coefficients = self.device.xp.array(program.coefficients)
         self._support = joined(range(self._width), program.words.T)
+        self._first_heavy = self._heavy()[1] if self.max_weight else ()
         terms = max(self.max_terms, self.count)
         self._capacity, self._workspace = library_capacity(terms), library_workspace(self._width, terms)
 
@@ -146,13 +147,20 @@ class LibraryStore(Store):
         return halves[:, 0, place].astype(np.uint64) | halves[:, 1, place].astype(np.uint64) << _HALF
 
     def _truncate(self) -> None:
-        xp, half = self.device.xp, self._strings.shape[1] // 2
+        xp = self.device.xp
         is_lost = xp.abs(self.coefficients) < self.cutoff
         if self.max_weight:
-            is_lost |= (
-                self._ones(self._strings[:, :half] | self._strings[:, half:]).sum(axis=1) > self.max_weight
-            )
+            heavy, keys = self._heavy()
+            is_lost[heavy[~xp.isin(keys, self._first_heavy)] if len(self._first_heavy) else heavy] = True
         self._drop(is_lost)
+
+    def _heavy(self) -> tuple[Array, Array]:
+        """The terms past `max_weight`, and a hash of each. The observable's own may stay."""
+        xp, half = self.device.xp, self._strings.shape[1] // 2
+        weights = self._ones(self._strings[:, :half] | self._strings[:, half:]).sum(axis=1)
+        strings = self._strings[heavy := xp.flatnonzero(weights > self.max_weight)]
+        factors = xp.asarray(bit_hashes(2 * half)[:, 0, 0] | np.uint64(1))
+        return heavy, ((strings ^ strings >> _HALF) * factors).sum(axis=1)
 
     def _compact(self) -> int:
         kept = self.device.xp.flatnonzero(self.coefficients)

@@ -44,7 +44,7 @@ def library_capacity(terms: int) -> int:
 
 
 def library_workspace(words: int, terms: int) -> int:
-    return library_capacity(terms) * (16 * (words + words % 2) + 64) + 16 * MIB
+    return library_capacity(terms) * (9 * (words + words % 2) + 16) + 16 * MIB
 
 
 def store_bytes(words: int, terms: int, on_gpu: bool, engine: EngineName) -> int:

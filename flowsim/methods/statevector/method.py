@@ -100,9 +100,10 @@ class StateVector(StatefulMethod):
             if not (target.gpu and target.gpu.can_span) or spare < 1:
                 return own
             resident = size * min(spare, (1 << widest - chunk) - 1)
-            return StatefulMethod.estimate(
+            spanning = StatefulMethod.estimate(
                 self, tasks, replace(settings, chunk=chunk, resident=resident), target
             )
+            return own if own.seconds < spanning.seconds and target.holds(own.allocations) else spanning
 
         return largest_fitting(chunks, sized, target)
 

@@ -55,7 +55,9 @@ class CuTensorNetContractor(Contractor):
         output = [*schedule.structure.output, *blank * (blank in modes)]
         from cuquantum.tensornet import Network
 
-        self._network = Network(*arguments, output, options={"memory_limit": self._workspace})
+        self._network = Network(
+            *arguments, output, options={"memory_limit": self._workspace, "blocking": True}
+        )
         self._network.contract_path(optimize={"path": path})
         self._schedule = schedule
 

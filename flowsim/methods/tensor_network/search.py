@@ -15,6 +15,7 @@ from importlib.metadata import version
 from itertools import count
 from typing import Any, NamedTuple
 
+from flowsim.circuit.bits import mask_of
 from flowsim.devices.cache import KernelCache, digest
 from flowsim.methods.tensor_network.network import Structure
 
@@ -188,12 +189,13 @@ def _least_fill(problem: Problem, seed: str) -> tuple[int, list[int]] | None:
     for legs, _ in structure.absorbed[1].values():
         for leg in legs:
             near[leg] |= legs
-    scores: dict[int, float] = {}
+    scores, masks = dict[int, float](), {leg: mask_of(own) for leg, own in near.items()}
 
     def scored(legs: set[int]) -> Iterator[tuple[float, int]]:
         for leg in sorted(legs.difference(structure.output)):
             own = near[leg]
-            fill = sum(len(own - near[other]) for other in own) if len(own) <= WIDEST else 1e9
+            shared = map(int.bit_count, map(masks[leg].__and__, map(masks.__getitem__, own)))
+            fill = len(own) ** 2 - sum(shared) if len(own) <= WIDEST else 1e9
             scores[leg] = fill + 3 * rng.random()
             yield scores[leg], leg
 
@@ -210,6 +212,7 @@ def _least_fill(problem: Problem, seed: str) -> tuple[int, list[int]] | None:
         for other in joined - {leg}:
             near[other] |= joined
             near[other].remove(leg)
+            masks[other] = (masks[other] | masks[leg]) ^ 1 << leg
         for entry in scored(joined - {leg}):
             heapq.heappush(queue, entry)
     return cost, order

@@ -80,7 +80,7 @@ def test_the_plan_streams_a_state_that_passes_the_device_budget(tmp_path):
     (point,) = plan(tmp_path, text, "{cores: 16, host_memory: 128 GiB, gpu: h100}", "--json").json["points"]
     assert point["device"] == "gpu:0"
     host, device = (point["memory"][space]["planned"] for space in ("host", "device"))
-    assert device <= 10 * GIB and 29 * GIB < host < 32 * GIB
+    assert device <= 10 * GIB and 29 * GIB < host < 36 * GIB
     assert "trips through the GPU" in plan(tmp_path, text).out
 
 

@@ -16,8 +16,10 @@ from flowsim.records.settings import AMPLITUDE_BYTES
 from flowsim.records.text import GIB, format_bytes
 
 LEAST_CHUNK, MOST_CHUNK = 20, 29
-_BUS_BYTES_PER_SECOND, _PINNING_BYTES_PER_SECOND = 28 * GIB, 4 * GIB
+_BUS_BYTES_PER_SECOND = 26 * GIB
 """Each way at once, over PCIe 5."""
+_PINNING_BYTES_PER_SECOND = {False: 14 * GIB, True: 4 * GIB}
+"""By whether the state spans both memories."""
 _STATES = ("state", "held states", "states to compare with")
 _MOST_ROUTED = 200
 
@@ -61,7 +63,7 @@ def streamed_cost(task: Task, settings: Settings, target: Target) -> PassCost:
         evolve=max(plain.evolve, size * amplitudes / _BUS_BYTES_PER_SECOND),
         reading=plain.reading * slower,
         branching=plain.branching * slower,
-        start=plain.start + (state - resident) / _PINNING_BYTES_PER_SECOND,
+        start=plain.start + (state - resident) / _PINNING_BYTES_PER_SECOND[bool(resident)],
         notes=(*plain.notes, note),
         exchanges=Exchanges(legs, round(size * amplitudes)),
     )

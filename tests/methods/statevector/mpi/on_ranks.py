@@ -10,11 +10,13 @@ import sys
 from flowsim.devices.cpu import CpuDevice
 from flowsim.devices.gpu import GpuDevice
 from flowsim.methods.statevector.mpi.engine import RankEngine
+from flowsim.methods.statevector.mpi.link import Link
 from flowsim.methods.statevector.mpi.machines import own_gpu
 from flowsim.methods.statevector.mpi.orders import rank_group
+from flowsim.records.settings import AMPLITUDE_BYTES
 from flowsim.workflow.stopping import signals_interrupt
 
-SENT = []
+SENT, _TRADE = [], Link.trade
 
 
 def open_with_small_windows(settings, device_name, window):
@@ -38,14 +40,13 @@ def held_bytes(engine):
 
 
 def count_messages():
-    world = rank_group().world
-    swap = type(world).swap
+    """At the link, as a GPU's windows need not go by MPI."""
 
-    def counted(outgoing, incoming, size, partner):
-        SENT.append(size)
-        swap(world, outgoing, incoming, size, partner)
+    def counted(link, window, *others):
+        SENT.append(window.size * AMPLITUDE_BYTES[link._backend.precision])
+        return _TRADE(link, window, *others)
 
-    world.swap = counted
+    Link.trade = counted
 
 
 def take_messages():

@@ -1,18 +1,19 @@
-"""One range of addresses whose start lies on an NVIDIA GPU and whose rest lies in pinned host memory.
-
-CuPy does not bind the driver's calls for this. Drivers have them for host memory from CUDA 13 on.
-"""
+"""Host memory that a GPU can reach, alone or behind some of its own in one range of addresses."""
 
 import ctypes
+import mmap
 import weakref
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from ctypes import byref, c_int, c_size_t, c_uint64
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from flowsim.records.text import GIB
 
-_PIECE = 4 * GIB
+_PIECE, _PORTABLE_AND_MAPPED = 4 * GIB, 3
 _MAPS_HOST_MEMORY = 145
 _PINNED, _ON_DEVICE, _ON_HOST, _READ_AND_WRITE = 1, 1, 2, 3
 
@@ -23,7 +24,7 @@ def _driver() -> ctypes.CDLL:
 
 
 def can_span(index: int) -> bool:
-    """An older driver does not know the attribute."""
+    """Drivers before CUDA 13 do not know the attribute."""
     answer = c_int()
     try:
         return not _driver().cuDeviceGetAttribute(byref(answer), _MAPS_HOST_MEMORY, index) and bool(
@@ -38,8 +39,28 @@ def _call(name: str, *arguments: Any) -> None:
         raise MemoryError(f"the GPU's driver gave no memory: {name} failed with error {status}")
 
 
+class Pinned:
+    """Large pages that threads have touched are pinned ten times as fast as the driver allocates its own."""
+
+    def __init__(self, runtime: Any, size: int, threads: int) -> None:
+        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+        with suppress(OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE)
+        array = np.frombuffer(pages, np.uint8)
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(lambda part: part.fill(0), np.array_split(array[:: mmap.PAGESIZE], threads)))
+        runtime.hostRegister(array.ctypes.data, size, _PORTABLE_AND_MAPPED)
+        weakref.finalize(self, _unpin, runtime, array).atexit = False
+        self.ptr = runtime.pointerGetAttributes(array.ctypes.data).devicePointer
+
+
+def _unpin(runtime: Any, array: np.ndarray) -> None:
+    runtime.deviceSynchronize()
+    runtime.hostUnregister(array.ctypes.data)
+
+
 class Span:
-    """It lasts as long as this object. Both parts must be multiples of 2 MiB."""
+    """Its start lies on an NVIDIA GPU, and both parts are multiples of 2 MiB. CuPy lacks these calls."""
 
     def __init__(self, index: int, size: int, resident: int) -> None:
         driver, start, none = _driver(), c_uint64(), c_uint64(0)
