@@ -154,10 +154,11 @@ def sycamore(path: Path, device: str) -> None:
     """A peer gets the better of two searches, and cuTensorNet its tensors. Their global phases differ."""
 
     def command(*words: object) -> tuple[float, str]:
-        ran = functools.partial(
-            subprocess.run, [sys.executable, *map(str, words)], capture_output=True, text=True, check=True
-        )
-        seconds, ended = best_of(1, ran)
+        """A short search may leave a path that takes hours, so a command is given up after two minutes."""
+        line = ["timeout", "120", sys.executable, *map(str, words)]
+        seconds, ended = best_of(1, functools.partial(subprocess.run, line, capture_output=True, text=True))
+        if ended.returncode not in (0, 124):
+            raise SystemExit(ended.stderr)
         return seconds, ended.stdout
 
     rows = []
@@ -181,7 +182,7 @@ def sycamore(path: Path, device: str) -> None:
         )
         for name, words in peers.items():
             seconds, text = command("-c", *words)
-            rows.append([name, seconds, abs(complex(text))])
+            rows.append([name, seconds, abs(complex(text or "nan"))])
     if any(abs(row[2] - size) > 1e-8 * size for row in rows):
         raise SystemExit(f"the amplitudes differ: {rows}")
     print_table("One amplitude, from command to exit", ["by", "s", "its size"], rows)
