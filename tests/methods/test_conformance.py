@@ -15,6 +15,7 @@ WAYS = [
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("precision", ["double", "single"])
 @pytest.mark.parametrize(("name", "engine", "device_name"), WAYS)
 def test_a_method_gives_the_true_answers(name, engine, device, precision, tmp_path):
