@@ -98,7 +98,7 @@ def test_fit_is_judged_by_the_budget_or_a_named_machine_and_never_by_this_one(wr
     write("free.yaml", WIDE + "device: gpu\n")
     write("tight.yaml", WIDE + "budget: {host_memory: 100 GiB}\nsweep: {precision: [single, double]}\n")
     assert found("free.yaml") == found("free.yaml", machine="mi300x") == []
-    write("free.yaml", WIDE.replace("33", "34") + "device: gpu\n")
+    write("free.yaml", WIDE.replace("33", "35") + "device: gpu\n")
     assert [code for *_, code in found("free.yaml", machine="h100")] == [Code.MEMORY]
     assert [code for *_, code in found("tight.yaml")] == [Code.MEMORY]
 
