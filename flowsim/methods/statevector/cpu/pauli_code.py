@@ -4,11 +4,13 @@ Both work on runs of eight cells. A Walsh-Hadamard transform of a run serves eve
 so a term costs one multiply-add for each run.
 """
 
+from functools import reduce
+
 import numpy as np
 
 from flowsim.circuit.bits import parity_signs
 from flowsim.methods.statevector.compile.arithmetic import Complex
-from flowsim.methods.statevector.compile.reading import GROUP_TERMS, RUN_BITS
+from flowsim.methods.statevector.compile.reading import GROUP_TERMS, RUN_BITS, Integers
 from flowsim.methods.statevector.cpu.ir import Operand, Vector
 from flowsim.methods.statevector.cpu.step_code import StepFunction
 
@@ -57,6 +59,19 @@ class _Paulis(StepFunction):
 
     def lane_signs(self, mask: str) -> str:
         return self.load(self.wide, "@lane_signs", self.integer("and", mask, self.vector.lanes - 1))
+
+    def any_nonzero(self, values: list[str]) -> str:
+        words = Vector("i64", self.wide.lanes)
+        bits = [self.let(f"bitcast {self.wide} {value} to {words}") for value in values]
+        joined = reduce(lambda one, other: self.let(f"or {words} {one}, {other}"), bits)
+        return self.integer(
+            "icmp ne", self.let(f"call i64 @llvm.vector.reduce.or.v{words.lanes}i64({words} {joined})"), 0
+        )
+
+    def merged(self, kind: Vector, arrivals: list[tuple[list[str], str]]) -> list[str]:
+        """The values that came with the block just left."""
+        lists, blocks = zip(*arrivals, strict=True)
+        return [self.merge(kind, list(zip(own, blocks, strict=True))) for own in zip(*lists, strict=True)]
 
     def array(self, count: int) -> str:
         return self.let(f"alloca [{count} x {self.wide}], align 64")
@@ -169,51 +184,72 @@ def _read(vector: Vector) -> str:
     return code.text()
 
 
+def _weighted(code: _Paulis, term: str, cell: str) -> tuple[str, str, str]:
+    """A term's mask, its weight on the run's first cell, and its signs over the lanes."""
+    mask, place = code.fields(term, "mask place")
+    sign = code.sign(code.integer("shl", cell, code.lane_bits), mask)
+    weight = code.let(f"fmul double {sign}, {code.load('double', '%numbers', place)}")
+    return mask, code.spread(code.wide, weight), code.lane_signs(mask)
+
+
+def _weights(code: _Paulis, terms: str, ends: list[str], cell: str, patterns: str) -> list[str]:
+    """A group's on each cell of a run. Those of the terms before the middle are alike on all cells."""
+    wide, (start, middle, stop) = code.wide, ends
+    with code.loop(start, middle, [(wide, wide.constant(0))]) as even:
+        _, weight, signs = _weighted(code, code.at("[2 x i64]", terms, even.index), cell)
+        even.carried = [code.multiply(wide, weight, signs, even.carried[0])]
+    arrivals = [(even.carried * _RUN, code.block)]
+    with code.when(code.integer("icmp slt", middle, stop)):
+        for pattern in range(_RUN):
+            code.store(wide, wide.constant(0) if pattern else even.carried[0], patterns, pattern)
+        with code.loop(middle, stop) as term:
+            mask, weight, signs = _weighted(code, code.at("[2 x i64]", terms, term.index), cell)
+            own = code.at(
+                wide, patterns, code.integer("and", code.integer("lshr", mask, code.lane_bits), _RUN - 1)
+            )
+            code.store(wide, code.multiply(wide, weight, signs, code.load(wide, own)), own)
+        sums = [code.load(wide, patterns, pattern) for pattern in range(_RUN)]
+        arrivals.append((code.transformed(wide, sums), code.block))
+    return code.merged(wide, arrivals)
+
+
 def _multiply(vector: Vector) -> str:
+    """Where a group's weights cancel, as those of XX + YY do on half of the runs, its cells are not read."""
     code = _Paulis(vector, "multiply")
     groups, terms, count, runs = code.own
     wide, patterns, first = code.wide, code.array(_RUN), code.integer("mul", "%unit", runs)
     with code.loop(first, code.integer("add", first, runs)) as run:
         cell = code.integer("shl", run.index, RUN_BITS)
-        targets = [code.at(vector.cell, "%bra", code.integer("or", cell, k)) for k in range(_RUN)]
-        for target in targets:
-            code.store_cell(vector, (vector.constant(0), vector.constant(0)), target)
-        with code.loop(0, count) as each:
-            flip, imaginary, start, stop = code.fields(
-                code.at("[4 x i64]", groups, each.index), "flip imaginary start stop"
+        with code.loop(0, count, [(vector, vector.constant(0))] * 2 * _RUN) as each:
+            flip, imaginary, *ends = code.fields(
+                code.at("[5 x i64]", groups, each.index), "flip imaginary start middle stop"
             )
-            for pattern in range(_RUN):
-                code.store(wide, wide.constant(0), patterns, pattern)
-            with code.loop(start, stop) as term:
-                mask, place = code.fields(code.at("[2 x i64]", terms, term.index), "mask place")
-                sign = code.sign(code.integer("shl", cell, code.lane_bits), mask)
-                weight = code.spread(
-                    wide, code.let(f"fmul double {sign}, {code.load('double', '%numbers', place)}")
-                )
-                own = code.at(
-                    wide, patterns, code.integer("and", code.integer("lshr", mask, code.lane_bits), _RUN - 1)
-                )
-                code.store(
-                    wide, code.multiply(wide, weight, code.lane_signs(mask), code.load(wide, own)), own
-                )
-            weights = code.transformed(wide, [code.load(wide, patterns, pattern) for pattern in range(_RUN)])
-            weights = (
-                weights
-                if vector == wide
-                else [code.let(f"fptrunc {wide} {one} to {vector}") for one in weights]
-            )
-            for case in code.cases(code.variant(flip, imaginary), 4):
-                order = code.lane_order(flip) if case & 2 else None
-                for k, (weight, target) in enumerate(zip(weights, targets, strict=True)):
+            weights = _weights(code, terms, ends, cell, patterns)
+            variant = code.select(code.any_nonzero(weights), "i64", code.variant(flip, imaginary), -1)
+            arrivals = [(each.carried, code.block)]
+            for case in code.cases(variant, 4):
+                order, totals = code.lane_order(flip) if case & 2 else None, list(each.carried)
+                for k, weight in enumerate(weights):
+                    weight = weight if vector == wide else code.let(f"fptrunc {wide} {weight} to {vector}")
                     x, y = code.partner("%ket", code.integer("or", cell, k), flip, order)
-                    x, y = (code.let(f"fneg {vector} {y}"), x) if case & 1 else (x, y)
-                    real, other = code.load_cell(vector, target)
-                    code.store_cell(
-                        vector,
-                        (code.multiply(vector, weight, x, real), code.multiply(vector, weight, y, other)),
-                        target,
-                    )
+                    for at, part in enumerate(
+                        (code.let(f"fneg {vector} {y}"), x) if case & 1 else (x, y), 2 * k
+                    ):
+                        totals[at] = code.multiply(vector, weight, part, totals[at])
+                arrivals.append((totals, code.block))
+            each.carried = code.merged(vector, arrivals)
+        for k in range(_RUN):
+            target = code.at(vector.cell, "%bra", code.integer("or", cell, k))
+            code.store_cell(vector, (each.carried[2 * k], each.carried[2 * k + 1]), target)
     return code.text()
+
+
+def multiply_tables(groups: Integers, terms: Integers, lane_bits: int) -> tuple[Integers, Integers]:
+    """Within each group, the terms whose signs are alike over a run come first, and end at its middle."""
+    starts, is_even = groups[:, 2], terms[:, 0] >> lane_bits & _RUN - 1 == 0
+    owners = np.repeat(np.arange(len(groups)), groups[:, 3] - starts)
+    middles = starts + np.bincount(owners[is_even], minlength=len(groups))
+    return np.insert(groups, 3, middles, axis=1), terms[np.lexsort((~is_even, owners))]
 
 
 def pauli_text(vector: Vector) -> str:

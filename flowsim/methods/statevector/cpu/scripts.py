@@ -23,6 +23,7 @@ from flowsim.methods.statevector.batch.script import (
 )
 from flowsim.methods.statevector.compile.passes import Pass
 from flowsim.methods.statevector.compile.reading import RUN_BITS, Integers
+from flowsim.methods.statevector.cpu.pauli_code import multiply_tables
 from flowsim.methods.statevector.cpu.step_code import OWN_FIELDS, RECORD_WORDS
 from flowsim.methods.statevector.tuning import CACHE_WORTHY_BITS, specialising_pays
 from flowsim.records.settings import AMPLITUDE_BYTES
@@ -91,6 +92,7 @@ class CpuScript:
                 return len(terms), diagonal, terms, len(diagonal), first
             case Multiply(live, groups, terms):
                 bits = min(live, tuning.tile)
+                groups, terms = multiply_tables(groups, terms, tuning.lanes)
                 return 1 << live - bits, groups, terms, len(groups), 1 << bits - tuning.lanes - RUN_BITS
 
     def run(
