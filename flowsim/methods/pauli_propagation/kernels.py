@@ -16,6 +16,13 @@ from flowsim.devices.cache import KernelCache
 CHUNK, BLOCK = 1 << 14, 512
 UNTOUCHED, SCALED, RECEIVES, SPAWNS = range(4)
 """What a step does to the terms of a pattern. Those that receive join only the groups that others found."""
+TAKEN, FULL, UNEVEN = range(3)
+"""How a step ends: it was taken, its terms might not fit, or its hashes crowd one part."""
+_TAKEN, _DONE, OUTCOME, STATE_WORDS = 0, 8, 16, 17
+"""A job's counters, each in a cache line of its own."""
+_SHARED_MEMBERS = 1 << 10
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_give_way = numba.types.ExternalFunction("sched_yield", numba.int32())
 _HALF, _ONE = np.uint64(32), np.uint64(1)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 Array = Any
@@ -23,18 +30,23 @@ Array = Any
 numba.config.CACHE_DIR = numba.config.CACHE_DIR or str(KernelCache().folder / "numba")
 
 
-def _compiled(function: _Function, **options: Any) -> _Function:
-    options |= {"nogil": True, "error_model": "numpy"}
+def _compiled(function: _Function) -> _Function:
+    """Python calls it."""
     try:
-        return cast(_Function, numba.njit(function, cache=True, **options))
+        return cast(_Function, numba.njit(function, cache=True, **_OPTIONS))
     except RuntimeError:
         # No folder can be written to.
-        return cast(_Function, numba.njit(function, **options))
+        return cast(_Function, numba.njit(function, **_OPTIONS))
+
+
+def _inner(function: _Function, **options: bool) -> _Function:
+    """Only compiled code calls it, and a wrapper for Python would take as long to compile."""
+    return cast(_Function, numba.njit(function, no_cpython_wrapper=True, **_OPTIONS, **options))
 
 
 def _loop(function: _Function) -> _Function:
     """It makes no array, and so need not count references, which would take most of its time."""
-    return _compiled(function, _nrt=False, forceinline=function.__name__.startswith("_"))
+    return _inner(function, _nrt=False, forceinline=function.__name__.startswith("_"))
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -43,6 +55,17 @@ def _ones(_: Any, word: Any) -> Any:
         return builder.ctpop(arguments[0])
 
     return numba.int64(numba.uint64), build
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _add(_: Any, counters: Any, place: Any, amount: Any) -> Any:
+    """Atomically, giving the number before."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(counters)(context, builder, arguments[0]).data
+        return builder.atomic_rmw("add", builder.gep(data, [arguments[1]]), arguments[2], "acq_rel")
+
+    return numba.int64(counters, numba.int64, numba.int64), build
 
 
 @_loop
@@ -58,7 +81,7 @@ def _sign(
     return float(1 - (phase & 2))
 
 
-@_compiled
+@_inner
 def prepare(
     places: Array, basis: Array, matrix: Array, bit_hashes: Array
 ) -> tuple[Array, Array, Array, Array, int]:
@@ -92,36 +115,32 @@ def prepare(
 
 
 @_loop
-def find(
-    first: int, end: int, count: int, words: Array, step: Any, tables: Any, lists: Any, scratch: Any
-) -> None:
-    """Lists each chunk's terms that the step touches, at the chunk's own start, with their deciding bits."""
+def find(chunk: int, count: int, words: Array, step: Any, tables: Any, lists: Any, scratch: Any) -> None:
+    """Lists a chunk's terms that the step touches, at the chunk's own start, with their deciding bits."""
     places, probes, kinds, deciding = step[0], step[1], tables[1], tables[4]
-    (found, patterns, counts), parities, block = lists, scratch[0][first], scratch[1][first]
-    for chunk in range(first, end):
-        total = np.uint64(chunk * CHUNK)
-        for start in range(chunk * CHUNK, min((chunk + 1) * CHUNK, count), BLOCK):
-            size = min(BLOCK, count - start)
-            block[:] = 0
-            for bit in range(deciding):
-                parities[:] = 0
-                for column in range(len(places)):
-                    row, mask = words[places[column], start : start + size], probes[bit, column]
-                    for at in range(size if mask else 0):
-                        parities[at] ^= row[at] & mask
-                for at in range(BLOCK):
-                    block[at] |= (_ones(parities[at]) & 1) << bit
-            for at in range(size):
-                own = block[at]
-                found[total], patterns[total] = start + at, own
-                total += np.uint64(kinds[own] != UNTOUCHED)
-        counts[chunk + 1] = np.int64(total) - chunk * CHUNK
+    (found, patterns, counts), parities, block = lists, scratch[0][chunk], scratch[1][chunk]
+    total = np.uint64(chunk * CHUNK)
+    for start in range(chunk * CHUNK, min((chunk + 1) * CHUNK, count), BLOCK):
+        size = min(BLOCK, count - start)
+        block[:] = 0
+        for bit in range(deciding):
+            parities[:] = 0
+            for column in range(len(places)):
+                row, mask = words[places[column], start : start + size], probes[bit, column]
+                for at in range(size if mask else 0):
+                    parities[at] ^= row[at] & mask
+            for at in range(BLOCK):
+                block[at] |= (_ones(parities[at]) & 1) << bit
+        for at in range(size):
+            own = block[at]
+            found[total], patterns[total] = start + at, own
+            total += np.uint64(kinds[own] != UNTOUCHED)
+    counts[chunk + 1] = np.int64(total) - chunk * CHUNK
 
 
 @_loop
 def gather(
-    first: int,
-    end: int,
+    chunk: int,
     store: Any,
     step: Any,
     tables: Any,
@@ -130,33 +149,32 @@ def gather(
     cutoff: float,
     room: Array,
 ) -> None:
-    """Copies out their rests' hashes and their signed coefficients, and bounds each chunk's new terms."""
+    """Copies out their rests' hashes and their signed coefficients, and bounds the chunk's new terms."""
     (words, hashes, coefficients), (places, probes, basis, phases, matrix) = store, step
     (deltas, _, targets, sources, deciding), (found, patterns, starts) = tables, lists
     keys, signed, own_patterns, links = members
-    for chunk in range(first, end):
-        most, shift = 0, chunk * CHUNK - starts[chunk]
-        # A loop this short lets the processor wait for many cache lines at once.
-        for member in range(starts[chunk], starts[chunk + 1]):
-            term = found[member + shift]
-            keys[member, 0], keys[member, 1], signed[member] = (
-                hashes[term, 0],
-                hashes[term, 1],
-                coefficients[term],
-            )
-        for member in range(starts[chunk], starts[chunk + 1]):
-            term, own = found[member + shift], np.int64(patterns[member + shift])
-            for bit in range(deciding, len(probes)):
-                for column in range(len(places)):
-                    own ^= (_ones(words[places[column], term] & probes[bit, column]) & 1) << bit
-            signed[member] *= _sign(words, term, places, basis, phases, own, own)
-            own_patterns[member], links[member] = own, member
-            keys[member, 0] ^= deltas[own, 0]
-            keys[member, 1] ^= deltas[own, 1]
-            for turn in range(targets[own, -1]):
-                other = targets[own, turn]
-                most += abs(signed[member] * matrix[own, other]) * sources[other] >= cutoff
-        room[chunk] = most
+    most, shift = 0, chunk * CHUNK - starts[chunk]
+    # A loop this short lets the processor wait for many cache lines at once.
+    for member in range(starts[chunk], starts[chunk + 1]):
+        term = found[member + shift]
+        keys[member, 0], keys[member, 1], signed[member] = (
+            hashes[term, 0],
+            hashes[term, 1],
+            coefficients[term],
+        )
+    for member in range(starts[chunk], starts[chunk + 1]):
+        term, own = found[member + shift], np.int64(patterns[member + shift])
+        for bit in range(deciding, len(probes)):
+            for column in range(len(places)):
+                own ^= (_ones(words[places[column], term] & probes[bit, column]) & 1) << bit
+        signed[member] *= _sign(words, term, places, basis, phases, own, own)
+        own_patterns[member], links[member] = own, member
+        keys[member, 0] ^= deltas[own, 0]
+        keys[member, 1] ^= deltas[own, 1]
+        for turn in range(targets[own, -1]):
+            other = targets[own, turn]
+            most += abs(signed[member] * matrix[own, other]) * sources[other] >= cutoff
+    room[chunk + 1] = most
 
 
 @_loop
@@ -191,8 +209,7 @@ def link(part: int, parts: int, count: int, members: Any, kinds: Array, table: A
 
 @_loop
 def mix(
-    first: int,
-    end: int,
+    chunk: int,
     store: Any,
     step: Any,
     tables: Any,
@@ -206,47 +223,46 @@ def mix(
     (words, _, coefficients), (places, _, basis, phases, matrix) = store, step
     (_, _, targets, sources, _), (found, _, starts), (cutoff, max_weight) = tables, lists, limits
     (_, signed, patterns, links), (offsets, parents, changes, values) = members, new
-    for chunk in range(first, end):
-        total, weight, size, died = offsets[chunk], 0.0, 0.0, 0
-        for member in range(starts[chunk], starts[chunk + 1]):
-            if signed[member] == 0:
-                continue
-            term, own = found[chunk * CHUNK + member - starts[chunk]], patterns[member]
-            value, other = signed[member] * matrix[own, own], links[member]
+    total, weight, size, died = offsets[chunk], 0.0, 0.0, 0
+    for member in range(starts[chunk], starts[chunk + 1]):
+        if signed[member] == 0:
+            continue
+        term, own = found[chunk * CHUNK + member - starts[chunk]], patterns[member]
+        value, other = signed[member] * matrix[own, own], links[member]
+        while other != member:
+            value += signed[other] * matrix[patterns[other], own]
+            other = links[other]
+        if abs(value) < cutoff:
+            weight, size, died, value = weight + value * value, size + abs(value), died + 1, 0.0
+        coefficients[term] = value if (coefficients[term] > 0) == (signed[member] > 0) else -value
+        for turn in range(targets[own, -1]):
+            target = targets[own, turn]
+            value, other = signed[member] * matrix[own, target], links[member]
+            is_lifting, is_left = abs(value) * sources[target] >= cutoff, False
+            part = value
             while other != member:
-                value += signed[other] * matrix[patterns[other], own]
-                other = links[other]
-            if abs(value) < cutoff:
-                weight, size, died, value = weight + value * value, size + abs(value), died + 1, 0.0
-            coefficients[term] = value if (coefficients[term] > 0) == (signed[member] > 0) else -value
-            for turn in range(targets[own, -1]):
-                target = targets[own, turn]
-                value, other = signed[member] * matrix[own, target], links[member]
-                is_lifting, is_left = abs(value) * sources[target] >= cutoff, False
-                part = value
-                while other != member:
-                    more = signed[other] * matrix[patterns[other], target]
-                    lifts = abs(more) * sources[target] >= cutoff
-                    is_left |= patterns[other] == target or (lifts and (other < member or not is_lifting))
-                    value, other = value + more, links[other]
-                if is_left:
-                    continue
-                value = value if is_lifting else part
-                is_kept = is_lifting and abs(value) >= cutoff
-                if is_kept and max_weight:
-                    is_kept = _weight(words, term, places, basis, own, target) <= max_weight
-                if is_kept:
-                    parents[total], changes[total, 0], changes[total, 1] = term, own, target
-                    values[total] = value * _sign(words, term, places, basis, phases, own, target)
-                    total += 1
-                else:
-                    weight, size = weight + value * value, size + abs(value)
-        totals[chunk, 0], totals[chunk, 1], totals[chunk, 2], totals[chunk, 3] = (
-            total - offsets[chunk],
-            died,
-            weight,
-            size,
-        )
+                more = signed[other] * matrix[patterns[other], target]
+                lifts = abs(more) * sources[target] >= cutoff
+                is_left |= patterns[other] == target or (lifts and (other < member or not is_lifting))
+                value, other = value + more, links[other]
+            if is_left:
+                continue
+            value = value if is_lifting else part
+            is_kept = is_lifting and abs(value) >= cutoff
+            if is_kept and max_weight:
+                is_kept = _weight(words, term, places, basis, own, target) <= max_weight
+            if is_kept:
+                parents[total], changes[total, 0], changes[total, 1] = term, own, target
+                values[total] = value * _sign(words, term, places, basis, phases, own, target)
+                total += 1
+            else:
+                weight, size = weight + value * value, size + abs(value)
+    totals[chunk, 0], totals[chunk, 1], totals[chunk, 2], totals[chunk, 3] = (
+        total - offsets[chunk],
+        died,
+        weight,
+        size,
+    )
 
 
 @_loop
@@ -261,46 +277,80 @@ def _weight(words: Array, term: int, places: Array, basis: Array, own: int, targ
 
 
 @_loop
-def append(first: int, end: int, store: Any, step: Any, deltas: Array, new: Any, ends: Array) -> None:
+def append(chunk: int, store: Any, step: Any, deltas: Array, new: Any, ends: Array) -> None:
     (words, hashes, coefficients), places, basis = store, step[0], step[2]
     offsets, parents, changes, values = new
-    for chunk in range(first, end):
-        shift = offsets[chunk] - ends[chunk]
-        for place in range(len(words)):
-            for term in range(ends[chunk], ends[chunk + 1]):
-                words[place, term] = words[place, parents[term + shift]]
+    shift = offsets[chunk] - ends[chunk]
+    for place in range(len(words)):
         for term in range(ends[chunk], ends[chunk + 1]):
-            parent, own, target = parents[term + shift], changes[term + shift, 0], changes[term + shift, 1]
-            for column in range(len(places)):
-                words[places[column], term] ^= basis[own, column] ^ basis[target, column]
-            for half in range(2):
-                hashes[term, half] = hashes[parent, half] ^ deltas[own, half] ^ deltas[target, half]
-            coefficients[term] = values[term + shift]
-
-
-@_compiled
-def one_chunk(
-    count: int, store: Any, step: Any, bits: Array, buffers: Any, limits: Any, totals: Array
-) -> bool:
-    """A whole step of a small store, on which the loops take less time than calling them from Python."""
-    (found, patterns), blocks, members, (parents, changes, values) = buffers
-    tables = prepare(step[0], step[2], step[4], bits)
-    starts, offsets = np.zeros(2, np.int64), np.zeros(2, np.int64)
-    # Literal numbers would have each loop compiled once more.
-    zero, one = starts[0], starts[0] + 1
-    lists, new = (found, patterns, starts), (offsets, parents, changes, values)
-    find(zero, one, count, store[0], step, tables, lists, blocks)
-    gather(zero, one, store, step, tables, lists, members, limits[0], offsets[1:])
-    table = np.empty(4 << int(np.log2(starts[1] + 1)), np.int32)
-    if offsets[1] > len(store[2]) - count:
-        return False
-    link(zero, one, starts[1], members, tables[1], table)
-    mix(zero, one, store, step, tables, lists, members, new, limits, totals)
-    append(zero, one, store, step, tables[0], new, np.array([count, count + int(totals[0, 0])]))
-    return True
+            words[place, term] = words[place, parents[term + shift]]
+    for term in range(ends[chunk], ends[chunk + 1]):
+        parent, own, target = parents[term + shift], changes[term + shift, 0], changes[term + shift, 1]
+        for column in range(len(places)):
+            words[places[column], term] ^= basis[own, column] ^ basis[target, column]
+        for half in range(2):
+            hashes[term, half] = hashes[parent, half] ^ deltas[own, half] ^ deltas[target, half]
+        coefficients[term] = values[term + shift]
 
 
 @_loop
+def _accumulate(numbers: Array) -> None:
+    for at in range(1, len(numbers)):
+        numbers[at] += numbers[at - 1]
+
+
+@_compiled
+def whole_step(
+    count: int, parts: int, store: Any, step: Any, bits: Array, buffers: Any, limits: Any, job: Any
+) -> None:
+    """Any number of threads may call it with one job. They take its units in turn, phase by phase.
+
+    A thread waits only for units that another has begun, so one that starts late or never holds nothing up.
+    """
+    (found, patterns), blocks, members, table, (parents, changes, values) = buffers
+    state, (starts, offsets, ends), totals = job[0], (job[1][0], job[1][1], job[1][2]), job[2]
+    tables, chunks = prepare(step[0], step[2], step[4], bits), len(totals)
+    lists, new = (found, patterns, starts), (offsets, parents, changes, values)
+    units, phase, first = (chunks, 1, chunks, 1, parts, chunks, 1, chunks), 0, 0
+    while True:
+        turn = _add(state, _TAKEN, 1)
+        if turn >= 4 * chunks + parts + 3:
+            return
+        while turn >= first + units[phase]:
+            first, phase = first + units[phase], phase + 1
+        while _add(state, _DONE, 0) < first:
+            _give_way()
+        unit = turn - first
+        if state[OUTCOME] != TAKEN:
+            pass
+        elif phase == 0:
+            find(unit, count, store[0], step, tables, lists, blocks)
+        elif phase == 1:
+            _accumulate(starts)
+        elif phase == 2:
+            gather(unit, store, step, tables, lists, members, limits[0], offsets)
+        elif phase == 3:
+            _accumulate(offsets)
+            state[OUTCOME] = TAKEN if offsets[-1] <= len(store[2]) - count else FULL
+        elif phase == 4:
+            # Each part has its own keys, and a table that they fill by half at most.
+            used = parts if starts[-1] >= _SHARED_MEMBERS * parts else 1
+            size = 4 << int(np.log2(starts[-1] // used + 1))
+            own = table[unit * size : (unit + 1) * size]
+            if unit < used and not link(unit, used, starts[-1], members, tables[1], own):
+                state[OUTCOME] = UNEVEN
+        elif phase == 5:
+            mix(unit, store, step, tables, lists, members, new, limits, totals)
+        elif phase == 6:
+            ends[0] = count
+            for chunk in range(chunks):
+                ends[chunk + 1] = ends[chunk] + totals[chunk, 0]
+        else:
+            append(unit, store, step, tables[0], new, ends)
+        _add(state, _DONE, 1)
+
+
+@_compiled
 def compact(count: int, store: Any) -> int:
     """Fills the gaps with the last terms."""
     words, hashes, coefficients = store
