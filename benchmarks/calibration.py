@@ -7,9 +7,12 @@ even draws, so the odd ones are the test. For trajectories, two standard errors 
 """
 
 import argparse
+import math
 import os
 import random
 import warnings
+from collections import defaultdict
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from typing import NamedTuple
@@ -20,6 +23,7 @@ import flowsim
 from benchmarks.harness import print_table
 
 METHODS = "mps", "peps", "pauli_propagation", "statevector"
+UNEVEN = "small steps", "scattered gates"
 _RESOLVED = 1e-9
 """Smaller true errors are those of the exact value too."""
 
@@ -27,7 +31,7 @@ _RESOLVED = 1e-9
 class Found(NamedTuple):
     method: str
     draw: int
-    graph: str
+    kind: str
     miss: float
     error: float
 
@@ -64,29 +68,35 @@ def gates(rng: random.Random, qubits: int, edges: list[list[int]], layers: int) 
     return found
 
 
-def drawn(number: int) -> tuple[str, dict, dict[str, dict]]:
-    """The graph's name, the config, and each method's options."""
-    rng = random.Random(number)
-    is_noisy = rng.random() < 0.25
-    name, qubits, edges = graph(rng, is_noisy)
+def observables(rng: random.Random, qubits: int, edges: list[list[int]]) -> list:
     (one, other), (far, farther) = rng.choice(edges), rng.sample(range(qubits), 2)
-    observables = [
+    return [
         f"Z{far}",
         f"{rng.choice('XY')}{farther}",
         f"Z{one} Z{other}",
         f"Z{far} {rng.choice('YZ')}{farther}",
         {"mean": "z"},
     ]
-    config = {
-        "circuit": {
-            "qubits": qubits,
-            "gates": gates(rng, qubits, edges, rng.randint(4, 12 if name == "chain" else 7)),
-        },
-        "outputs": {"o": {"expectation": observables}},
+
+
+def config_of(qubits: int, circuit: list[dict], read: list, seed: int) -> dict:
+    return {
+        "circuit": {"qubits": qubits, "gates": circuit},
+        "outputs": {"o": {"expectation": read}},
         "device": "cpu",
         "budget": {"threads": 1},
-        "seed": number,
+        "seed": seed,
     }
+
+
+def drawn(number: int) -> tuple[str, dict, dict[str, dict]]:
+    """The graph's name, the config, and each method's options."""
+    rng = random.Random(number)
+    is_noisy = rng.random() < 0.25
+    name, qubits, edges = graph(rng, is_noisy)
+    read = observables(rng, qubits, edges)
+    circuit = gates(rng, qubits, edges, rng.randint(4, 12 if name == "chain" else 7))
+    config = config_of(qubits, circuit, read, number)
     sizes = {
         "mps": {
             "mps": {"max_bond": rng.choice([4, 6, 8, 12] if is_noisy or name == "chain" else [8, 12, 24])}
@@ -106,9 +116,53 @@ def drawn(number: int) -> tuple[str, dict, dict[str, dict]]:
     return name, config, sizes
 
 
-def trial(methods: list[str], number: int) -> list[Found]:
+def small_steps(rng: random.Random, edges: list[list[int]]) -> list[dict]:
+    step = 10 ** rng.uniform(-2, -1)
+    layer = [
+        {"rx": "all", "params": step * rng.uniform(1, 3)},
+        {"rzz": edges, "params": step * rng.uniform(0.5, 2)},
+    ]
+    return [{"repeat": int(rng.uniform(0.8, 2.5) / step), "gates": layer}]
+
+
+def scattered_gate(rng: random.Random, qubits: int, edges: list[list[int]]) -> dict:
+    angle = rng.choice([rng.uniform(-3, 3), rng.gauss(0, 0.3), rng.gauss(0, 0.03), math.pi / 4])
+    return rng.choice(
+        [
+            {rng.choice(["rx", "ry", "rz"]): rng.randrange(qubits), "params": angle},
+            {rng.choice(["rxx", "rzz", "cry"]): rng.choice(edges), "params": angle},
+            {rng.choice(["cx", "cz"]): rng.choice(edges)},
+            {"h": rng.randrange(qubits)},
+        ]
+    )
+
+
+def drawn_unevenly(number: int) -> tuple[str, dict, dict[str, dict]]:
+    """Circuits whose losses do not average out: they add up in phase, or there are only a few."""
+    rng, name = random.Random(-1 - number), UNEVEN[number // 2 % 2]
+    is_trotter = name == UNEVEN[0]
+    qubits = rng.choice([12, 16] if is_trotter else [6, 8, 12, 16])
+    width = rng.choice([qubits, qubits // 2, 4 if qubits % 4 == 0 else 2])
+    edges = [[k, k + 1] for k in range(qubits - 1) if (k + 1) % width]
+    edges += [[k, k + width] for k in range(qubits - width)]
+    circuit = (
+        small_steps(rng, edges)
+        if is_trotter
+        else [scattered_gate(rng, qubits, edges) for _ in range(rng.randint(3, 8) * qubits)]
+    )
+    terms = [{"cutoff": 10 ** rng.uniform(-3.5, -1.7)}, {"max_terms": rng.choice([64, 500, 5000])}]
+    sizes = {
+        "mps": {"max_bond": rng.choice([2, 3, 4] if qubits < 9 else [3, 4, 8, 12])},
+        "peps": {"max_bond": rng.choice([2, 3, 4])},
+        "pauli_propagation": rng.choice(terms),
+    }
+    config = config_of(qubits, circuit, observables(rng, qubits, edges), number)
+    return name, config, {method: {method: own} for method, own in sizes.items()}
+
+
+def trial(methods: list[str], draw: Callable[[int], tuple[str, dict, dict]], number: int) -> list[Found]:
     warnings.simplefilter("ignore")
-    name, config, sizes = drawn(number)
+    name, config, sizes = draw(number)
     exact = flowsim.evaluate(config | {"method": "density_matrix" if "noise" in config else "statevector"})[
         "o"
     ].value[0]
@@ -145,12 +199,17 @@ def main() -> None:
     options = parser.parse_args()
     with ProcessPoolExecutor(options.jobs) as pool:
         found = [
-            one for own in pool.map(partial(trial, options.methods), range(options.count)) for one in own
+            one
+            for draw in (drawn, drawn_unevenly)
+            for own in pool.map(partial(trial, options.methods, draw), range(options.count))
+            for one in own
         ]
     for title, parity in (("Fitted on", 0), ("Tested on", 1)):
         half = [one for one in found if one.draw % 2 == parity]
-        groups = {method: [one for one in half if one.method == method] for method in options.methods}
-        groups["peps on grids"] = [one for one in groups.get("peps", ()) if one.graph == "grid"]
+        groups = defaultdict(list)
+        for one in sorted(half, key=lambda one: METHODS.index(one.method)):
+            groups[f"{one.method}, {one.kind}" if one.kind in UNEVEN else one.method].append(one)
+        groups["peps on grids"] = [one for one in groups.get("peps", ()) if one.kind == "grid"]
         header = [
             "method",
             "runs",

@@ -30,13 +30,17 @@ class ErrorModel(NamedTuple):
     """The qubits whose losses one number feels, where the loss is that of a whole state."""
     runs: int = 2
     """The smaller runs that it takes."""
+    grains: float = 0.0
+    """An error is at least so many of the pieces that were dropped, as a few of them need not cancel."""
+    least_gain: float = 0.0
+    """Of the last move, at least this share is taken to be left, however fast the loss fell."""
 
     def error(
-        self, value: Any, loss: Any, coarser: Sequence[tuple[Any, Any]], spans: Any, qubits: int
+        self, value: Any, loss: Any, grain: Any, coarser: Sequence[tuple[Any, Any]], spans: Any, qubits: int
     ) -> NDArray[np.float64]:
         """`coarser` has the values and the losses of smaller runs."""
         loss = np.broadcast_to(loss, np.shape(value))
-        found = np.zeros(np.shape(value))
+        found = self.least_gain * (loss > 0) * np.abs(value - (coarser[0][0] if coarser else value))
         # Runs that dropped no more than this one show nothing.
         is_shown = reduce(np.logical_or, (its_loss > 1.05 * loss for _, its_loss in coarser), np.False_)
         for other, its_loss in coarser:
@@ -45,7 +49,7 @@ class ErrorModel(NamedTuple):
             found = np.maximum(found, moved)
         local = np.minimum(loss * min(self.locality / qubits, 1), 1)
         share = np.where(is_shown, self.share * local**self.share_power, np.sqrt(local) / 4) + local**2 / 4
-        return np.asarray(self.safety * found + spans * share)
+        return np.asarray(np.maximum(self.safety * found + spans * share, self.grains * grain * spans))
 
 
 @dataclass(frozen=True)
@@ -79,3 +83,12 @@ class Ladder:
             picks = sorted({*range(0, len(self.sizes), -(-len(self.sizes) // 5)), len(self.sizes) - 1})
             rungs = ", ".join(f"{self.sizes[at]:,} ({format_duration(self.seconds[at])})" for at in picks)
             yield f"`{method}.{self.key}` rises only as far as the outputs need, through {rungs}"
+
+
+def grain_of(loss: float, distance: float) -> float:
+    """For a state, whose `distance` adds up the roots of its losses. From 1 on, that tells nothing.
+
+    >>> round(grain_of(1e-6, 1e-3), 4), grain_of(0.5, 1), grain_of(0, 0)
+    (0.001, 0.0, 0.0)
+    """
+    return loss * max(1 / max(distance, 1e-300) - 1, 0.0)

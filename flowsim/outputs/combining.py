@@ -92,7 +92,10 @@ def joined(
     accuracy = max((one.accuracy for one in answers.values()), key=ACCURACIES.index, default=ACCURACIES[0])
     distances = (sum(one.distances[moment] for one in answers.values()) for moment in range(len(values)))
     losses = map(sum, zip(*(one.losses for one in answers.values() if one.losses), strict=True))
-    return Answer(tuple(values), accuracy, tuple(stderrs) or None, tuple(distances), tuple(losses))
+    grains = map(np.max, zip(*(one.grains for one in answers.values() if one.grains), strict=True))
+    return Answer(
+        tuple(values), accuracy, tuple(stderrs) or None, tuple(distances), tuple(losses), tuple(grains)
+    )
 
 
 def divide_bitstrings(

@@ -39,6 +39,8 @@ class Answer:
     """For each value: a bound on the trace distance between the state that was read and the true one."""
     losses: tuple[Any, ...] = ()
     """For each value, or each of its numbers: the weight that truncation dropped on the way."""
+    grains: tuple[Any, ...] = ()
+    """Beside each loss: how far one typical piece of it can move a number, as a share of its range."""
     errors: tuple[NDArray[np.float64], ...] | None = None
     """For each number, an estimate. A method gives only the part that a larger size would not cure."""
     facts: Mapping[str, Any] = field(default_factory=dict)

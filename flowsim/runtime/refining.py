@@ -251,10 +251,9 @@ class Refinement:
             if ladder and self._needs_errors(name, answer):
                 spans, errors = self._requests[name].spans(self._values), []
                 for turn, value in enumerate(answer.values):
-                    runs = [(one[name].values[turn], one[name].losses[turn]) for one in others]
-                    own = ladder.model.error(
-                        value, answer.losses[turn], runs, spans, workload.decomposition.width
-                    )
+                    runs = [(one[name].values[turn], _at(one[name].losses, turn)) for one in others]
+                    loss, grain = answer.losses[turn], _at(answer.grains, turn)
+                    own = ladder.model.error(value, loss, grain, runs, spans, workload.decomposition.width)
                     errors.append(own + (answer.errors[turn] if answer.errors else 0))
                 answers[name] = replace(answer, errors=tuple(errors))
         return answers
@@ -384,8 +383,13 @@ def derived(request: Any, answer: Answer, values: Values) -> Answer:
     if not isinstance(request, Derived):
         return answer
     errors = answer.errors and request.derived(replace(answer, stderrs=answer.errors), values).stderrs
-    losses = tuple(float(np.max(loss)) for loss in answer.losses) if request.has_fixed_numbers else ()
-    return replace(request.derived(answer, values), losses=losses, errors=errors, draws=answer.draws)
+    losses, grains = (
+        tuple(float(np.max(one)) for one in own) if request.has_fixed_numbers else ()
+        for own in (answer.losses, answer.grains)
+    )
+    return replace(
+        request.derived(answer, values), losses=losses, grains=grains, errors=errors, draws=answer.draws
+    )
 
 
 def _pooled(answer: Answer, more: Answer, lots: int, each: int) -> Answer:
@@ -398,6 +402,11 @@ def _pooled(answer: Answer, more: Answer, lots: int, each: int) -> Answer:
         stderrs=tuple(np.hypot((1 - share) * one, share * other) for one, other in pairs),
         draws=(lots + 1) * each,
     )
+
+
+def _at(numbers: Sequence[Any], turn: int) -> Any:
+    """An exact answer has none. Even a smaller run may be exact, if it rounds less."""
+    return numbers[turn] if numbers else 0.0
 
 
 def _largest(arrays: Sequence[NDArray[np.float64]]) -> float:

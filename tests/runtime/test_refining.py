@@ -35,6 +35,35 @@ def test_a_tolerance_is_met_by_no_larger_a_size_than_it_needs(tmp_path):
     assert sizes[0] < sizes[1]
 
 
+@pytest.mark.parametrize("read", ["Z0", ["Z0", "Z2 Z3"]])
+def test_the_error_covers_a_lone_term_that_is_dropped(read):
+    gates = [{"ry": 0, "params": "pi/2 - 0.005"}, *grid(1, 4, 9)["circuit"]["gates"]]
+    gates[1]["gates"] = [{"rx": [1, 2, 3], "params": 0.6}, {"rzz": [[1, 2], [2, 3]], "params": 0.5}]
+    config = {"circuit": {"qubits": 4, "gates": gates}}
+    found = column(
+        config, {"expectation": read}, method="pauli_propagation", pauli_propagation={"cutoff": 0.01}
+    )
+    assert found.value.flat[0] == 0 and np.sin(0.005) <= found.error.flat[0] < 0.02
+
+
+def test_the_error_covers_a_lone_split_of_an_mps():
+    gates = [{"ry": 0, "params": 0.01}, {"cx": [0, 1]}]
+    found = column(
+        {"circuit": {"qubits": 2, "gates": gates}},
+        {"expectation": "X0 X1"},
+        method="mps",
+        mps={"max_bond": 1},
+    )
+    assert found.value[0] == 0 and np.sin(0.01) / 3 < found.error[0] < 0.011
+
+
+def test_a_smaller_run_may_be_exact_where_the_larger_is_not():
+    """From bond 17 on, these splits go by Gram matrices, which drop what an SVD keeps."""
+    config, output = grid(1, 12, 30, 0.1, 0.1), {"expectation": "Z5"}
+    found = column(config, output, method="peps", peps={"max_bond": 40})
+    assert misses(found, config, output).max() < 1e-7
+
+
 def test_an_mps_estimates_its_error_beside_its_bound(tmp_path):
     output = {"correlations": "ZZ", "connected": True}
     found = point_of(

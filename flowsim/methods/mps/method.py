@@ -31,7 +31,7 @@ _STAND_IN_QUBITS, _STAND_IN_CUTOFF = 36, 1e-22
 _QUICK_BOND = 64
 """Past this, a stated tolerance is worth a climb even where the exact state would fit."""
 _RUNGS = tuple(4 << power for power in range(19))
-_ERRORS = ErrorModel(0.35, 1.5, 0.06, 0.75, locality=20, runs=1)
+_ERRORS = ErrorModel(0.35, 1.5, 0.06, 0.75, locality=20, runs=1, grains=0.4)
 _FINER_CHECK = 2
 """Twice the cap checks the fidelity more sharply than half of it does."""
 _SCIPY_BYTES, _CUSOLVER_BYTES, _CUTENSORNET_BYTES = 32 * MIB, 400 * MIB, 450 * MIB

@@ -28,7 +28,7 @@ from flowsim.records.text import KIB, MIB
 MAX_TERMS = 1 << 30
 _SIZES = tuple(int(2 ** (half / 2)) for half in range(16, 61))
 _RUNGS = _SIZES[4::4]
-_ERRORS = ErrorModel(0.4, 1.5, 0.25, 0.85)
+_ERRORS = ErrorModel(0.4, 1.5, 0.25, 0.85, grains=2.0)
 _CLIFFORDS = frozenset(
     ["id", "x", "y", "z", "h", "s", "sdg", "sx", "sxdg", "cx", "cy", "cz", "swap", "iswap", "ecr", "dcx"]
 )

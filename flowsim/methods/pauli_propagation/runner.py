@@ -167,5 +167,9 @@ def _answer(
     )
     if not (lost_sizes > _EXACT_SIZE).any():
         return Answer(tuple(values), distances=(0.0,) * len(passes))
-    distances = np.minimum((lost_sizes * units / np.maximum(spans, 1e-300)).max(axis=1), 1)
-    return Answer(tuple(values), "truncated", distances=tuple(distances.tolist()), losses=tuple(lost_weights))
+    shares = units / np.maximum(spans, 1e-300)
+    distances = np.minimum((lost_sizes * shares).max(axis=1), 1)
+    grains = table[..., 1] / np.maximum(lost_sizes, 1e-300) * shares
+    return Answer(
+        tuple(values), "truncated", None, tuple(distances.tolist()), tuple(lost_weights), tuple(grains)
+    )

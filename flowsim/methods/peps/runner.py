@@ -17,6 +17,7 @@ from flowsim.circuit.operations import Gate, Snapshot
 from flowsim.circuit.pauli import PauliString
 from flowsim.devices.cpu import CpuDevice, Team
 from flowsim.devices.device import Device
+from flowsim.methods.ladder import grain_of
 from flowsim.methods.means import KnownMeans, strings_at
 from flowsim.methods.peps.graph import Graph
 from flowsim.methods.peps.layout import layout_of
@@ -196,5 +197,6 @@ def _answer(passes: Sequence[tuple[np.ndarray, np.ndarray, float, float]]) -> An
     """No bound holds for a PEPS with loops, so a truncated one may be anywhere in its range."""
     if all(distance <= _EXACT_DISTANCE and not errors.any() for _, errors, _, distance in passes):
         return Answer(tuple(own[0] for own in passes), distances=(0.0,) * len(passes))
-    values, errors, losses, _ = zip(*passes, strict=True)
-    return Answer(values, "truncated", distances=(1.0,) * len(passes), losses=losses, errors=errors)
+    values, errors, losses, distances = zip(*passes, strict=True)
+    grains = tuple(map(grain_of, losses, distances))
+    return Answer(values, "truncated", None, (1.0,) * len(passes), losses, grains, errors)

@@ -79,7 +79,7 @@ class PepsState:
         )
         bond = left @ right.T
         if is_fine := is_exact and is_exact_too and max(bond.shape) <= _SMALL_SIDE:
-            _, schmidt, rows = np.linalg.svd(self._on(np, bond), full_matrices=False)
+            columns, schmidt, rows = np.linalg.svd(self._on(np, bond), full_matrices=False)
             weights, vectors = schmidt**2, xp.asarray(rows.conj().T)
         else:
             rising, vectors = xp.linalg.eigh(bond.conj().T @ bond)
@@ -89,8 +89,12 @@ class PepsState:
         is_wanted = (tails[:-1] > self._cutoff) & (weights > total * (_FLOOR if is_fine else GRAM_FLOOR))
         kept = max(min(int(is_wanted.sum()), self._cap), 1)
         values, norm = np.sqrt(weights[:kept]), np.sqrt(weights[:kept].sum())
-        vectors = vectors[:, :kept] * xp.asarray((values * norm) ** -0.5)
-        projectors = right.T @ vectors, left.T @ ((bond @ vectors).conj() * xp.asarray(1 / values))
+        # Dividing by a value magnifies rounding, which only the Gram matrix's higher floor keeps small.
+        others = (
+            xp.asarray(columns[:, :kept]) if is_fine else bond @ vectors[:, :kept] * xp.asarray(1 / values)
+        )
+        scales = xp.asarray((values * norm) ** -0.5)
+        projectors = right.T @ (vectors[:, :kept] * scales), left.T @ (others.conj() * scales)
         for qubit, site, own, projector in zip((one, other), ends, factors, projectors, strict=True):
             self.sites[qubit] = self._projected(xp, site, own, projector)
         self.values[edge_of(one, other)] = values / norm

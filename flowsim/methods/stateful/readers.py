@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from flowsim.circuit.flow import flow_of
 from flowsim.circuit.pauli import PauliString
+from flowsim.methods.ladder import grain_of
 from flowsim.methods.stateful import collectors
 from flowsim.methods.stateful.accounts import Clock, TruncationMean
 from flowsim.methods.stateful.branch import Branch
@@ -73,14 +74,17 @@ class Reader:
         """`dropped` is the share of the probability that the walk did not follow."""
         answers = [collector.answer() for collector in self._collectors]
         accuracy: Accuracy = "sampled" if self._sampled or isinstance(self.request, Counts) else "exact"
+        distances, losses = (
+            [total / weight for total, weight in zip(totals, self._weights, strict=True)]
+            for totals in (self._distances, self._losses)
+        )
         return Answer(
             tuple(value for value, _ in answers),
             "truncated" if self._truncated else accuracy,
             tuple(stderr for _, stderr in answers if stderr is not None) or None,
-            tuple(
-                total / weight + dropped for total, weight in zip(self._distances, self._weights, strict=True)
-            ),
-            tuple(total / weight for total, weight in zip(self._losses, self._weights, strict=True)),
+            tuple(distance + dropped for distance in distances),
+            tuple(losses),
+            tuple(map(grain_of, losses, distances)),
         )
 
     def close(self) -> None:

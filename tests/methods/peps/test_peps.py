@@ -25,6 +25,19 @@ def test_a_tree_is_exact_for_any_weight_and_any_gate(device_name):
         assert found.accuracy == "exact" and misses(found, config, output).max() < 1e-9
 
 
+@pytest.mark.parametrize("coupling", [0.06, 1e-3])
+def test_small_steps_leave_a_chain_exact_though_its_schmidt_values_near_rounding(coupling, device_name):
+    config, output = grid(1, 12, 23, 0.06, coupling), {"expectation": ["Z5", "Y4", "Z2 Y9"]}
+    found = column(config, output, method="peps", peps={"max_bond": 8}, device=device_name)
+    assert found.accuracy == "exact" and misses(found, config, output).max() < 1e-11
+
+
+def test_the_error_covers_the_small_steps_of_a_square_grid():
+    config, output = grid(3, 4, 50, 0.05, 0.03), {"expectation": ["Z5", "Y4", "Z5 Z6", {"mean": "z"}]}
+    found = column(config, output, method="peps", peps={"max_bond": 4})
+    assert (misses(found, config, output) < 3 * found.error).all() and found.error.max() < 0.05
+
+
 @pytest.mark.parametrize("cap", [4, 16])
 def test_the_error_covers_the_cap_and_the_loops_of_a_square_grid(cap, device_name):
     config = grid(4, 5, 4, angle=0.7, coupling=0.9)
