@@ -21,6 +21,7 @@ from flowsim.planner.experiment import PlannedPoint
 from flowsim.runtime.arrays import ResultRows
 from flowsim.runtime.evaluator import Evaluator
 from flowsim.runtime.point_runner import make_room_for_text, numbers_of, result_of
+from flowsim.runtime.refining import TimeShare
 from flowsim.runtime.resources import Resources
 
 _NUMBERS_AT_ONCE = 1 << 17
@@ -37,6 +38,7 @@ class BoundRows:
     """Of its rows, among all."""
     collection: ResultRows
     clock: Callable[[float], None]
+    share: TimeShare
     seed: int | None = None
     """In place of the point's."""
     done: int = 0
@@ -66,7 +68,7 @@ class BoundRows:
         )
         try:
             with self.resources.opened(sizing) as runners, np.errstate(invalid="ignore"):
-                yield Evaluator(point, sizing, runners, context, self.bindings.rows), budget
+                yield Evaluator(point, sizing, runners, context, self.bindings.rows, self.share), budget
         except (ArithmeticError, ValueError, RunError) as fault:
             for row in range(self.done, self.done + 1 if isinstance(fault, RunError) else self.bindings.rows):
                 self._stream(row)

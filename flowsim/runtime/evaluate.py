@@ -32,6 +32,7 @@ from flowsim.records.text import MIB
 from flowsim.runtime.arrays import ResultRows, Rows, as_array
 from flowsim.runtime.bound_rows import BoundRows
 from flowsim.runtime.point_runner import PointRunner, most_together
+from flowsim.runtime.refining import TimeShare
 from flowsim.runtime.resources import Resources
 
 _KEPT_CONFIGS = 8
@@ -225,6 +226,7 @@ def _at_bindings(
     """Rows that the methods tell apart, as Clifford angles from others, have plans of their own."""
     point, every = loaded.experiment.points[0], range(bindings.rows)
     repeats, clock = 1 << bindings.rows.bit_length() - 1, _clock(point)
+    share = TimeShare(time.monotonic() + (point.budget.seconds or math.inf), bindings.rows)
 
     def planned(row: int, key: Hashable, **changes: Any) -> PlannedPoint:
         def plan() -> PlannedPoints:
@@ -250,7 +252,9 @@ def _at_bindings(
     plans = [planned(rows[0], key) if key else first for key, rows in groups.items()]
     with ResultRows(Points.repeating(point, bindings.rows), [*plans, *sloped.values()]) as collection:
         known = [
-            BoundRows(loaded.resources, own, bindings, every, collection, clock, seed).differentiate(name)
+            BoundRows(loaded.resources, own, bindings, every, collection, clock, share, seed).differentiate(
+                name
+            )
             for name, own in sloped.items()
         ]
         if len(known) == len(point.outputs) and all(known):
@@ -258,7 +262,7 @@ def _at_bindings(
                 collection.add_columns(every, values, own.sizing)
             return collection
         for own, rows in zip(plans, groups.values(), strict=True):
-            BoundRows(loaded.resources, own, bindings.taken(rows), rows, collection, clock, seed).run()
+            BoundRows(loaded.resources, own, bindings.taken(rows), rows, collection, clock, share, seed).run()
     return collection
 
 

@@ -32,6 +32,8 @@ LONGEST_SECONDS = 3600.0
 """With no `budget.time`, refining takes no step that is estimated at more."""
 _FREE_SECONDS, _RACING_SECONDS, _FIRST_SECONDS = 3.0, 1.0, 0.1
 """A climb starts at the largest size within this time: with usual tolerances, among rivals, and otherwise."""
+_FIRST_SHARE = 0.1
+"""Of a point's time, for its first size: that run has no value to fall back on."""
 _KEPT_TIME = 0.15
 """The share of a point's time that refining leaves over."""
 _SMALL_BOUND = 1e-6
@@ -161,8 +163,13 @@ class Refinement:
         )
         # The smallest sizes cost about the same.
         seconds = max(seconds, 1.5 * ladder.costs[0])
-        places = [place for place, own in enumerate(ladder.costs) if own <= seconds]
-        return places[-1] if ladder.climbs else len(ladder.sizes) - 1
+        left = _FIRST_SHARE * (self._ends_at - time.monotonic())
+        places = [
+            place
+            for place, own in enumerate(ladder.costs)
+            if own <= seconds and ladder.seconds[place] <= left
+        ]
+        return max(places, default=0) if ladder.climbs else len(ladder.sizes) - 1
 
     def _can_go_on(self, climb: _Climb) -> bool:
         ladder, last, method = climb.workload.estimate.ladder, climb.last, climb.workload.method.name

@@ -103,6 +103,13 @@ def test_a_time_budget_ends_the_climb_and_not_the_run(tmp_path):
     assert "`budget.time`" in ran.err and flowsim.open_archive(tmp_path / "run").status == "complete"
 
 
+def test_a_time_budget_leaves_each_row_of_bindings_its_best_value():
+    config = heavy_hex(20, "a") | {"parameters": {"a": 0}, "method": "peps", "budget": {"time": "6 s"}}
+    config["outputs"] = {"o": {"expectation": "Z62", "tolerance": 1e-9}}
+    found = flowsim.evaluate(config, {"a": [0.7, 0.8]}, check=False)["o"]
+    assert found.value.shape == (2,) and (found.error > 1e-9).all()
+
+
 @pytest.mark.parametrize("output", [{"expectation": "Z1 Z4"}, {"correlations": "YZ", "qubits": [0, 1]}])
 def test_trajectories_are_added_until_two_standard_errors_fit(output, tmp_path):
     config = NOISY | {"outputs": {"o": output | {"tolerance": 0.01}}, "method": "statevector"}
