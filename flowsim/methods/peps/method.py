@@ -16,7 +16,7 @@ from flowsim.records.text import MIB
 
 MAX_BOND = 4096
 _RUNGS = tuple(sorted(base << power for base in (2, 3) for power in range(12)))[:-1]
-_ERRORS = ErrorModel(0.5, 2.0, 0.02, 0.75, locality=20, grains=0.4, least_gain=0.1)
+_ERRORS = ErrorModel(0.5, 2.0, 0.02, 0.9, locality=20, grains=0.1, least_gain=0.1)
 _SUITED_DEGREES = range(3, 7)
 """`auto` leaves chains and rings to an MPS, and a higher degree leaves room for no useful bond."""
 
