@@ -202,8 +202,8 @@ def _load_for_rows(source: Any, overrides: list[str], arrays: Mapping[str, NDArr
 def _at_points(loaded: Loaded) -> ResultRows:
     points = loaded.experiment.points
     planned = loaded.planned(None, lambda: plan_experiment(points))
-    runner, clock = PointRunner(loaded.resources), _clock(points[0])
-    runner.share_time(time.monotonic() + (points[0].budget.seconds or math.inf), len(points))
+    runner, (clock, due) = PointRunner(loaded.resources), _clock(points[0])
+    runner.share_time(due, len(points))
     with ResultRows(points, planned.models) as collection:
         for model, indices in planned.by_plan(range(len(points))):
             count = most_together(model.point)
@@ -225,8 +225,8 @@ def _at_bindings(
 ) -> ResultRows:
     """Rows that the methods tell apart, as Clifford angles from others, have plans of their own."""
     point, every = loaded.experiment.points[0], range(bindings.rows)
-    repeats, clock = 1 << bindings.rows.bit_length() - 1, _clock(point)
-    share = TimeShare(time.monotonic() + (point.budget.seconds or math.inf), bindings.rows)
+    repeats, (clock, due) = 1 << bindings.rows.bit_length() - 1, _clock(point)
+    share = TimeShare(due, bindings.rows)
 
     def planned(row: int, key: Hashable, **changes: Any) -> PlannedPoint:
         def plan() -> PlannedPoints:
@@ -266,10 +266,10 @@ def _at_bindings(
     return collection
 
 
-def _clock(point: Point) -> Callable[[float], None]:
-    """A tick that holds the call to `budget.time`."""
+def _clock(point: Point) -> tuple[Callable[[float], None], float]:
+    """A tick that holds the call to `budget.time`, and when that ends."""
     if (seconds := point.budget.seconds) is None:
-        return lambda fraction: None
+        return (lambda fraction: None), math.inf
     due = time.monotonic() + seconds
 
     def tick(fraction: float) -> None:
@@ -277,4 +277,4 @@ def _clock(point: Point) -> Callable[[float], None]:
             message = f"the time budget of {seconds:g} s ran out"
             raise BudgetError.of(Code.TIME, message, help="raise `budget.time`, or bind fewer rows at once")
 
-    return tick
+    return tick, due

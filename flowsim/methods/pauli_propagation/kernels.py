@@ -18,9 +18,12 @@ UNTOUCHED, SCALED, RECEIVES, SPAWNS = range(4)
 """What a step does to the terms of a pattern. Those that receive join only the groups that others found."""
 TAKEN, FULL, UNEVEN = range(3)
 """How a step ends: it was taken, its terms might not fit, or its hashes crowd one part."""
-_TAKEN, _DONE, OUTCOME, STATE_WORDS = 0, 8, 16, 17
-"""A job's counters, each in a cache line of its own."""
+_BEGUN, _DONE, OUTCOME, STATE_WORDS = 0, 8, 16, 17
+"""Where a job has the units begun, those done, and its outcome: each in a cache line of its own."""
+_FIND, _COUNT_MEMBERS, _GATHER, _COUNT_ROOM, _LINK, _MIX, _COUNT_NEW, _APPEND = range(8)
+"""The phases of a step, in their order."""
 _SHARED_MEMBERS = 1 << 10
+"""From so many members for each thread, they share the linking."""
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _give_way = numba.types.ExternalFunction("sched_yield", numba.int32())
 _HALF, _ONE = np.uint64(32), np.uint64(1)
@@ -313,8 +316,8 @@ def whole_step(
     lists, new = (found, patterns, starts), (offsets, parents, changes, values)
     units, phase, first = (chunks, 1, chunks, 1, parts, chunks, 1, chunks), 0, 0
     while True:
-        turn = _add(state, _TAKEN, 1)
-        if turn >= 4 * chunks + parts + 3:
+        turn = _add(state, _BEGUN, 1)
+        if turn >= sum(units):
             return
         while turn >= first + units[phase]:
             first, phase = first + units[phase], phase + 1
@@ -323,29 +326,29 @@ def whole_step(
         unit = turn - first
         if state[OUTCOME] != TAKEN:
             pass
-        elif phase == 0:
+        elif phase == _FIND:
             find(unit, count, store[0], step, tables, lists, blocks)
-        elif phase == 1:
+        elif phase == _COUNT_MEMBERS:
             _accumulate(starts)
-        elif phase == 2:
+        elif phase == _GATHER:
             gather(unit, store, step, tables, lists, members, limits[0], offsets)
-        elif phase == 3:
+        elif phase == _COUNT_ROOM:
             _accumulate(offsets)
             state[OUTCOME] = TAKEN if offsets[-1] <= len(store[2]) - count else FULL
-        elif phase == 4:
+        elif phase == _LINK:
             # Each part has its own keys, and a table that they fill by half at most.
             used = parts if starts[-1] >= _SHARED_MEMBERS * parts else 1
             size = 4 << int(np.log2(starts[-1] // used + 1))
             own = table[unit * size : (unit + 1) * size]
             if unit < used and not link(unit, used, starts[-1], members, tables[1], own):
                 state[OUTCOME] = UNEVEN
-        elif phase == 5:
+        elif phase == _MIX:
             mix(unit, store, step, tables, lists, members, new, limits, totals)
-        elif phase == 6:
+        elif phase == _COUNT_NEW:
             ends[0] = count
             for chunk in range(chunks):
                 ends[chunk + 1] = ends[chunk] + totals[chunk, 0]
-        else:
+        elif phase == _APPEND:
             append(unit, store, step, tables[0], new, ends)
         _add(state, _DONE, 1)
 

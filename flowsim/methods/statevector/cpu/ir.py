@@ -117,6 +117,11 @@ class Function:
         """The value that came with the block just left."""
         return self.let(f"phi {kind} " + ", ".join(f"[{value}, %{block}]" for value, block in arrivals))
 
+    def merged(self, kind: object, arrivals: Sequence[tuple[Sequence[str], str]]) -> list[str]:
+        """The same for blocks that each bring a list of values."""
+        lists, blocks = zip(*arrivals, strict=True)
+        return [self.merge(kind, list(zip(own, blocks, strict=True))) for own in zip(*lists, strict=True)]
+
     def bound(self, which: str, left: Operand, right: Operand) -> str:
         """`min` or `max`."""
         return self.let(f"call i64 @llvm.s{which}.i64(i64 {left}, i64 {right})")

@@ -68,11 +68,6 @@ class _Paulis(StepFunction):
             "icmp ne", self.let(f"call i64 @llvm.vector.reduce.or.v{words.lanes}i64({words} {joined})"), 0
         )
 
-    def merged(self, kind: Vector, arrivals: list[tuple[list[str], str]]) -> list[str]:
-        """The values that came with the block just left."""
-        lists, blocks = zip(*arrivals, strict=True)
-        return [self.merge(kind, list(zip(own, blocks, strict=True))) for own in zip(*lists, strict=True)]
-
     def array(self, count: int) -> str:
         return self.let(f"alloca [{count} x {self.wide}], align 64")
 

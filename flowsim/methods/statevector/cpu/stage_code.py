@@ -108,10 +108,10 @@ def _interpret(
             registers.start(op, coefficients)
             registers.apply(shape)
             results = [*registers.amplitudes, registers.running or unit]
-            arrivals.append([(part, code.block) for result in results for part in result])
+            arrivals.append(([part for result in results for part in result], code.block))
             code.do(f"br label %{done}")
         code.begin(done)
-        loop.carried = [code.merge(vector, arrival) for arrival in zip(*arrivals, strict=True)]
+        loop.carried = code.merged(vector, arrivals)
     return list(zip(loop.carried[:-2:2], loop.carried[1:-2:2], strict=True))
 
 
