@@ -15,9 +15,9 @@ from flowsim.cli import terminal
 from flowsim.cli.ranks import run_once
 from flowsim.codes import Code
 from flowsim.errors import ConfigError, Diagnostic, FlowsimError
+from flowsim.runtime.stopping import Interrupted, signals_interrupt
 from flowsim.version import VERSION
 from flowsim.workflow.faults import DEBUG_VARIABLE, as_flowsim_error
-from flowsim.workflow.stopping import Interrupted, signals_interrupt
 
 COMMANDS = {
     "run": "run",

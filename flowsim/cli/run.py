@@ -18,7 +18,7 @@ from flowsim.cli.options import (
 )
 from flowsim.cli.terminal import show, show_bytes, tell, tell_findings
 from flowsim.methods.statevector.mpi.launch import launch
-from flowsim.workflow.stopping import Interrupted
+from flowsim.runtime.stopping import Interrupted
 
 if TYPE_CHECKING:
     from flowsim.workflow.run import Outcome

@@ -1,7 +1,6 @@
 """`flowsim.evaluate`: a config's outputs at rows of values, as arrays. It keeps no archive."""
 
 import json
-import math
 import os
 import pickle
 import time
@@ -18,10 +17,10 @@ from flowsim.circuit.io.sources import InputFile
 from flowsim.codes import Code
 from flowsim.config.experiment import Experiment, load_experiment
 from flowsim.config.findings import quoted
-from flowsim.config.point import Objective, Point
+from flowsim.config.point import Objective
 from flowsim.config.points import Points
 from flowsim.config.study import Study
-from flowsim.errors import BudgetError, ConfigError, did_you_mean
+from flowsim.errors import ConfigError, did_you_mean
 from flowsim.methods.runner import BATCH, Bindings
 from flowsim.outputs.expectation import Expectation
 from flowsim.outputs.request import Request
@@ -34,6 +33,7 @@ from flowsim.runtime.bound_rows import BoundRows
 from flowsim.runtime.point_runner import PointRunner, most_together
 from flowsim.runtime.refining import TimeShare
 from flowsim.runtime.resources import Resources
+from flowsim.runtime.stopping import Deadline
 
 _KEPT_CONFIGS = 8
 _KEPT_BYTES = 64 * MIB
@@ -49,9 +49,10 @@ class Loaded:
         self._plans: dict[Hashable, PlannedPoints] = {}
         self._hashes = {file: file.sha256 for file in (*experiment.written, *experiment.inputs.values())}
 
-    def planned(self, key: Hashable, plan: Callable[[], PlannedPoints]) -> PlannedPoints:
+    def planned(self, key: Hashable, plan: Callable[[], PlannedPoints], deadline: Deadline) -> PlannedPoints:
         if key not in self._plans:
-            self._plans[key] = plan()
+            with deadline.planning():
+                self._plans[key] = plan()
             rows = (row for model in self._plans[key].models for row in model.sizing.allocations)
             own = (row.bytes for row in rows if not row.estimate and row.name not in (RUNTIME, BATCH))
             self.is_large = self.is_large or max(own) > _KEPT_BYTES
@@ -200,10 +201,10 @@ def _load_for_rows(source: Any, overrides: list[str], arrays: Mapping[str, NDArr
 
 
 def _at_points(loaded: Loaded) -> ResultRows:
-    points = loaded.experiment.points
-    planned = loaded.planned(None, lambda: plan_experiment(points))
-    runner, (clock, due) = PointRunner(loaded.resources), _clock(points[0])
-    runner.share_time(due, len(points))
+    deadline = Deadline.of(points := loaded.experiment.points)
+    planned = loaded.planned(None, lambda: plan_experiment(points), deadline)
+    runner, clock = PointRunner(loaded.resources), partial(_tick, deadline)
+    runner.share_time(deadline.ends_at, len(points))
     with ResultRows(points, planned.models) as collection:
         for model, indices in planned.by_plan(range(len(points))):
             count = most_together(model.point)
@@ -225,14 +226,14 @@ def _at_bindings(
 ) -> ResultRows:
     """Rows that the methods tell apart, as Clifford angles from others, have plans of their own."""
     point, every = loaded.experiment.points[0], range(bindings.rows)
-    repeats, (clock, due) = 1 << bindings.rows.bit_length() - 1, _clock(point)
-    share = TimeShare(due, bindings.rows)
+    repeats, deadline = 1 << bindings.rows.bit_length() - 1, Deadline(point.budget.seconds)
+    clock, share = partial(_tick, deadline), TimeShare(deadline.ends_at, bindings.rows)
 
     def planned(row: int, key: Hashable, **changes: Any) -> PlannedPoint:
         def plan() -> PlannedPoints:
             return plan_experiment([replace(point, values=bindings.row(row), **changes)], repeats=repeats)
 
-        return loaded.planned((repeats, key), plan).models[0]
+        return loaded.planned((repeats, key), plan, deadline).models[0]
 
     sloped = {
         name: planned(
@@ -266,15 +267,6 @@ def _at_bindings(
     return collection
 
 
-def _clock(point: Point) -> tuple[Callable[[float], None], float]:
-    """A tick that holds the call to `budget.time`, and when that ends."""
-    if (seconds := point.budget.seconds) is None:
-        return (lambda fraction: None), math.inf
-    due = time.monotonic() + seconds
-
-    def tick(fraction: float) -> None:
-        if time.monotonic() > due:
-            message = f"the time budget of {seconds:g} s ran out"
-            raise BudgetError.of(Code.TIME, message, help="raise `budget.time`, or bind fewer rows at once")
-
-    return tick, due
+def _tick(deadline: Deadline, _: float) -> None:
+    if time.monotonic() > deadline.ends_at:
+        raise deadline.missed("", "raise `budget.time`, or bind fewer rows at once")

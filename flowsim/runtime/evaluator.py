@@ -22,7 +22,7 @@ from flowsim.outputs.request import Answer, Assembly, Request
 from flowsim.planner.sizing import Sizing, Workload, evaluations
 from flowsim.records.results import CrossCheck, GroundStateSearch, Output, Trace, Truncation
 from flowsim.runtime.accuracy import finished
-from flowsim.runtime.refining import OutOfTime, Refinement, TimeShare, derived
+from flowsim.runtime.refining import Refinement, StepTooLong, TimeShare, derived
 from flowsim.runtime.resources import Relay
 
 if TYPE_CHECKING:
@@ -300,7 +300,7 @@ class Evaluator:
 
     def _advance(self, fraction: float = 0.0) -> None:
         if self._until < math.inf and time.monotonic() > self._until:
-            raise OutOfTime
+            raise StepTooLong
         self._tick(min((self._done + fraction * self._current) / self._expected, 1.0))
 
 

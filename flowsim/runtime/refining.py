@@ -44,10 +44,10 @@ class Attempt(Protocol):
     def __call__(
         self, workload: Workload, size: int | None, until: float, lot: int = 0, shrunk: float = 1.0
     ) -> Answers:
-        """Raises OutOfTime at `until`. Each `lot` has trajectories of its own."""
+        """Raises StepTooLong at `until`. Each `lot` has trajectories of its own."""
 
 
-class OutOfTime(Exception):
+class StepTooLong(Exception):
     """A step of refining did not end in its time. The best value so far stands."""
 
 
@@ -207,11 +207,11 @@ class Refinement:
             if ladder:
                 climb.pace = (time.monotonic() - started) / ladder.seconds[climb.place]
             coarser = list(self._coarser(climb, found, until))
-        except (BudgetError, OutOfTime) as fault:
+        except (BudgetError, StepTooLong) as fault:
             if not may_fail or (isinstance(fault, BudgetError) and fault.diagnostics[0].code != Code.MEMORY):
                 raise
             climb.obstacle = (
-                "raise `budget.time`" if isinstance(fault, OutOfTime) else "raise the budget's memory"
+                "raise `budget.time`" if isinstance(fault, StepTooLong) else "raise the budget's memory"
             )
             return False
         climb.standings[size] = self._judged(
@@ -322,7 +322,7 @@ class Refinement:
                         name: _pooled(found.outputs[name], more.outputs[name], lots, each) for name in names
                     }
                     found, lots = replace(found, outputs={**found.outputs, **outputs}), lots + 1
-            except OutOfTime:
+            except StepTooLong:
                 note = f"{advice}: raise `budget.time`"
             fresh = self._derived(found)
             answers = answers | {name: replace(fresh[name], errors=answers[name].errors) for name in names}

@@ -26,8 +26,8 @@ from flowsim.records.plan import Choices, Plans
 from flowsim.records.results import ResultColumns, Results, Status, StudyResults, Verdict
 from flowsim.records.text import plural
 from flowsim.runtime.checks import Judgement, judge_run
+from flowsim.runtime.stopping import Deadline, OutOfTime, Stop
 from flowsim.workflow.source import Observer, PointOutcome, PointSource, RunContext, ThisProcess
-from flowsim.workflow.stopping import Deadline, OutOfTime, Stop
 from flowsim.workflow.stored import MISREAD, was_misread
 
 _OWN_FOLDER = "give each shard a folder of its own, or leave `--out` away"
@@ -113,10 +113,7 @@ class _Run:
     def __init__(self, experiment: Experiment, folder: Path, options: RunOptions) -> None:
         self.experiment, self.folder, self.options = experiment, folder, options
         self.observer = options.observer
-        budgets = [
-            point.budget.seconds for point in experiment.points.distinct if point.budget.seconds is not None
-        ]
-        self.deadline = Deadline(min(budgets, default=None), options.spent)
+        self.deadline = Deadline.of(experiment.points, options.spent)
         self.failures: list[PointOutcome] = []
         self.own: Sequence[int] = range(len(experiment.points))
         """The points that this run is to compute."""
@@ -132,7 +129,7 @@ class _Run:
         # A new experiment is planned before its folder is made, so that a refusal leaves no trace.
         is_earlier = self.options.donors is None and holds_earlier(self.folder, self.experiment)
         is_known = not is_earlier and holds_archive(self.folder, self.experiment)
-        planned = None if is_known else self.options.source.plan(self.experiment, self.options.keep)
+        planned = None if is_known else self._plan(self.options.keep)
         self.donors = make_way(self.folder, self.experiment, self.options)
         advice = f"free some space, or name another folder with `--out`; {_RESUME}"
         with writing_to(self.folder, advice), locked(self.folder, self.experiment):
@@ -177,7 +174,7 @@ class _Run:
             try:
                 planned = self._plan_again(root)
             except (BudgetError, ConfigError):
-                planned = self.options.source.plan(self.experiment, self.options.keep)
+                planned = self._plan(self.options.keep)
                 remove_tree(root)
         outcome = self._compute(root, planned)
         assert isinstance(outcome.results, Results)
@@ -194,9 +191,7 @@ class _Run:
         source, experiment = self.options.source, self.experiment
         with ArchiveWriter(root, experiment) as writer:
             is_new = writer.is_new
-            planned = planned or (
-                source.plan(experiment, self.options.keep) if is_new else self._plan_again(root)
-            )
+            planned = planned or (self._plan(self.options.keep) if is_new else self._plan_again(root))
             self._warn(warning for plan in planned.models for warning in plan.warnings)
             git = commit_of(experiment.path) if experiment.path else None
             if writer.begin(planned.texts(self.own), source.environment(), git, self.options.shard):
@@ -215,14 +210,20 @@ class _Run:
                 raise refusal
             return self._finish(writer, planned, stop)
 
+    def _plan(self, keep: Mapping[int, Choices] | None) -> Plans:
+        with self.deadline.planning():
+            return self.options.source.plan(self.experiment, keep)
+
     def _plan_again(self, root: Path) -> Plans:
         keep = self.options.keep
         # A plan that cannot be read is made anew.
         with suppress(ConfigError):
             keep = recorded_choices(Archive(root))
         try:
-            return self.options.source.plan(self.experiment, keep)
+            return self._plan(keep)
         except BudgetError as error:
+            if error.diagnostics[0].code == Code.TIME:
+                raise
             note = Diagnostic(
                 error.diagnostics[0].code,
                 f"the run in {self.folder} keeps the methods, devices and caps that it began with",
@@ -280,13 +281,8 @@ class _Run:
         if not isinstance(stop, OutOfTime):
             return replace(outcome, interruption=stop)
         if is_short:
-            message = (
-                f"the time budget of {self.deadline.seconds:g} s ran out "
-                f"with {finished} of {len(self.own)} points finished"
-            )
-            outcome.errors.insert(
-                0, BudgetError.of(Code.TIME, message, help=f"raise `budget.time`; {_RESUME}")
-            )
+            when = f" with {finished} of {len(self.own)} points finished"
+            outcome.errors.insert(0, self.deadline.missed(when, f"raise `budget.time`; {_RESUME}"))
         return outcome
 
     def _outcome(self, writer: ArchiveWriter, status: Status, judgement: Judgement) -> Outcome:

@@ -15,16 +15,19 @@ from flowsim.archive.reuse import holds_earlier
 from flowsim.archive.study import StudyArchive, begin_study, finish_study
 from flowsim.codes import Code
 from flowsim.config.experiment import Experiment
+from flowsim.config.points import Points
 from flowsim.config.step_points import Handover, handed_over
 from flowsim.config.steps import Step
 from flowsim.config.study import Study
 from flowsim.config.yaml.data import value_at
 from flowsim.errors import CheckError, ConfigError, FlowsimError
+from flowsim.planner.experiment import PlannedPoints
+from flowsim.planner.overheads import Footprint
 from flowsim.planner.study import of_step, plan_study
 from flowsim.records.plan import Choices
 from flowsim.records.results import STEPS, PointResult, Results, Status
+from flowsim.runtime.stopping import Deadline, Stop
 from flowsim.workflow.run import Outcome, RunOptions, check_intact, make_way, run_experiment
-from flowsim.workflow.stopping import Stop
 
 KeptChoices = Callable[[Experiment], Mapping[int, Choices] | None]
 
@@ -58,7 +61,7 @@ class _StudyRun:
         is_known = not holds_earlier(folder, study) and holds_archive(folder, study)
         if options.fresh or not is_known:
             # All is planned before the folder is made, so that a refusal leaves no trace.
-            for _ in plan_study(study, options.source.foresee):
+            for _ in plan_study(study, self._foresee):
                 pass
         donors = make_way(folder, study, options)
         with writing_to(folder), locked(folder, study):
@@ -78,6 +81,10 @@ class _StudyRun:
         archive = StudyArchive(root, streaming=True)
         errors = sorted(self._errors, key=lambda error: isinstance(error, CheckError))
         return Outcome(root, archive.results, archive.checks, errors, self._interruption)
+
+    def _foresee(self, points: Points, loaded: frozenset[Footprint]) -> PlannedPoints | None:
+        with Deadline.of(points).planning():
+            return self._options.source.foresee(points, loaded)
 
     def _is_current(self) -> bool:
         """Whether the archive is complete, and stays as it is."""

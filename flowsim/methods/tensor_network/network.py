@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -63,7 +64,7 @@ class Structure:
 
         def partner(one: int) -> tuple[int, frozenset[int]] | None:
             own = tensors[one]
-            near = (other for leg in sorted(own) for other in list(holders[leg])[-_NEIGHBOURS:])
+            near = (other for leg in sorted(own) for other in _latest(holders[leg]))
             if not own:
                 scalars[:] = [*(other for other in scalars if other in tensors), one]
             for other in near if own else scalars:
@@ -87,6 +88,10 @@ class Structure:
                 pairs.append((one, other))
                 pending.append(new)
         return pairs, {number: (legs, varied[number]) for number, legs in tensors.items()}
+
+
+def _latest(holders: dict[int, None]) -> list[int]:
+    return list(islice(reversed(holders), _NEIGHBOURS))[::-1]
 
 
 class Network:

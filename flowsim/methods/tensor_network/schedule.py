@@ -13,6 +13,7 @@ from flowsim.methods.tensor_network.search import Path
 BLOCK = 1 << 15
 """The elements of a large tensor that a CPU transposes and multiplies while they are in its cache."""
 _LEAST_COLUMNS, _LEAST_RUN = 64, 16
+_NEVER = 1 << 30
 
 
 class Operand(NamedTuple):
@@ -146,11 +147,11 @@ class Schedule:
     def _by_next_use(self, legs: list[int]) -> list[int]:
         """Those that are needed last lie closest in memory, so that later copies move long runs."""
         now = len(self._layouts)
-        return sorted(legs, key=lambda leg: [*(uses := self._uses[leg]), 1 << 30][bisect_right(uses, now)])
+        return sorted(legs, key=lambda leg: (uses := self._uses[leg])[bisect_right(uses, now)])
 
 
 def _uses(leaves: Sequence[Legs], pairs: Sequence[tuple[int, int]]) -> dict[int, list[int]]:
-    """For each index, the products whose factors both have it."""
+    """For each index, the products whose factors both have it, and then a number past them all."""
     uses, tensors = defaultdict[int, list[int]](list), dict(enumerate(map(set, leaves)))
     for number, pair in enumerate(pairs, len(leaves)):
         few, many = sorted(map(tensors.pop, pair), key=len)
@@ -158,7 +159,7 @@ def _uses(leaves: Sequence[Legs], pairs: Sequence[tuple[int, int]]) -> dict[int,
             uses[leg].append(number)
         many |= few
         tensors[number] = many
-    return uses
+    return defaultdict(lambda: [_NEVER], {leg: [*own, _NEVER] for leg, own in uses.items()})
 
 
 schedule_of = lru_cache(256)(Schedule)

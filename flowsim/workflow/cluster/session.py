@@ -36,10 +36,10 @@ from flowsim.records.machine import Machine
 from flowsim.records.plan import Choices, PointPlan
 from flowsim.records.results import Evaluation, Trace
 from flowsim.runtime.point_runner import PointRunner
+from flowsim.runtime.stopping import Interrupted
 from flowsim.version import VERSION
 from flowsim.workflow.cluster.memory import Amounts, needs_and_room
 from flowsim.workflow.source import PointOutcome, RunContext, attempts
-from flowsim.workflow.stopping import Interrupted
 
 CHUNK_BYTES = 4 << 20
 """Files travel in pieces, so that no process holds a whole state for that."""

@@ -20,7 +20,7 @@ from flowsim.methods.statevector.mpi.orders import rank_group
 from flowsim.outputs.entropy import Entropy
 from flowsim.outputs.expectation import Expectation
 from flowsim.records.settings import AMPLITUDE_BYTES
-from flowsim.workflow.stopping import Interrupted, signals_interrupt
+from flowsim.runtime.stopping import Interrupted, signals_interrupt
 from tests import oracle
 from tests.methods import conformance
 from tests.methods.statevector.mpi import on_ranks

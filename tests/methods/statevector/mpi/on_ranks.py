@@ -14,7 +14,7 @@ from flowsim.methods.statevector.mpi.link import Link
 from flowsim.methods.statevector.mpi.machines import own_gpu
 from flowsim.methods.statevector.mpi.orders import rank_group
 from flowsim.records.settings import AMPLITUDE_BYTES
-from flowsim.workflow.stopping import signals_interrupt
+from flowsim.runtime.stopping import signals_interrupt
 
 SENT, _TRADE = [], Link.trade
 

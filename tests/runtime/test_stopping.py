@@ -3,7 +3,10 @@ import time
 
 import pytest
 
-from flowsim.workflow.stopping import Deadline, Interrupted, OutOfTime, signals_interrupt
+import flowsim
+from flowsim.planner import experiment
+from flowsim.runtime import stopping
+from flowsim.runtime.stopping import Deadline, Interrupted, OutOfTime, signals_interrupt
 
 
 def wait():
@@ -47,3 +50,24 @@ def test_a_library_that_turns_the_interruption_into_its_own_error_is_seen_throug
             signal.raise_signal(signal.SIGTERM)
         except BaseException as stop:
             raise ImportError from stop
+
+
+BELL = {"circuit": {"generator": "ghz", "qubits": 2}, "outputs": {"z": {"expectation": "Z0"}}}
+
+
+@pytest.mark.parametrize(
+    ("call", "config"),
+    [
+        (flowsim.run, BELL),
+        (flowsim.run, {"steps": {"first": BELL}}),
+        (flowsim.evaluate, BELL),
+        (flowsim.evaluate, BELL | {"sweep": {"seed": [1, 2]}}),
+    ],
+)
+def test_the_time_budget_ends_a_long_planning_and_leaves_no_folder(call, config, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(stopping, "_PLANNING_SECONDS", 0.0)
+    monkeypatch.setattr(experiment, "choose", lambda *_, **__: wait())
+    with pytest.raises(flowsim.BudgetError, match="ran out before any point"):
+        call(config | {"budget": {"time": "0.2 s"}})
+    assert not list(tmp_path.iterdir())

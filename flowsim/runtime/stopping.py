@@ -10,10 +10,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from flowsim.errors import FlowsimError
+from flowsim.codes import Code
+from flowsim.config.points import Points
+from flowsim.errors import BudgetError, FlowsimError
 
 _ECHO_SECONDS = 0.5
 _RESEND_SECONDS = 0.01
+_PLANNING_SECONDS = 3.0
+"""Planning has this long in any case, so that the libraries that it loads are not left half loaded."""
 
 
 class Stop(BaseException):
@@ -61,6 +65,11 @@ class Deadline:
         self._start = time.monotonic() - spent
         self._is_deferred = False
 
+    @classmethod
+    def of(cls, points: Points, spent: float = 0.0) -> "Deadline":
+        budgets = (point.budget.seconds for point in points.distinct)
+        return cls(min((one for one in budgets if one is not None), default=None), spent)
+
     @property
     def ends_at(self) -> float:
         """By the monotonic clock."""
@@ -69,6 +78,20 @@ class Deadline:
     def check(self) -> None:
         if self.seconds is not None and time.monotonic() - self._start >= self.seconds:
             raise OutOfTime
+
+    def missed(self, when: str, help: str) -> BudgetError:
+        return BudgetError.of(Code.TIME, f"the time budget of {self.seconds:g} s ran out{when}", help=help)
+
+    @contextmanager
+    def planning(self) -> Iterator[None]:
+        """Raises BudgetError if the block outlasts the budget."""
+        left = None if self.seconds is None else max(self.ends_at - time.monotonic(), _PLANNING_SECONDS)
+        try:
+            with Deadline(left).enforced():
+                yield
+        except OutOfTime:
+            help = "raise `budget.time`, which also covers planning and any wait for workers"
+            raise self.missed(" before any point could begin", help) from None
 
     @contextmanager
     def enforced(self) -> Iterator[None]:
