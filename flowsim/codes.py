@@ -69,6 +69,7 @@ class Code(Enum):
     POINTS_MISSING = "W010", "A summary lacks some of its points."
     DEGENERATE = "W011", "A ground state is degenerate, so outputs depend on which one was found."
     IDLE_NOISE = "W012", "A device's noise model has nothing for the circuit's delays."
+    LOCAL_MINIMA = "W013", "Some of DMRG's starts ended in local minima, so a lower state may exist."
 
     def __init__(self, identifier: str, description: str) -> None:
         self.identifier = identifier

@@ -197,6 +197,10 @@ class GroundStateSearch:
     """An estimate of how far the next energy lies above. A degenerate state has none."""
     two_site_variance: bool | None = None
     """True if the MPO was too wide for the whole variance, so that its long-range part is left out."""
+    starts: int | None = None
+    """The independent starts that DMRG compared, where terms reach past neighbours."""
+    agreeing_starts: int | None = None
+    """Those of them that reached the lowest energy."""
 
 
 @dataclass(frozen=True)

@@ -125,7 +125,8 @@ def largest(output: Output, count: int) -> list[Entry]:
 def ground_note(search: GroundStateSearch) -> str:
     variance = f"{'two-site ' * bool(search.two_site_variance)}variance {search.variance:.2g}"
     work = plural(search.iterations, "Lanczos step" if search.algorithm == "lanczos" else "DMRG sweep")
-    return f"{variance}, {_level(search)}, {work}"
+    starts = f", reached by {search.agreeing_starts} of {search.starts} starts" * bool(search.starts)
+    return f"{variance}, {_level(search)}, {work}{starts}"
 
 
 def _level(search: GroundStateSearch) -> str:

@@ -278,7 +278,11 @@ def _no_ground_state(search: GroundStateSearch) -> str:
     return (
         f"the ground state did not converge in {plural(search.iterations, 'iteration')}: "
         f"its energy is {search.energy:.10g}, with a variance of {search.variance:.2g}"
-    )
+    ) + (f"; {_few_agree(search)}" if search.starts != search.agreeing_starts else "")
+
+
+def _few_agree(search: GroundStateSearch) -> str:
+    return f"only {search.agreeing_starts} of {search.starts} starts reached the lowest energy that was found"
 
 
 def result_warnings(result: PointResult, where: str) -> Iterator[Diagnostic]:
@@ -297,6 +301,10 @@ def result_warnings(result: PointResult, where: str) -> Iterator[Diagnostic]:
         )
         help = "add a small term, such as a field on one qubit, that favours the one you mean"
         yield Diagnostic(Code.DEGENERATE, where + message, help=help, severity="warning")
+    if (ground := result.ground_state) and ground.converged and ground.starts != ground.agreeing_starts:
+        message = f"the Hamiltonian has local minima: {_few_agree(ground)}, and a lower one may exist"
+        help = "where it fits, `method: statevector` has no local minima"
+        yield Diagnostic(Code.LOCAL_MINIMA, where + message, help=help, severity="warning")
     if search and not search.converged:
         yield Diagnostic(
             Code.NOT_CONVERGED,

@@ -1,5 +1,7 @@
 """Ground states and evolutions on every method, against dense matrices and free fermions."""
 
+import json
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -7,8 +9,12 @@ import pytest
 from scipy.linalg import expm
 
 import flowsim
+from flowsim.devices.cpu import CpuDevice
+from flowsim.methods.mps.algebra.cpu import CpuAlgebra
+from flowsim.methods.mps.hamiltonians.dmrg import Dmrg, Step
 from flowsim.methods.mps.hamiltonians.evolution import FOURTH, SIXTH
 from flowsim.methods.mps.hamiltonians.mpo import build_mpo, outline_of
+from flowsim.methods.mps.hamiltonians.starts import start_number
 from tests import oracle
 from tests.commands import flowsim as command
 from tests.commands import write_config
@@ -87,6 +93,78 @@ def test_dmrg_agrees_with_lanczos(hamiltonian, tmp_path):
     assert found.ground_state.energy == pytest.approx(exact.ground_state.energy, abs=1e-9)
     for name in ("zz", "cuts"):
         np.testing.assert_allclose(found.outputs[name].value, exact.outputs[name].value, atol=1e-5)
+
+
+def test_a_gapped_ring_is_not_called_degenerate(tmp_path):
+    config = ground_config(heisenberg("ring"), 14)
+    exact, found = (point_of(config, tmp_path, method=one).ground_state for one in ("statevector", "mps"))
+    assert found.energy == pytest.approx(exact.energy, abs=1e-9) and found.agreeing_starts == found.starts
+    assert not found.degenerate and exact.gap / 2 < found.gap < 1.01 * exact.gap
+
+
+@pytest.mark.parametrize("letter", "XYZ")
+def test_dmrg_finds_the_domains_of_a_random_field_chain_and_its_gap(letter, tmp_path):
+    rng, spins = np.random.default_rng(ord(letter)), np.array([1, -1])
+    couplings, fields = rng.uniform(-1, 1, 59).tolist(), rng.uniform(-0.1, 0.1, 60).tolist()
+    lowest = np.column_stack([fields[0] * spins, [np.inf] * 2])
+    for coupling, field in zip(couplings, fields[1:], strict=True):
+        joined = lowest + coupling * np.outer(spins, spins)[:, :, None]
+        lowest = np.sort(joined.reshape(2, 4))[:, :2] + field * spins[:, None]
+    terms = [(one, f"{letter}{site} {letter}{site + 1}") for site, one in enumerate(couplings)]
+    terms += [(one, f"{letter}{site}") for site, one in enumerate(fields)]
+    found = point_of(ground_config(written(terms), 60), tmp_path, method="mps").ground_state
+    energy, second = np.sort(lowest.ravel())[:2]
+    assert found.energy == pytest.approx(energy, abs=1e-9)
+    assert (second - energy) / 2 < found.gap < 1.01 * (second - energy)
+
+
+def glass(qubits, seed):
+    """All pairs coupled at random, and the energy of each bitstring."""
+    rng, spins = (
+        np.random.default_rng(seed),
+        1 - 2 * (np.arange(1 << qubits)[:, None] >> np.arange(qubits) & 1),
+    )
+    couplings, fields = np.triu(rng.normal(size=(qubits, qubits)), 1), rng.uniform(-0.3, 0.3, qubits)
+    terms = [(float(couplings[i, j]), f"Z{i} Z{j}") for i, j in np.argwhere(couplings).tolist()]
+    terms += [(float(one), f"Z{site}") for site, one in enumerate(fields)]
+    return ground_config(written(terms), qubits), (spins @ couplings * spins).sum(axis=1) + spins @ fields
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_dmrg_finds_the_ground_state_of_a_glass_and_warns_of_the_other_minima(seed, tmp_path):
+    config, energies = glass(18, seed)
+    ran = command(
+        "run", write_config(tmp_path, json.dumps(config | {"method": "mps"})), "--out", tmp_path / "a"
+    )
+    found = flowsim.open_archive(tmp_path / "a").points[0].ground_state
+    assert found.converged and found.energy == pytest.approx(energies.min(), abs=1e-9)
+    assert ("W013" in ran.err) == (found.agreeing_starts < found.starts)
+
+
+def test_a_minimum_that_few_starts_reach_is_not_taken_for_the_ground_state(tmp_path):
+    config = glass(18, 4)[0] | {"method": "mps"}
+    config["circuit"]["initial_state"]["max_iterations"] = 12
+    ran = command("run", write_config(tmp_path, json.dumps(config)), "--out", tmp_path / "a", expect=4)
+    assert "K006" in ran.err and "of 6 starts reached" in ran.err and "(truncated)" in ran.out
+
+
+@pytest.mark.parametrize("sweeps", [4, 5])
+def test_dmrg_ends_in_the_schmidt_bases_from_either_side(sweeps):
+    terms = {text: one for one, text in random_terms(6, 12, np.random.default_rng(1)) if text}
+    mpo = build_mpo(list(map(string, terms)), list(terms.values()), 6, False)
+    with closing(CpuAlgebra(CpuDevice(1))) as algebra:
+        dmrg = Dmrg(algebra, mpo, start_number(1, mpo, 8))
+        for _ in range(sweeps):
+            dmrg.sweep(Step(len, 1e-16, 9), lambda _: None)
+        energy, _, values = dmrg.measure()
+    matrix = dense([(one, text) for text, one in terms.items()], 6)
+    assert energy == pytest.approx(np.linalg.eigvalsh(matrix)[0], abs=1e-8)
+    block = np.ones((1, 1))
+    for tensor, own in zip(dmrg.tensors, [*values, np.ones(1)], strict=True):
+        rows = tensor.reshape(len(tensor), -1)
+        np.testing.assert_allclose(rows @ rows.conj().T, np.eye(len(rows)), atol=1e-12)
+        block = (block @ rows).reshape(-1, len(own))
+        np.testing.assert_allclose(block.conj().T @ block, np.diag(own**2), atol=1e-12)
 
 
 @pytest.mark.parametrize("over", ["chain", "pairs"])

@@ -105,7 +105,8 @@ class InitialState(Section):
 
     ground_state: Text | None = key("An observable's name, or a Pauli sum.")
     max_iterations: Number | None = key(
-        "The Lanczos steps or DMRG sweeps after which that search gives up: 5,000 or 100 by default."
+        "The Lanczos steps or DMRG sweeps after which that search gives up: 5,000 or 100 by default. "
+        "DMRG compares up to half as many starts."
     )
     step: Text | None = key("In place of `ground_state`: a step's name.")
     output: Text | None = key("The name of that step's `state` output.")

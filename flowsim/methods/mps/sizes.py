@@ -31,6 +31,8 @@ MOST_TURNED_BYTES = 64 * MIB
 
 DMRG_PRODUCTS = 4
 """The Lanczos vectors of a pair at a large bond."""
+DMRG_FIRST_BOND, DMRG_BOUNDARIES = 18, 32
+"""The largest bond of a start, and the most boundary conditions under which it is grown."""
 WHOLE_VARIANCE_SIDE = 2048
 """The bond times the MPO's, up to which <H²> is contracted."""
 _TENSOR_OVERHEAD = KIB
@@ -90,12 +92,16 @@ def vector_file(qubits: int) -> Allocation:
 
 
 def mpo(outline: MpoOutline, sites: int, on_gpu: bool) -> list[Allocation]:
-    """The tensors, and the SVD of one site's table of tails."""
+    """The tensors, the SVD of one site's table of tails, and the starts that are grown from them."""
     tensors = sites * (4 * outline.width**2 * outline.element_bytes + _TENSOR_OVERHEAD)
     rows = 4 * outline.width
     table = (4 * rows * outline.tails + 6 * min(rows, outline.tails) ** 2) * outline.element_bytes
     host = Allocation("MPO", "host", tensors + table + 512 * outline.tails, "load")
-    return [host, *[Allocation("MPO", "device", tensors, "load")] * on_gpu]
+    site = 2 * DMRG_FIRST_BOND**2 * WIDE_BYTES
+    growing = 8 * site * (DMRG_BOUNDARIES + outline.width) + 4 * outline.width**2 * WIDE_BYTES
+    kept = sites * (4 * (site + _TENSOR_OVERHEAD) + DMRG_BOUNDARIES * outline.width * WIDE_BYTES)
+    starts = Allocation("DMRG's starts", "host", growing + kept, "load")
+    return [host, starts, *[Allocation("MPO", "device", tensors, "load")] * on_gpu]
 
 
 def dmrg(bonds: Sequence[int], outline: MpoOutline, on_gpu: bool, with_avoided: bool) -> list[Allocation]:

@@ -124,6 +124,10 @@ class Algebra(ABC):
         """Inside `shared_if`, for a factorisation: one gains from threads only at a larger size."""
         return nullcontext()
 
+    def in_parts(self, rows: int, work: Callable[[slice], Array]) -> list[Array]:
+        """What `work` gives for ranges that together cover a bond's rows, in their order."""
+        return [work(slice(0, rows))]
+
     def tidy(self) -> None:
         """Give cached memory back to the system, where there is any."""
         return

@@ -1,6 +1,6 @@
 """The MPS's array operations through NumPy and LAPACK."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
 from flowsim.circuit.gates import Matrix
+from flowsim.devices.cpu import Team
 from flowsim.devices.device import Array, Device
 from flowsim.methods.mps import sizes
 from flowsim.methods.mps.algebra import lapack
@@ -18,6 +19,7 @@ from flowsim.methods.mps.options import SVD_DRIVERS
 
 _SHARED_SIDE, _SHARED_PRODUCT = 512, 1 << 25
 """From this side of a factorisation, and this many multiplications in a product, BLAS's threads pay."""
+_PART_ROWS = 32
 _UNCHANGED = nullcontext()
 
 
@@ -31,6 +33,7 @@ class CpuAlgebra(Algebra):
         for library in ("blas", "lapack"):
             lapack.load(library)
         self._blas: list[Any] = ThreadpoolController().select(user_api="blas").lib_controllers
+        self._team = Team(device.threads)
 
     def upload(self, array: NDArray[Any]) -> Array:
         return array
@@ -78,6 +81,23 @@ class CpuAlgebra(Algebra):
 
     def shared_solver(self, side: int) -> AbstractContextManager[None]:
         return self._blas_threads(1) if 128 <= side < _SHARED_SIDE else _UNCHANGED
+
+    def in_parts(self, rows: int, work: Callable[[slice], Array]) -> list[Array]:
+        """A thread for each part. That pays at sizes where BLAS's own threads mostly wait for each other."""
+        count = min(self._team.threads, rows // _PART_ROWS)
+        if count < 2 or any(library.num_threads > 1 for library in self._blas):
+            return super().in_parts(rows, work)
+        parts: list[Array] = [None] * count
+
+        def run(part: int) -> None:
+            parts[part] = work(slice(rows * part // count, rows * (part + 1) // count))
+
+        self._team.run(count, run)
+        return parts
+
+    def close(self) -> None:
+        self._team.close()
+        super().close()
 
     @contextmanager
     def _blas_threads(self, count: int) -> Iterator[None]:

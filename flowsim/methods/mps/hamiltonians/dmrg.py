@@ -6,16 +6,18 @@ Every sweep runs from left to right, and then the whole system is mirrored. An e
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from flowsim.devices.device import Array
 from flowsim.methods.mps.algebra.base import Algebra, Reals
+from flowsim.methods.mps.hamiltonians.mpo import mirrored_mpo
 from flowsim.methods.mps.hamiltonians.spectrum import eigenbasis, left_basis
 
-_SHARED_BOND = 96
-"""From this bond on, BLAS's threads pay."""
+_SHARED_BOND = 256
+"""From this bond on, BLAS's threads take the place of those that share a product's rows."""
 _SMALL_PRODUCT = 1 << 17
 """Up to this many multiplications, calls cost more than they do."""
 _SINGLE = {"float64": np.float32, "complex128": np.complex64}
@@ -56,9 +58,13 @@ class Dmrg:
         avoided: Sequence[Array] = (),
         penalty: float = 0.0,
     ) -> None:
-        """`tensors` need not be canonical."""
+        """`tensors` need not be canonical, nor on the device."""
         self._algebra, self._xp, self._penalty = algebra, algebra.device.xp, penalty
-        self.tensors, self._mpo, self._avoided = list(tensors), list(mpo), list(avoided)
+        self.tensors, self._mpo, self._avoided = (
+            list(map(self._xp.asarray, tensors)),
+            list(mpo),
+            list(avoided),
+        )
         self._is_mirrored, self._rng = False, np.random.default_rng(0)
         self._edge = self._xp.asarray(np.array([1, 0], mpo[0].dtype).reshape(2, 1, 1))
         count = len(self.tensors)
@@ -103,11 +109,11 @@ class Dmrg:
         return energy
 
     def measure(self) -> tuple[float, float, list[Reals]]:
-        """The energy, the two-site variance and the Schmidt values, whose bases the tensors then have.
+        """The energy, the two-site variance and the Schmidt values.
 
-        It must start mirrored, and so ends the right way round.
+        The tensors end the right way round, right-canonical in the Schmidt bases. No sweep can follow.
         """
-        xp, variance, values = self._xp, 0.0, []
+        xp, variance, values, turned = self._xp, 0.0, [], self.tensors[0]
         with self._shared():
             for site in range(len(self.tensors) - 1):
                 pair = self._pair(site)
@@ -122,14 +128,20 @@ class Dmrg:
                     rest -= basis @ (basis.conj().T @ rest)
                 variance += float(xp.vdot(rest, rest).real)
                 triangle /= xp.linalg.norm(triangle)
-                self._advance(site, basis, (triangle @ turn.conj().T) @ self._flat(site + 1))
+                own, turned = turned, turn.conj().T @ self._flat(site + 1)
+                self._advance(site, basis, triangle @ turned)
+                if not self._is_mirrored:
+                    self.tensors[site] = (own.reshape(len(pair), -1) @ turn).reshape(-1, 2, turn.shape[1])
                 values.append(np.abs(self._algebra.device.to_host(triangle.diagonal())))
-        self._mirror()
-        return energy, variance, values[::-1]
+        if self._is_mirrored:
+            self._mirror()
+            return energy, variance, values[::-1]
+        self.tensors[-1] = turned.reshape(-1, 2, 1)
+        return energy, variance, values
 
-    @property
-    def is_mirrored(self) -> bool:
-        return self._is_mirrored
+    def upright(self) -> list[Array]:
+        """The tensors the right way round."""
+        return [one.transpose(2, 1, 0) for one in self.tensors[::-1]] if self._is_mirrored else self.tensors
 
     def _shared(self) -> Any:
         return self._algebra.shared_if(max(len(tensor) for tensor in self.tensors) >= _SHARED_BOND)
@@ -140,7 +152,7 @@ class Dmrg:
             tensors.reverse()
             for site, tensor in enumerate(tensors):
                 tensors[site] = contiguous(tensor.transpose(2, 1, 0))
-        self._mpo = [tensor[::-1, ::-1].transpose(1, 0, 2, 3) for tensor in reversed(self._mpo)]
+        self._mpo = mirrored_mpo(self._mpo)
         self._environments.reverse()
         self._overlaps.reverse()
         self._is_mirrored = not self._is_mirrored
@@ -154,17 +166,17 @@ class Dmrg:
         pair /= self._xp.linalg.norm(pair)
         return pair
 
-    def _from_left(self, left: Array, ket: Array) -> Array:
-        """An environment on a tensor: (bra bond, channel, rest). Its first channel is the identity."""
+    def _from_left(self, left: Array, ket: Array, rows: slice) -> Array:
+        """Rows of an environment on a tensor: (bra bond, channel, rest). Channel 0 is the identity."""
         ket = ket.reshape(left.shape[2], -1)
-        product = self._xp.empty((len(ket), len(left), ket.shape[1]), ket.dtype)
-        product[:, 0] = ket
-        self._xp.matmul(left[1:], ket, out=product[:, 1:].transpose(1, 0, 2))
+        product = self._xp.empty((rows.stop - rows.start, len(left), ket.shape[1]), ket.dtype)
+        product[:, 0] = ket[rows]
+        self._xp.matmul(left[1:, rows], ket, out=product[:, 1:].transpose(1, 0, 2))
         return product
 
-    def _through(self, site: int, ket: Array) -> Array:
+    def _through(self, site: int, ket: Array, rows: slice) -> Array:
         """That of the left, and the site's operator: (bra bond and bit, channel and rest)."""
-        tensor, product = self._mpo[site], self._from_left(self._environments[site], ket)
+        tensor, product = self._mpo[site], self._from_left(self._environments[site], ket, rows)
         matrix = tensor.transpose(2, 1, 0, 3).reshape(-1, 2 * len(tensor))
         return (matrix @ product.reshape(len(product), 2 * len(tensor), -1)).reshape(2 * len(product), -1)
 
@@ -182,12 +194,16 @@ class Dmrg:
         left = left.astype(dtype, copy=False)
         right = mirrored[:0:-1].transpose(0, 2, 1).astype(dtype, order="C").reshape(-1, bond)
 
-        def apply(ket: Array) -> Array:
-            product = self._from_left(left, ket)
+        def part(ket: Array, rows: slice) -> Array:
+            product = self._from_left(left, ket, rows)
             product = (middle @ product.reshape(len(product), -1, bond)).reshape(len(product) << sites, -1)
             result = product[:, :-bond] @ right
             result += product[:, -bond:]
-            return result.reshape(ket.shape)
+            return result
+
+        def apply(ket: Array) -> Array:
+            parts = self._algebra.in_parts(left.shape[1], partial(part, ket))
+            return (self._xp.concatenate(parts) if parts[1:] else parts[0]).reshape(ket.shape)
 
         return self._penalised(apply, site, sites, dtype)
 
@@ -266,7 +282,7 @@ class Dmrg:
     def _split(self, site: int, pair: Array, step: Step) -> tuple[Array, Reals]:
         """The left basis that is kept, and all weights. White's noise adds what H's terms lead to."""
         if step.noise:
-            reached = self._through(site, pair)[:, pair.shape[1] : -pair.shape[1]]
+            reached = self._through(site, pair, slice(0, len(pair) // 2))[:, pair.shape[1] : -pair.shape[1]]
             reached = reached @ reached.conj().T
             density = pair @ pair.conj().T + step.noise / max(float(reached.trace().real), 1e-300) * reached
             vectors, weights = eigenbasis(self._algebra, density)
@@ -282,7 +298,11 @@ class Dmrg:
         bond, adjoint = basis.shape[1], basis.conj().T
         self.tensors[site] = self._xp.ascontiguousarray(basis).reshape(-1, 2, bond)
         self.tensors[site + 1] = centre.reshape(bond, 2, -1)
-        grown = (adjoint @ self._through(site, self.tensors[site])).reshape(bond, -1, bond)
+
+        def part(rows: slice) -> Array:
+            return adjoint[:, 2 * rows.start : 2 * rows.stop] @ self._through(site, self.tensors[site], rows)
+
+        grown = reduce(self._xp.add, self._algebra.in_parts(len(basis) // 2, part)).reshape(bond, -1, bond)
         self._environments[site + 1] = self._xp.ascontiguousarray(grown.transpose(1, 0, 2))
         if self._avoided:
             other = self._avoided[site]

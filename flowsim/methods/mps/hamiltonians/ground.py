@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from functools import partial
-from itertools import islice, pairwise
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,14 @@ from flowsim.methods.mps.bounds import capped_bonds
 from flowsim.methods.mps.chain import Chain
 from flowsim.methods.mps.hamiltonians.dmrg import Dmrg, Step, Sweep, whole_variance
 from flowsim.methods.mps.hamiltonians.mpo import build_mpo, on_sites, outline_of
+from flowsim.methods.mps.hamiltonians.starts import (
+    UNANIMOUS,
+    Minimum,
+    Multistart,
+    Tensors,
+    grown_start,
+    start_number,
+)
 from flowsim.methods.mps.reading.environments import expectations
 from flowsim.methods.mps.truncation import Rule
 from flowsim.methods.stateful.hamiltonian import Hamiltonian, phase_angles
@@ -27,7 +35,7 @@ from flowsim.records.results import GroundStateSearch
 DEFAULT_SWEEPS = 100
 COARSE_CUTOFF, FINE_BOND = 1e-12, 32
 """With no stated cutoff, a bond grows past FINE_BOND only for weights above COARSE_CUTOFF."""
-_FIRST_BOND = 12
+_FIRST_BOND, _LIKELY_CAP = 12, 512
 _NOISES = 1e-2, 1e-4
 """Of the first sweeps. With long-range terms, every stage begins with some."""
 _POLISHED_BOND, _POLISHES = 40, 2
@@ -35,6 +43,7 @@ _POLISHED_BOND, _POLISHES = 40, 2
 _SWEEP_SHARE = 0.15
 """Of what is left of the progress bar."""
 _RESTARTS = 3
+_START_SWEEPS = 12
 _BROKEN_SYMMETRY = 0.9
 
 
@@ -49,6 +58,19 @@ class _Progress(NamedTuple):
 
 def _tick_sweep(tick: Callable[[float], None], done: float, share: float) -> None:
     tick(done + (1 - done) * _SWEEP_SHARE * share)
+
+
+def _first_bond(cap: int) -> int:
+    """One whose doublings end at a cap that may well be reached, so that no stage lies just below it.
+
+    >>> _first_bond(112), _first_bond(100), _first_bond(5), _first_bond(1000)
+    (14, 13, 5, 12)
+    """
+    if cap > _LIKELY_CAP:
+        return _FIRST_BOND
+    while cap > sizes.DMRG_FIRST_BOND:
+        cap = -(-cap // 2)
+    return cap
 
 
 class GroundSearch:
@@ -73,28 +95,28 @@ class GroundSearch:
         self._strings = on_sites(hamiltonian.strings, np.argsort(order).tolist())
         self._outline = outline_of(self._strings, self._sites)
         self._mpo: list[Array] = []
+        self._host_mpo, self._multistart = Tensors(), Multistart()
 
     def run(self, tick: Callable[[float], None]) -> GroundStateSearch:
         hamiltonian, outline, xp = self._hamiltonian, self._outline, self._device.xp
         with self._device.holding(*sizes.mpo(outline, self._sites, self._algebra.on_gpu)):
             coefficients = (hamiltonian.coefficients / self._unit).tolist()
-            self._mpo = list(
-                map(xp.asarray, build_mpo(self._strings, coefficients, self._sites, outline.is_real))
-            )
+            self._host_mpo = build_mpo(self._strings, coefficients, self._sites, outline.is_real)
+            self._mpo = list(map(xp.asarray, self._host_mpo))
             search = self._of_one_site() if self._sites == 1 else self._search(tick)
-        self._mpo = []
+        self._mpo, self._host_mpo = [], []
         return search
 
     def _of_one_site(self) -> GroundStateSearch:
-        (low, high), vectors = np.linalg.eigh(self._device.to_host(self._mpo[0][0, -1]))
+        (low, high), vectors = np.linalg.eigh(self._host_mpo[0][0, -1])
         self._keep([self._device.xp.asarray(vectors[:, 0].reshape(1, 2, 1).copy())], [])
         return self._report(low, 0.0, True, high - low or None)
 
     def _search(self, tick: Callable[[float], None]) -> GroundStateSearch:
-        start = self._random(0)
+        start = self._best_start(lambda _: tick(0.0))
         for attempt in range(1, _RESTARTS + 1):
             tensors, values, last, energy, variance = self._descend(start, lambda done: tick(0.7 * done))
-            is_converged = last.is_settled and last.is_last_stage
+            is_converged = last.is_settled and last.is_last_stage and self._is_lowest(energy, last)
             bond = max(map(len, tensors))
             with self._holding(bond, with_avoided=True):
                 lower, gap = (
@@ -113,6 +135,7 @@ class GroundSearch:
         is_converged = is_converged and not lower
         if gap and self._breaks_a_symmetry():
             gap = None
+        gap = gap and min(gap, self._multistart.spacing)
         # Davis and Kahan's bound. Above a degenerate level, the gap of a critical chain is assumed.
         distance = math.sqrt(variance) / (gap or 1 / self._sites) if is_converged else 1.0
         account = self._chain.account
@@ -133,6 +156,8 @@ class GroundSearch:
             degenerate=is_converged and gap is None,
             gap=gap and float(self._unit * gap),
             two_site_variance=not is_whole or None,
+            starts=self._multistart.starts or None,
+            agreeing_starts=self._multistart.agreeing or None,
         )
 
     @property
@@ -144,16 +169,28 @@ class GroundSearch:
         outline = self._outline._replace(width=self._width)
         return self._device.holding(*sizes.dmrg(bonds, outline, self._algebra.on_gpu, with_avoided))
 
-    def _random(self, seed: int) -> list[Array]:
-        rng, bonds = (
-            np.random.default_rng(seed),
-            capped_bonds(np.full(self._sites + 1, 30), min(self._cap, _FIRST_BOND)),
+    def _best_start(self, tick: Callable[[float], None]) -> Tensors:
+        """Terms past neighbours can frustrate each other, and then one start is not enough."""
+        bond, multistart = _first_bond(self._cap), self._multistart
+        if self._outline.span < 2:
+            return start_number(0, self._host_mpo, bond)
+        with self._holding(bond):
+            while multistart.starts < max(self._limit // 4, UNANIMOUS) and not multistart.is_confirmed:
+                dmrg = Dmrg(self._algebra, self._mpo, start_number(multistart.starts, self._host_mpo, bond))
+                for progress in islice(
+                    self._stages(dmrg, bond, tick, is_claimed=True, is_rough=True), _START_SWEEPS
+                ):
+                    if progress.is_settled:
+                        break
+                tensors = list(map(self._device.to_host, dmrg.upright()))
+                multistart.add(Minimum(progress.sweep.energy, progress.uncertainty, tensors))
+        return multistart.best.tensors
+
+    def _is_lowest(self, energy: float, last: _Progress) -> bool:
+        multistart = self._multistart
+        return not multistart.starts or (
+            multistart.is_confirmed and multistart.ties(Minimum(energy, last.uncertainty, []))
         )
-        arrays = (
-            rng.standard_normal((left, 2, right)).astype(self._mpo[0].dtype)
-            for left, right in pairwise(bonds)
-        )
-        return list(map(self._device.xp.asarray, arrays))
 
     def _descend(
         self, start: list[Array], tick: Callable[[float], None]
@@ -165,16 +202,14 @@ class GroundSearch:
                 self._sweeps += 1
                 if (progress.is_settled and progress.is_last_stage) or self._sweeps >= self._limit:
                     break
-            if not dmrg.is_mirrored:
-                dmrg.polish(2, lambda _: tick(1))
             energy, variance, values = dmrg.measure()
         return dmrg.tensors, values, progress, energy, variance
 
     def _stages(
-        self, dmrg: Dmrg, cap: int, tick: Callable[[float], None], is_claimed: bool
+        self, dmrg: Dmrg, cap: int, tick: Callable[[float], None], is_claimed: bool, is_rough: bool = False
     ) -> Generator[_Progress, None, None]:
         """Sweeps without end. Slow modes are cheap to settle at a small bond, so each stage does that."""
-        bond = min(max(_FIRST_BOND, *map(len, dmrg.tensors)), cap)
+        bond = max(_first_bond(cap), *map(len, dmrg.tensors))
         noises, before, done = list(_NOISES), None, 0.0
         while True:
             with nullcontext() if is_claimed else self._holding(bond):
@@ -186,7 +221,7 @@ class GroundSearch:
                     held = max(map(len, dmrg.tensors))
                     sweep = dmrg.sweep(step, ticks)
                     # One sweep can at most double a bond.
-                    is_last_stage = bond == cap or sweep.bond < min(bond, 1.9 * held)
+                    is_last_stage = (bond == cap and not is_rough) or sweep.bond < min(bond, 1.9 * held)
                     done += (1 - done) * _SWEEP_SHARE
                     progress = self._judged(sweep, None if noise else before, is_last_stage)
                     if sweep.bond >= _POLISHED_BOND and not (
@@ -207,7 +242,11 @@ class GroundSearch:
         for _ in range(_POLISHES if progress.is_last_stage else 1):
             before, energy = energy, dmrg.polish(sizes.DMRG_PRODUCTS, tick)
             if before - energy <= 0.3 * dropped + 1e-14 * self._sites:
-                return progress._replace(is_settled=progress.is_settled or sweep.residual <= 40 * dropped)
+                if progress.is_settled or sweep.residual > 40 * dropped:
+                    break
+                # After a sweep with noise there was no change to judge by.
+                uncertainty = min(progress.uncertainty, self._uncertainty(sweep, abs(sweep.energy - energy)))
+                return progress._replace(is_settled=True, uncertainty=uncertainty)
         return progress
 
     def _kept(self, bond: int, weights: Reals) -> int:
@@ -227,22 +266,28 @@ class GroundSearch:
             is_settled = change <= 0.3 * dropped + rounding and is_quiet
         else:
             is_settled = change <= 10 * dropped + rounding or sweep.bond > before.bond
-        return _Progress(sweep, 3 * change + 4 * sweep.residual + rounding, is_settled, is_last_stage)
+        return _Progress(sweep, self._uncertainty(sweep, change), is_settled, is_last_stage)
+
+    def _uncertainty(self, sweep: Sweep, change: float) -> float:
+        return 3 * change + 4 * sweep.residual + 1e-14 * self._sites
 
     def _gap(
         self, ground: list[Array], energy: float, last: _Progress, seed: int, tick: Callable[[float], None]
     ) -> tuple[list[Array] | None, float | None]:
         """A state below the one found, if there is one; or else the gap, unless it cannot be told from 0."""
-        dmrg = Dmrg(self._algebra, self._mpo, self._random(seed), ground, penalty=4.0)
         cap = min(self._cap, max(_FIRST_BOND, *map(len, ground)))
+        multistart, rng = self._multistart, np.random.default_rng([seed, 1])
+        if multistart.twin.tensors and multistart.ties(multistart.twin):
+            start = multistart.twin.tensors
+        else:
+            start = grown_start(self._host_mpo, _first_bond(cap), rng, level=1)
+        dmrg = Dmrg(self._algebra, self._mpo, start, ground, penalty=4.0)
         for progress in islice(self._stages(dmrg, cap, tick, is_claimed=True), 2 * DEFAULT_SWEEPS):
             gap, doubt = progress.sweep.energy - energy, progress.uncertainty + last.uncertainty
             if gap > 4 * doubt:
                 return None, gap - doubt
             if gap < -2 * doubt - 1e-10 * self._sites:
-                if dmrg.is_mirrored:
-                    dmrg.polish(2, lambda _: tick(1))
-                return dmrg.tensors, None
+                return dmrg.upright(), None
             if progress.is_settled and progress.is_last_stage:
                 break
         # Truncation raises both energies alike, so their difference is known better than either.

@@ -97,3 +97,8 @@ def build_mpo(
         tensors.append(np.tensordot(weights, _LETTERS, 1))
         tails, carried = list(places)[1:], values[:kept, None] * right[:kept]
     return tensors
+
+
+def mirrored_mpo(mpo: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+    """As seen from the chain's other end."""
+    return [tensor[::-1, ::-1].transpose(1, 0, 2, 3) for tensor in reversed(mpo)]
