@@ -118,6 +118,16 @@ def test_dmrg_finds_the_domains_of_a_random_field_chain_and_its_gap(letter, tmp_
     assert (second - energy) / 2 < found.gap < 1.01 * (second - energy)
 
 
+def test_the_gap_of_a_chain_in_a_field_lies_in_the_next_sector(tmp_path):
+    fields = 0.8 + 1.2 * np.linspace(-1, 1, 30) ** 2
+    terms = [(1.0, f"{letter}{site} {letter}{site + 1}") for site in range(29) for letter in "XY"]
+    terms += [(one, f"Z{site}") for site, one in enumerate(fields.tolist())]
+    found = point_of(ground_config(written(terms), 30), tmp_path, method="mps").ground_state
+    modes = np.linalg.eigvalsh(2 * np.eye(30, k=-1) - np.diag(2 * fields))
+    assert found.energy == pytest.approx(fields.sum() + modes[modes < 0].sum(), abs=1e-8)
+    assert found.gap == pytest.approx(np.abs(modes).min(), rel=0.4)
+
+
 def glass(qubits, seed):
     """All pairs coupled at random, and the energy of each bitstring."""
     rng, spins = (

@@ -4,7 +4,7 @@ Energies here are in units of the Hamiltonian's local norm, and without its cons
 """
 
 import math
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from functools import partial
 from itertools import islice
@@ -25,6 +25,7 @@ from flowsim.methods.mps.hamiltonians.starts import (
     Multistart,
     Tensors,
     grown_start,
+    random_start,
     start_number,
 )
 from flowsim.methods.mps.reading.environments import expectations
@@ -210,7 +211,7 @@ class GroundSearch:
     ) -> Generator[_Progress, None, None]:
         """Sweeps without end. Slow modes are cheap to settle at a small bond, so each stage does that."""
         bond = max(_first_bond(cap), *map(len, dmrg.tensors))
-        noises, before, done = list(_NOISES), None, 0.0
+        noises, earlier, done = list(_NOISES), list[Sweep](), 0.0
         while True:
             with nullcontext() if is_claimed else self._holding(bond):
                 while True:
@@ -223,12 +224,12 @@ class GroundSearch:
                     # One sweep can at most double a bond.
                     is_last_stage = (bond == cap and not is_rough) or sweep.bond < min(bond, 1.9 * held)
                     done += (1 - done) * _SWEEP_SHARE
-                    progress = self._judged(sweep, None if noise else before, is_last_stage)
+                    progress = self._judged(sweep, [] if noise else earlier, is_last_stage)
                     if sweep.bond >= _POLISHED_BOND and not (
                         noise or (progress.is_settled and is_last_stage)
                     ):
                         progress = self._polished(dmrg, progress, lambda _, ticks=ticks: ticks(1))  # type: ignore[misc]
-                    before = None if noise else sweep
+                    earlier = [] if noise else [*earlier[-1:], sweep]
                     yield progress
                     if progress.is_settled and not progress.is_last_stage:
                         break
@@ -256,14 +257,15 @@ class GroundSearch:
         )
         return max(fine, coarse)
 
-    def _judged(self, sweep: Sweep, before: Sweep | None, is_last_stage: bool) -> _Progress:
-        if before is None:
+    def _judged(self, sweep: Sweep, earlier: list[Sweep], is_last_stage: bool) -> _Progress:
+        """Truncation can leave the two directions of sweeping with an energy each."""
+        if not earlier:
             return _Progress(sweep, math.inf, False, is_last_stage)
-        change, dropped = abs(before.energy - sweep.energy), sum(sweep.dropped)
-        rounding = 1e-14 * self._sites
+        before, dropped, rounding = earlier[-1], sum(sweep.dropped), 1e-14 * self._sites
+        change, there_and_back = (abs(one.energy - sweep.energy) for one in (before, earlier[0]))
         if is_last_stage:
             is_quiet = sweep.residual <= 20 * dropped + 1e-24 or sweep.residual > 0.7 * before.residual
-            is_settled = change <= 0.3 * dropped + rounding and is_quiet
+            is_settled = min(change, 10 * there_and_back) <= 0.3 * dropped + rounding and is_quiet
         else:
             is_settled = change <= 10 * dropped + rounding or sweep.bond > before.bond
         return _Progress(sweep, self._uncertainty(sweep, change), is_settled, is_last_stage)
@@ -274,17 +276,38 @@ class GroundSearch:
     def _gap(
         self, ground: list[Array], energy: float, last: _Progress, seed: int, tick: Callable[[float], None]
     ) -> tuple[list[Array] | None, float | None]:
-        """A state below the one found, if there is one; or else the gap, unless it cannot be told from 0."""
-        cap = min(self._cap, max(_FIRST_BOND, *map(len, ground)))
-        multistart, rng = self._multistart, np.random.default_rng([seed, 1])
-        if multistart.twin.tensors and multistart.ties(multistart.twin):
-            start = multistart.twin.tensors
-        else:
-            start = grown_start(self._host_mpo, _first_bond(cap), rng, level=1)
-        dmrg = Dmrg(self._algebra, self._mpo, start, ground, penalty=4.0)
-        for progress in islice(self._stages(dmrg, cap, tick, is_claimed=True), 2 * DEFAULT_SWEEPS):
+        """A state below the one found, if there is one; or else the gap, unless it cannot be told from 0.
+
+        A random start finds other sectors of a symmetry, and a grown one other domains.
+        """
+        cap, least = min(self._cap, max(_FIRST_BOND, *map(len, ground))), math.inf
+        bond, rng, twin = _first_bond(cap), np.random.default_rng([seed, 1]), self._multistart.twin
+        for is_second in (False, True):
+            if is_second:
+                start = twin or grown_start(self._host_mpo, bond, rng, level=1)
+            else:
+                start = random_start(self._host_mpo, bond, rng)
+            dmrg = Dmrg(self._algebra, self._mpo, start, ground, penalty=4.0)
+            stages = self._stages(dmrg, cap, (lambda _: tick(1.0)) if is_second else tick, is_claimed=True)
+            lower, gap = self._next_level(dmrg, stages, energy, last, least)
+            if gap is None:
+                return lower, None
+            least = min(least, gap)
+            del dmrg, stages
+        return None, least
+
+    def _next_level(
+        self, dmrg: Dmrg, stages: Iterator[_Progress], energy: float, last: _Progress, known: float
+    ) -> tuple[list[Array] | None, float | None]:
+        """The same from one start, which is given up if it does not soon beat the gap that is known."""
+        residual = math.inf
+        for number, progress in enumerate(islice(stages, 2 * DEFAULT_SWEEPS)):
             gap, doubt = progress.sweep.energy - energy, progress.uncertainty + last.uncertainty
-            if gap > 4 * doubt:
+            if number and gap > known:
+                return None, known
+            # A residual that grows is the sign of a state that has begun to fall to a lower level.
+            is_falling, residual = progress.sweep.residual > residual, progress.sweep.residual
+            if gap > 4 * doubt and (progress.is_settled or not is_falling):
                 return None, gap - doubt
             if gap < -2 * doubt - 1e-10 * self._sites:
                 return dmrg.upright(), None

@@ -32,14 +32,19 @@ class Multistart:
     """Keeps the lowest minimum, and another state that ties with it."""
 
     def __init__(self) -> None:
-        self.best, self.twin = Minimum(np.inf, 0.0, []), Minimum(np.inf, 0.0, [])
+        self.best = self._twin = Minimum(np.inf, 0.0, [])
         self._ends: list[Minimum] = []
 
     def add(self, found: Minimum) -> None:
         self._ends.append(found._replace(tensors=[]))
         self.best, other = sorted((self.best, found), key=lambda one: one.energy)
         if self.ties(other) and abs(_overlap(self.best.tensors, other.tensors)) ** 2 < 0.75:
-            self.twin = other
+            self._twin = other
+
+    @property
+    def twin(self) -> Tensors:
+        """Empty if there is none."""
+        return self._twin.tensors if self.ties(self._twin) else []
 
     def ties(self, other: Minimum) -> bool:
         return other.energy - other.uncertainty <= self.best.energy + self.best.uncertainty
@@ -67,11 +72,15 @@ def start_number(number: int, mpo: Tensors, bond: int) -> Tensors:
     """Grown from the left, random, and grown from the right, in turn: they fail on different Hamiltonians."""
     rng = np.random.default_rng(number)
     if number % 3 == 1:
-        bonds = capped_bonds(np.full(len(mpo) + 1, 30), bond)
-        return [rng.standard_normal((left, 2, right)).astype(mpo[0].dtype) for left, right in pairwise(bonds)]
+        return random_start(mpo, bond, rng)
     if number % 3:
         return [one.T for one in reversed(grown_start(mirrored_mpo(mpo), bond, rng))]
     return grown_start(mpo, bond, rng)
+
+
+def random_start(mpo: Tensors, bond: int, rng: np.random.Generator) -> Tensors:
+    bonds = capped_bonds(np.full(len(mpo) + 1, 30), bond)
+    return [rng.standard_normal((left, 2, right)).astype(mpo[0].dtype) for left, right in pairwise(bonds)]
 
 
 def grown_start(mpo: Tensors, bond: int, rng: np.random.Generator, level: int = 0) -> Tensors:
