@@ -259,7 +259,9 @@ class Dmrg:
         if dtype != start.dtype:
             operator = self._operator(site, sites, dtype)
         basis, small = xp.empty((products, start.size), dtype), np.zeros((products, products))
-        basis[0] = start.ravel()
+        basis[0], rounding = start.ravel(), 300 * float(np.finfo(dtype).eps) * (1 + abs(energy))
+        # Where products are quick, a test after each would take longer than they do.
+        tested = 5 if is_small else 1 + products // 8
         for count in range(2, products + 1):
             latest, small[count - 1, count - 2] = basis[count - 1], beta
             xp.multiply(vector.ravel(), 1 / beta, out=latest, casting="same_kind")
@@ -270,8 +272,8 @@ class Dmrg:
             vector -= parts @ basis[:count]
             small[count - 1, count - 1] = float(parts[-1].real)
             beta = math.sqrt(float(xp.vdot(vector, vector).real))
-            is_last = count == products or beta <= 300 * np.finfo(dtype).eps * (1 + abs(energy))
-            if is_last or not is_small or count % 3 == 0:
+            is_last = count == products or beta <= rounding
+            if is_last or count % tested == 0:
                 values, vectors = np.linalg.eigh(small[:count, :count])
                 if is_last or abs(beta * vectors[-1, 0]) <= max(0.03 * first, floor):
                     break

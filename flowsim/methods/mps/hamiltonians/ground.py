@@ -1,14 +1,12 @@
-"""A ground state by DMRG: its bond grows in stages, and a second search finds the gap.
+"""A ground state by DMRG: from the best of its starts, and with further searches for the gap.
 
 Energies here are in units of the Hamiltonian's local norm, and without its constant.
 """
 
 import math
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 
@@ -17,8 +15,9 @@ from flowsim.methods.mps import sizes
 from flowsim.methods.mps.algebra.base import Reals
 from flowsim.methods.mps.bounds import capped_bonds
 from flowsim.methods.mps.chain import Chain
-from flowsim.methods.mps.hamiltonians.dmrg import Dmrg, Step, Sweep, whole_variance
+from flowsim.methods.mps.hamiltonians.dmrg import Dmrg, whole_variance
 from flowsim.methods.mps.hamiltonians.mpo import build_mpo, on_sites, outline_of
+from flowsim.methods.mps.hamiltonians.stages import FIRST_BOND, Progress, Stages, first_bond
 from flowsim.methods.mps.hamiltonians.starts import (
     UNANIMOUS,
     Minimum,
@@ -29,49 +28,13 @@ from flowsim.methods.mps.hamiltonians.starts import (
     start_number,
 )
 from flowsim.methods.mps.reading.environments import expectations
-from flowsim.methods.mps.truncation import Rule
 from flowsim.methods.stateful.hamiltonian import Hamiltonian, phase_angles
 from flowsim.records.results import GroundStateSearch
 
 DEFAULT_SWEEPS = 100
-COARSE_CUTOFF, FINE_BOND = 1e-12, 32
-"""With no stated cutoff, a bond grows past FINE_BOND only for weights above COARSE_CUTOFF."""
-_FIRST_BOND, _LIKELY_CAP = 12, 512
-_NOISES = 1e-2, 1e-4
-"""Of the first sweeps. With long-range terms, every stage begins with some."""
-_POLISHED_BOND, _POLISHES = 40, 2
-"""From this bond on, up to so many one-site sweeps follow each two-site one."""
-_SWEEP_SHARE = 0.15
-"""Of what is left of the progress bar."""
 _RESTARTS = 3
 _START_SWEEPS = 12
 _BROKEN_SYMMETRY = 0.9
-
-
-class _Progress(NamedTuple):
-    sweep: Sweep
-    uncertainty: float
-    """How far its energy may still fall, roughly."""
-    is_settled: bool
-    """More sweeps at this stage would gain little."""
-    is_last_stage: bool
-
-
-def _tick_sweep(tick: Callable[[float], None], done: float, share: float) -> None:
-    tick(done + (1 - done) * _SWEEP_SHARE * share)
-
-
-def _first_bond(cap: int) -> int:
-    """One whose doublings end at a cap that may well be reached, so that no stage lies just below it.
-
-    >>> _first_bond(112), _first_bond(100), _first_bond(5), _first_bond(1000)
-    (14, 13, 5, 12)
-    """
-    if cap > _LIKELY_CAP:
-        return _FIRST_BOND
-    while cap > sizes.DMRG_FIRST_BOND:
-        cap = -(-cap // 2)
-    return cap
 
 
 class GroundSearch:
@@ -87,7 +50,6 @@ class GroundSearch:
         self._chain, self._order, self._hamiltonian = chain, order, hamiltonian
         self._algebra, self._device, self._sites = chain.algebra, chain.algebra.device, len(order)
         self._cap = min(chain.rule.cap, 1 << min(self._sites // 2, 30))
-        self._coarse = chain.rule.cutoff if is_cutoff_stated else max(chain.rule.cutoff, COARSE_CUTOFF)
         self._limit, self._sweeps, self._unit = (
             2 * (limit or DEFAULT_SWEEPS),
             0,
@@ -95,6 +57,7 @@ class GroundSearch:
         )
         self._strings = on_sites(hamiltonian.strings, np.argsort(order).tolist())
         self._outline = outline_of(self._strings, self._sites)
+        self._stages = Stages(self._sites, chain.rule.cutoff, is_cutoff_stated, self._outline.span > 1)
         self._mpo: list[Array] = []
         self._host_mpo, self._multistart = Tensors(), Multistart()
 
@@ -172,22 +135,20 @@ class GroundSearch:
 
     def _best_start(self, tick: Callable[[float], None]) -> Tensors:
         """Terms past neighbours can frustrate each other, and then one start is not enough."""
-        bond, multistart = _first_bond(self._cap), self._multistart
+        bond, multistart = first_bond(self._cap), self._multistart
         if self._outline.span < 2:
             return start_number(0, self._host_mpo, bond)
         with self._holding(bond):
             while multistart.starts < max(self._limit // 4, UNANIMOUS) and not multistart.is_confirmed:
                 dmrg = Dmrg(self._algebra, self._mpo, start_number(multistart.starts, self._host_mpo, bond))
-                for progress in islice(
-                    self._stages(dmrg, bond, tick, is_claimed=True, is_rough=True), _START_SWEEPS
-                ):
+                for progress in islice(self._stages.sweeps(dmrg, bond, tick, is_rough=True), _START_SWEEPS):
                     if progress.is_settled:
                         break
                 tensors = list(map(self._device.to_host, dmrg.upright()))
                 multistart.add(Minimum(progress.sweep.energy, progress.uncertainty, tensors))
         return multistart.best.tensors
 
-    def _is_lowest(self, energy: float, last: _Progress) -> bool:
+    def _is_lowest(self, energy: float, last: Progress) -> bool:
         multistart = self._multistart
         return not multistart.starts or (
             multistart.is_confirmed and multistart.ties(Minimum(energy, last.uncertainty, []))
@@ -195,10 +156,10 @@ class GroundSearch:
 
     def _descend(
         self, start: list[Array], tick: Callable[[float], None]
-    ) -> tuple[list[Array], list[Reals], _Progress, float, float]:
+    ) -> tuple[list[Array], list[Reals], Progress, float, float]:
         """The tensors, their Schmidt values, the last sweep, the energy and the two-site variance."""
         dmrg = Dmrg(self._algebra, self._mpo, start)
-        with closing(self._stages(dmrg, self._cap, tick, is_claimed=False)) as stages:
+        with closing(self._stages.sweeps(dmrg, self._cap, tick, self._holding)) as stages:
             for progress in stages:
                 self._sweeps += 1
                 if (progress.is_settled and progress.is_last_stage) or self._sweeps >= self._limit:
@@ -206,89 +167,22 @@ class GroundSearch:
             energy, variance, values = dmrg.measure()
         return dmrg.tensors, values, progress, energy, variance
 
-    def _stages(
-        self, dmrg: Dmrg, cap: int, tick: Callable[[float], None], is_claimed: bool, is_rough: bool = False
-    ) -> Generator[_Progress, None, None]:
-        """Sweeps without end. Slow modes are cheap to settle at a small bond, so each stage does that."""
-        bond = max(_first_bond(cap), *map(len, dmrg.tensors))
-        noises, earlier, done = list(_NOISES), list[Sweep](), 0.0
-        while True:
-            with nullcontext() if is_claimed else self._holding(bond):
-                while True:
-                    noise = noises.pop(0) if noises else 0.0
-                    products = 9 if bond < 64 else sizes.DMRG_PRODUCTS
-                    step = Step(partial(self._kept, bond), self._chain.rule.cutoff, products, noise)
-                    ticks = partial(_tick_sweep, tick, done)
-                    held = max(map(len, dmrg.tensors))
-                    sweep = dmrg.sweep(step, ticks)
-                    # One sweep can at most double a bond.
-                    is_last_stage = (bond == cap and not is_rough) or sweep.bond < min(bond, 1.9 * held)
-                    done += (1 - done) * _SWEEP_SHARE
-                    progress = self._judged(sweep, [] if noise else earlier, is_last_stage)
-                    if sweep.bond >= _POLISHED_BOND and not (
-                        noise or (progress.is_settled and is_last_stage)
-                    ):
-                        progress = self._polished(dmrg, progress, lambda _, ticks=ticks: ticks(1))  # type: ignore[misc]
-                    earlier = [] if noise else [*earlier[-1:], sweep]
-                    yield progress
-                    if progress.is_settled and not progress.is_last_stage:
-                        break
-            bond = min(2 * bond, cap)
-            noises = [min(sum(sweep.dropped), _NOISES[-1])] * (self._outline.span > 1)
-
-    def _polished(self, dmrg: Dmrg, progress: _Progress, tick: Callable[[float], None]) -> _Progress:
-        """It is settled too if the two-site sweep had little to add, and these find little to gain."""
-        sweep, dropped = progress.sweep, sum(progress.sweep.dropped)
-        energy = sweep.energy
-        for _ in range(_POLISHES if progress.is_last_stage else 1):
-            before, energy = energy, dmrg.polish(sizes.DMRG_PRODUCTS, tick)
-            if before - energy <= 0.3 * dropped + 1e-14 * self._sites:
-                if progress.is_settled or sweep.residual > 40 * dropped:
-                    break
-                # After a sweep with noise there was no change to judge by.
-                uncertainty = min(progress.uncertainty, self._uncertainty(sweep, abs(sweep.energy - energy)))
-                return progress._replace(is_settled=True, uncertainty=uncertainty)
-        return progress
-
-    def _kept(self, bond: int, weights: Reals) -> int:
-        fine, coarse = (
-            int(Rule(cutoff, cap).cut(np.maximum(weights, 0)[None])[0][0])
-            for cutoff, cap in ((self._chain.rule.cutoff, min(bond, FINE_BOND)), (self._coarse, bond))
-        )
-        return max(fine, coarse)
-
-    def _judged(self, sweep: Sweep, earlier: list[Sweep], is_last_stage: bool) -> _Progress:
-        """Truncation can leave the two directions of sweeping with an energy each."""
-        if not earlier:
-            return _Progress(sweep, math.inf, False, is_last_stage)
-        before, dropped, rounding = earlier[-1], sum(sweep.dropped), 1e-14 * self._sites
-        change, there_and_back = (abs(one.energy - sweep.energy) for one in (before, earlier[0]))
-        if is_last_stage:
-            is_quiet = sweep.residual <= 20 * dropped + 1e-24 or sweep.residual > 0.7 * before.residual
-            is_settled = min(change, 10 * there_and_back) <= 0.3 * dropped + rounding and is_quiet
-        else:
-            is_settled = change <= 10 * dropped + rounding or sweep.bond > before.bond
-        return _Progress(sweep, self._uncertainty(sweep, change), is_settled, is_last_stage)
-
-    def _uncertainty(self, sweep: Sweep, change: float) -> float:
-        return 3 * change + 4 * sweep.residual + 1e-14 * self._sites
-
     def _gap(
-        self, ground: list[Array], energy: float, last: _Progress, seed: int, tick: Callable[[float], None]
+        self, ground: list[Array], energy: float, last: Progress, seed: int, tick: Callable[[float], None]
     ) -> tuple[list[Array] | None, float | None]:
         """A state below the one found, if there is one; or else the gap, unless it cannot be told from 0.
 
         A random start finds other sectors of a symmetry, and a grown one other domains.
         """
-        cap, least = min(self._cap, max(_FIRST_BOND, *map(len, ground))), math.inf
-        bond, rng, twin = _first_bond(cap), np.random.default_rng([seed, 1]), self._multistart.twin
+        cap, least = min(self._cap, max(FIRST_BOND, *map(len, ground))), math.inf
+        bond, rng, twin = first_bond(cap), np.random.default_rng([seed, 1]), self._multistart.twin
         for is_second in (False, True):
             if is_second:
                 start = twin or grown_start(self._host_mpo, bond, rng, level=1)
             else:
                 start = random_start(self._host_mpo, bond, rng)
             dmrg = Dmrg(self._algebra, self._mpo, start, ground, penalty=4.0)
-            stages = self._stages(dmrg, cap, (lambda _: tick(1.0)) if is_second else tick, is_claimed=True)
+            stages = self._stages.sweeps(dmrg, cap, (lambda _: tick(1.0)) if is_second else tick)
             lower, gap = self._next_level(dmrg, stages, energy, last, least)
             if gap is None:
                 return lower, None
@@ -297,7 +191,7 @@ class GroundSearch:
         return None, least
 
     def _next_level(
-        self, dmrg: Dmrg, stages: Iterator[_Progress], energy: float, last: _Progress, known: float
+        self, dmrg: Dmrg, stages: Iterator[Progress], energy: float, last: Progress, known: float
     ) -> tuple[list[Array] | None, float | None]:
         """The same from one start, which is given up if it does not soon beat the gap that is known."""
         residual = math.inf
