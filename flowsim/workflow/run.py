@@ -109,6 +109,11 @@ def _default_folder(experiment: Experiment) -> Path:
     return then if is_resumed else own
 
 
+def _is_late(error: FlowsimError) -> bool:
+    """Then nothing is wrong with the choices that an unfinished run keeps."""
+    return error.diagnostics[0].code == Code.TIME
+
+
 class _Run:
     def __init__(self, experiment: Experiment, folder: Path, options: RunOptions) -> None:
         self.experiment, self.folder, self.options = experiment, folder, options
@@ -173,7 +178,9 @@ class _Run:
         elif holds_archive(root, self.experiment):
             try:
                 planned = self._plan_again(root)
-            except (BudgetError, ConfigError):
+            except (BudgetError, ConfigError) as error:
+                if _is_late(error):
+                    raise
                 planned = self._plan(self.options.keep)
                 remove_tree(root)
         outcome = self._compute(root, planned)
@@ -222,7 +229,7 @@ class _Run:
         try:
             return self._plan(keep)
         except BudgetError as error:
-            if error.diagnostics[0].code == Code.TIME:
+            if _is_late(error):
                 raise
             note = Diagnostic(
                 error.diagnostics[0].code,

@@ -193,6 +193,20 @@ def test_the_time_budget_stops_even_a_point_that_never_looks_and_keeps_the_rest(
     assert len(api.open_archive("a").provenance.attempts) == 2
 
 
+def test_a_fresh_run_keeps_its_points_if_planning_it_again_takes_too_long(
+    tmp_path, before_each_point, monkeypatch
+):
+    config, plan, delays = write_config(tmp_path, SWEEP), ThisProcess.plan, iter([1000])
+    flowsim("run", config, "--out", "a", expect=0)
+    before_each_point(raising(2, KeyboardInterrupt()))
+    flowsim("run", config, "--out", "a", "--fresh", expect=130)
+    before_each_point(lambda index: None)
+    monkeypatch.setattr(ThisProcess, "plan", lambda *given: time.sleep(next(delays, 0)) or plan(*given))
+    late = flowsim("run", config, "--out", "a", "--fresh", "--set", "budget.time=1s", expect=3)
+    assert "before any point" in late.err
+    assert "2 of 6 points are finished" in flowsim("run", config, "--out", "a", "--fresh", expect=0).err
+
+
 def test_a_resumed_run_keeps_its_automatic_choices_or_exits_3(tmp_path, before_each_point):
     before_each_point(raising(1, KeyboardInterrupt()))
     config = write_config(tmp_path, SWEEP.replace("device: cpu", "device: auto"))
