@@ -2,6 +2,7 @@
 
 import json
 from contextlib import closing
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -102,16 +103,22 @@ def test_a_gapped_ring_is_not_called_degenerate(tmp_path):
     assert not found.degenerate and exact.gap / 2 < found.gap < 1.01 * exact.gap
 
 
-@pytest.mark.parametrize("letter", "XYZ")
-def test_dmrg_finds_the_domains_of_a_random_field_chain_and_its_gap(letter, tmp_path):
-    rng, spins = np.random.default_rng(ord(letter)), np.array([1, -1])
+@pytest.mark.parametrize("axis", ["X", "Y", "Z", "XZ", "XY"])
+def test_dmrg_finds_the_domains_of_a_random_field_chain_and_its_gap(axis, tmp_path):
+    rng, spins = np.random.default_rng(list(axis.encode())), np.array([1, -1])
     couplings, fields = rng.uniform(-1, 1, 59).tolist(), rng.uniform(-0.1, 0.1, 60).tolist()
     lowest = np.column_stack([fields[0] * spins, [np.inf] * 2])
     for coupling, field in zip(couplings, fields[1:], strict=True):
         joined = lowest + coupling * np.outer(spins, spins)[:, :, None]
         lowest = np.sort(joined.reshape(2, 4))[:, :2] + field * spins[:, None]
-    terms = [(one, f"{letter}{site} {letter}{site + 1}") for site, one in enumerate(couplings)]
-    terms += [(one, f"{letter}{site}") for site, one in enumerate(fields)]
+    terms = [
+        (one / len(axis), f"{first}{site} {second}{site + 1}")
+        for site, one in enumerate(couplings)
+        for first, second in product(axis, repeat=2)
+    ]
+    terms += [
+        (one / len(axis) ** 0.5, f"{letter}{site}") for site, one in enumerate(fields) for letter in axis
+    ]
     found = point_of(ground_config(written(terms), 60), tmp_path, method="mps").ground_state
     energy, second = np.sort(lowest.ravel())[:2]
     assert found.energy == pytest.approx(energy, abs=1e-9)

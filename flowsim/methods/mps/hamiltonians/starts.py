@@ -18,6 +18,8 @@ Tensors: TypeAlias = list[NDArray[Any]]
 UNANIMOUS, _CONTESTED = 6, 8
 """So many starts must reach the lowest energy: if all do, and if some do not."""
 _PAULIS = np.array([PAULI[letter] for letter in "XYZ"])
+_CORNERS = np.array([[1, 1, 1], [1, 1, -1], [1, -1, 1], [-1, 1, 1]])
+"""With their opposites, they hold a spin both ways along any axis."""
 
 
 class Minimum(NamedTuple):
@@ -107,10 +109,10 @@ def grown_start(mpo: Tensors, bond: int, rng: np.random.Generator, level: int = 
 
 def _boundaries(mpo: Tensors, rng: np.random.Generator) -> Tensors:
     """For the bond after each site, rows of what its channels come to if X, Y and Z are ±1 at random."""
-    count = min(1 << min(max(map(len, mpo)) - 1, 30), DMRG_BOUNDARIES)
+    count = min(1 << min(max(4, *map(len, mpo)) - 1, 30), DMRG_BOUNDARIES)
     fields = [np.tile(np.array([0, 1], np.complex128), (count, 1))]
     for operator in mpo[:0:-1]:
-        signs = rng.choice([-1, 1], (count // 2, 3))
+        signs = _CORNERS[rng.permutation(count // 2) % 4] * rng.choice([-1, 1], (count // 2, 1))
         states = (np.eye(2) + np.tensordot(np.concatenate([signs, -signs]), _PAULIS, 1)) / 2
         moved = np.tensordot(fields[-1], operator, (1, 1))
         fields.append(np.einsum("slab,sba->sl", moved, states))
