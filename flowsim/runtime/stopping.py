@@ -9,10 +9,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
+from typing import TYPE_CHECKING
 
 from flowsim.codes import Code
-from flowsim.config.points import Points
 from flowsim.errors import BudgetError, FlowsimError
+
+if TYPE_CHECKING:
+    from flowsim.config.points import Points
 
 _ECHO_SECONDS = 0.5
 _RESEND_SECONDS = 0.01
@@ -66,7 +69,7 @@ class Deadline:
         self._is_deferred = False
 
     @classmethod
-    def of(cls, points: Points, spent: float = 0.0) -> "Deadline":
+    def of(cls, points: "Points", spent: float = 0.0) -> "Deadline":
         budgets = (point.budget.seconds for point in points.distinct)
         return cls(min((one for one in budgets if one is not None), default=None), spent)
 
