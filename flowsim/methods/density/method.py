@@ -45,7 +45,7 @@ _CHEAP_QUBITS = 10
 class DensityMatrix(StatefulMethod):
     name, noun = "density_matrix", "a density matrix"
     copies, exact_noise = 2, True
-    traits = Traits(mixed=True)
+    traits = Traits(mixed=True, has_handles=True)
 
     def preference(self, task: Task) -> Preference | None:
         circuit, flow = task.circuit, flow_of(task.circuit)

@@ -32,6 +32,8 @@ _QUICK_BOND = 64
 """Past this, a stated tolerance is worth a climb even where the exact state would fit."""
 _RUNGS = tuple(4 << power for power in range(19))
 _ERRORS = ErrorModel(0.35, 1.5, 0.06, 0.75, locality=20, runs=1, grains=0.4)
+_HELD_BEFORE_CAP = 4
+"""States that get their room before the cap does."""
 _FINER_CHECK = 2
 """Twice the cap checks the fidelity more sharply than half of it does."""
 _SCIPY_BYTES, _CUSOLVER_BYTES, _CUTENSORNET_BYTES = 32 * MIB, 400 * MIB, 450 * MIB
@@ -46,7 +48,7 @@ class Mps(StatefulMethod):
     gpu_package, truncates = "nvmath", True
     # Even the default cutoff moves amplitudes by 1e-8 a split.
     tolerance = 1e-6
-    traits = Traits(most_held=(4, 4))
+    traits = Traits(most_held=(64, _HELD_BEFORE_CAP))
 
     def preference(self, task: Task) -> Preference:
         return Preference(2, "an MPS is used, which is exact while entanglement stays low")
@@ -143,7 +145,8 @@ class Mps(StatefulMethod):
 
         least = at(1, settings)
         if (cap := stated.max_bond or dict(settings.kept).get("max_bond")) is None:
-            fitted = largest_cap(super().estimate(tasks, least.settings, target).settings)
+            held = super().estimate(tasks, least.settings, target).settings.held_states
+            fitted = largest_cap(replace(least.settings, held_states=min(held, _HELD_BEFORE_CAP)))
         elif not target.holds(at(cap, settings).allocations):
             safe = largest_cap(settings).settings.options.max_bond
             advice = f"`mps.max_bond: {safe}` is sure to fit"
@@ -156,7 +159,7 @@ class Mps(StatefulMethod):
                 if target.holds((finer := at(cap, settings, _FINER_CHECK * cap)).allocations)
                 else at(cap, settings)
             )
-            fitted = replace(fitted, settings=super().estimate(tasks, fitted.settings, target).settings)
+        fitted = replace(fitted, settings=super().estimate(tasks, fitted.settings, target).settings)
         wide = self._with_workspace(tasks, fitted.settings, target)
         return self._judged(replace(wide, detail=fitted.detail, chosen=fitted.chosen), tasks, stated)
 

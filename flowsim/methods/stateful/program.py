@@ -130,8 +130,7 @@ class _Compiler:
             self.read_bits.update(*map(bits_read, self.flow.body))
         classical = walk(self.flow.body if self.flow.has_conditions else ())
         self.variables = {Symbol(one.name) for one in classical if isinstance(one, Assign)}
-        small = 1 << circuit.qubits * (1 + self.mixed) <= MERGE_ENTRIES
-        self.merges = small and self.flow.collapses > 0
+        self.merges = merges_branches(circuit, self.mixed)
         self.steps: list[Step] = []
         self.runs: dict[Hashable, Block | Noisy | NoisySegment] = {}
 
@@ -229,6 +228,10 @@ class _Compiler:
     def _join(self) -> None:
         if self.merges:
             self.steps.append(Join())
+
+
+def merges_branches(circuit: Circuit, mixed: bool) -> bool:
+    return 1 << circuit.qubits * (1 + mixed) <= MERGE_ENTRIES and flow_of(circuit).collapses > 0
 
 
 def _identity(operation: Operation) -> object:

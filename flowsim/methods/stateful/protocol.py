@@ -153,5 +153,7 @@ class Traits:
     may_shrink: bool = False
     """They take gates that are not unitary."""
     differentiable: bool = False
+    has_handles: bool = False
+    """With cuQuantum, each takes much memory however small it is."""
     most_held: tuple[int, int] = 64, 24
     """Of small states and of large ones. More than this save little replaying."""

@@ -21,8 +21,9 @@ from flowsim.methods.runner import Answers, Context, Gradient, Runner, Settings,
 from flowsim.methods.stateful.accounts import Clock, worst_truncation
 from flowsim.methods.stateful.adjoint import adjoint_block, adjoint_gradient
 from flowsim.methods.stateful.collectors import mixture_error
+from flowsim.methods.stateful.frontier import MERGE_WIDTH
 from flowsim.methods.stateful.noise import NoisySegment
-from flowsim.methods.stateful.program import Job, program_of
+from flowsim.methods.stateful.program import Job, merges_branches, program_of
 from flowsim.methods.stateful.protocol import Engine, Traits
 from flowsim.methods.stateful.readers import BranchProbe, OutputReaders, Reader
 from flowsim.methods.stateful.starts import Starts, with_search
@@ -51,8 +52,11 @@ def branch_points(task: Task, traits: Traits) -> int:
 def wanted_states(task: Task, settings: Settings, traits: Traits) -> int:
     """More states save replaying branches, and allow adjoint gradients."""
     if events := branch_points(task, traits):
-        most = traits.most_held[task.circuit.qubits * (1 + traits.mixed) > _SMALL_STATE_QUBITS]
-        return most if flow_of(task.circuit).has_loops else min(events + 1, most)
+        circuit, flow = task.circuit, flow_of(task.circuit)
+        most = traits.most_held[circuit.qubits * (1 + traits.mixed) > _SMALL_STATE_QUBITS]
+        is_cheap = settings.engine == "native" or not traits.has_handles
+        abreast = MERGE_WIDTH if is_cheap and merges_branches(circuit, traits.mixed) else 0
+        return abreast + (most if flow.has_loops else min(events + 1, most))
     return ADJOINT_STATES if traits.differentiable and settings.differentiated in task.requests else 1
 
 

@@ -27,7 +27,7 @@ _CUSTATEVEC_BYTES = 100 * MIB
 class StateVector(StatefulMethod):
     name, noun = "statevector", "a state vector"
     spreads = True
-    traits = Traits(may_shrink=True, differentiable=True)
+    traits = Traits(may_shrink=True, differentiable=True, has_handles=True)
 
     def refuses(self, task: Task, settings: Settings, values: Values) -> Iterator[Diagnostic]:
         if settings.ranks > 1 and settings.engine != "native":

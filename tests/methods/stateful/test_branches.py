@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import flowsim
 from flowsim.circuit.expression import Apply, Bits, Symbol
 from flowsim.circuit.flow import flow_of
 from flowsim.circuit.operations import Assign, Circuit, Gate, If, Measure, Reset, Snapshot, Store, While
@@ -9,6 +10,7 @@ from flowsim.devices.cpu import CpuDevice
 from flowsim.devices.ledger import Ledger
 from flowsim.errors import ConfigError, Place, RunError
 from flowsim.methods.stateful import walk
+from flowsim.methods.stateful.states import States
 from flowsim.outputs.amplitudes import Amplitudes
 from flowsim.outputs.counts import Counts
 from flowsim.outputs.entropy import Entropy
@@ -241,3 +243,15 @@ def test_many_measurements_with_few_branches_stay_exact():
     circuit = Circuit(11, (ry(0, 1e-3), Measure(0, 0), *again, x(0)), 30)
     output = run(circuit, {"z": observable("Z0")})["z"]
     assert (output.value, output.accuracy) == (pytest.approx(np.cos(1e-3), abs=1e-12), "exact")
+
+
+@pytest.mark.parametrize("method", ["statevector", "mps"])
+def test_branches_that_wait_to_merge_are_not_replayed(method, monkeypatch):
+    starts, rebuild = [], States._rebuild
+    monkeypatch.setattr(States, "_rebuild", lambda states: starts.append(rebuild(states)))
+    layer = [{"ry": "all", "params": 0.9}, {"cx": "chain"}, {"reset": 1}]
+    config = {"circuit": {"qubits": 4, "gates": [{"repeat": 7, "gates": layer}]}, "device": "cpu"}
+    config["outputs"] = {"z": {"expectation": "Z0 Z3"}}
+    found = flowsim.evaluate(config | {"method": method})["z"].value
+    assert len(starts) == 1
+    assert found == pytest.approx(flowsim.evaluate(config | {"method": "density_matrix"})["z"].value)
