@@ -3,7 +3,6 @@
 import json
 import os
 import pickle
-import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -51,7 +50,7 @@ class Loaded:
 
     def planned(self, key: Hashable, plan: Callable[[], PlannedPoints], deadline: Deadline) -> PlannedPoints:
         if key not in self._plans:
-            with deadline.planning():
+            with deadline.reporting_late_plans(), deadline.planning():
                 self._plans[key] = plan()
             rows = (row for model in self._plans[key].models for row in model.sizing.allocations)
             own = (row.bytes for row in rows if not row.estimate and row.name not in (RUNTIME, BATCH))
@@ -268,5 +267,5 @@ def _at_bindings(
 
 
 def _tick(deadline: Deadline, _: float) -> None:
-    if time.monotonic() > deadline.ends_at:
+    if deadline.has_passed:
         raise deadline.missed("", "raise `budget.time`, or bind fewer rows at once")

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from types import FrameType
 from typing import TYPE_CHECKING
 
@@ -78,20 +78,27 @@ class Deadline:
         """By the monotonic clock."""
         return math.inf if self.seconds is None else self._start + self.seconds
 
+    @property
+    def has_passed(self) -> bool:
+        return time.monotonic() >= self.ends_at
+
     def check(self) -> None:
-        if self.seconds is not None and time.monotonic() - self._start >= self.seconds:
+        if self.has_passed:
             raise OutOfTime
 
     def missed(self, when: str, help: str) -> BudgetError:
         return BudgetError.of(Code.TIME, f"the time budget of {self.seconds:g} s ran out{when}", help=help)
 
-    @contextmanager
-    def planning(self) -> Iterator[None]:
-        """Raises BudgetError if the block outlasts the budget."""
+    def planning(self) -> AbstractContextManager[None]:
+        """Raises OutOfTime if the block outlasts the budget."""
         left = None if self.seconds is None else max(self.ends_at - time.monotonic(), _PLANNING_SECONDS)
+        return Deadline(left).enforced()
+
+    @contextmanager
+    def reporting_late_plans(self) -> Iterator[None]:
+        """Outside any handler that would take a BudgetError for a plan that does not fit."""
         try:
-            with Deadline(left).enforced():
-                yield
+            yield
         except OutOfTime:
             help = "raise `budget.time`, which also covers planning and any wait for workers"
             raise self.missed(" before any point could begin", help) from None
@@ -102,7 +109,7 @@ class Deadline:
         if self.seconds is None or not hasattr(signal, "setitimer") or not _in_main_thread():
             yield
             return
-        left = min(max(self._start + self.seconds - time.monotonic(), 0.0) + 1e-3, 1e8)
+        left = min(max(self.ends_at - time.monotonic(), 0.0) + 1e-3, 1e8)
         with _handling([signal.SIGALRM], self._ring):
             earlier = signal.setitimer(signal.ITIMER_REAL, left)
             try:

@@ -19,7 +19,6 @@ from flowsim.archive.reader import Archive, recorded_choices
 from flowsim.archive.reuse import earlier_runs, holds_earlier, reuse, set_aside
 from flowsim.archive.verify import verify
 from flowsim.archive.writer import ArchiveWriter
-from flowsim.codes import Code
 from flowsim.config.experiment import Experiment, LoadedConfig
 from flowsim.errors import BudgetError, CheckError, ConfigError, Diagnostic, FlowsimError, RunError
 from flowsim.records.plan import Choices, Plans
@@ -76,7 +75,9 @@ def run_experiment(experiment: Experiment, options: RunOptions) -> Outcome:
     folder = options.folder or _default_folder(experiment)
     if options.shard and not options.folder:
         folder = folder.with_name(f"{folder.name}-shard-{options.shard.index}-of-{options.shard.total}")
-    return _Run(experiment, folder, options).to_its_end()
+    run = _Run(experiment, folder, options)
+    with run.deadline.reporting_late_plans():
+        return run.to_its_end()
 
 
 def make_way(folder: Path, config: LoadedConfig, options: RunOptions) -> Sequence[Path]:
@@ -107,11 +108,6 @@ def _default_folder(experiment: Experiment) -> Path:
         provenance.experiment == experiment.digest or not is_complete(FolderFiles(then))
     )
     return then if is_resumed else own
-
-
-def _is_late(error: FlowsimError) -> bool:
-    """Then nothing is wrong with the choices that an unfinished run keeps."""
-    return error.diagnostics[0].code == Code.TIME
 
 
 class _Run:
@@ -178,9 +174,7 @@ class _Run:
         elif holds_archive(root, self.experiment):
             try:
                 planned = self._plan_again(root)
-            except (BudgetError, ConfigError) as error:
-                if _is_late(error):
-                    raise
+            except (BudgetError, ConfigError):
                 planned = self._plan(self.options.keep)
                 remove_tree(root)
         outcome = self._compute(root, planned)
@@ -229,8 +223,6 @@ class _Run:
         try:
             return self._plan(keep)
         except BudgetError as error:
-            if _is_late(error):
-                raise
             note = Diagnostic(
                 error.diagnostics[0].code,
                 f"the run in {self.folder} keeps the methods, devices and caps that it began with",

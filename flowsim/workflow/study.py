@@ -83,7 +83,8 @@ class _StudyRun:
         return Outcome(root, archive.results, archive.checks, errors, self._interruption)
 
     def _foresee(self, points: Points, loaded: frozenset[Footprint]) -> PlannedPoints | None:
-        with Deadline.of(points).planning():
+        deadline = Deadline.of(points)
+        with deadline.reporting_late_plans(), deadline.planning():
             return self._options.source.foresee(points, loaded)
 
     def _is_current(self) -> bool:
