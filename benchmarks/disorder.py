@@ -43,13 +43,19 @@ def chain(sites: int) -> list[tuple[int, int]]:
     return [(site, site + 1) for site in range(sites - 1)]
 
 
-def random_field_chain(rng: np.random.Generator, sites: int = 120) -> Problem:
-    couplings, own, spins = rng.uniform(-1, 1, sites - 1), rng.uniform(-0.1, 0.1, sites), np.array([1, -1])
-    lowest = np.column_stack([own[0] * spins, [np.inf, np.inf]])
-    for coupling, field in zip(couplings, own[1:], strict=True):
+def lowest_two(couplings: np.ndarray, strengths: np.ndarray) -> np.ndarray:
+    """The levels of a classical chain in fields, by dynamic programming."""
+    spins = np.array([1, -1])
+    lowest = np.column_stack([strengths[0] * spins, [np.inf, np.inf]])
+    for coupling, field in zip(couplings, strengths[1:], strict=True):
         joined = lowest + coupling * np.outer(spins, spins)[:, :, None]
         lowest = np.sort(joined.reshape(2, 4))[:, :2] + field * spins[:, None]
-    return sites, bonds(chain(sites), couplings, "X") + fields(own, "X"), np.sort(lowest.ravel())[:2]
+    return np.sort(lowest.ravel())[:2]
+
+
+def random_field_chain(rng: np.random.Generator, sites: int = 120) -> Problem:
+    couplings, own = rng.uniform(-1, 1, sites - 1), rng.uniform(-0.1, 0.1, sites)
+    return sites, bonds(chain(sites), couplings, "X") + fields(own, "X"), lowest_two(couplings, own)
 
 
 def random_xx_chain(rng: np.random.Generator, sites: int = 50) -> Problem:

@@ -79,6 +79,10 @@ PAULI: dict[str, Matrix] = {
 }
 
 
+def pauli_stack(letters: str) -> Matrix:
+    return np.array([PAULI[letter] for letter in letters])
+
+
 def pauli_matrix(letters: str) -> Matrix:
     """The product of Paulis, the first letter on the lowest bit."""
     matrix: Any = np.ones((1, 1), np.complex128)

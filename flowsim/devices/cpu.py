@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +11,7 @@ from flowsim.devices.device import Array, Device
 from flowsim.devices.ledger import Ledger
 
 _ALIGNMENT = 64
+_Result = TypeVar("_Result")
 
 
 class CpuDevice(Device):
@@ -37,20 +39,22 @@ class Team:
         self.threads = threads
         self._pool = ThreadPoolExecutor(max(threads - 1, 1), "flowsim", enter_thread)
 
-    def run(self, members: int, work: Callable[[int], None]) -> None:
-        """Call `work` with each member's number, and return once all have."""
+    def run(self, members: int, work: Callable[[int], _Result]) -> list[_Result]:
+        """What `work` gives for each member's number."""
         others = [self._pool.submit(work, member) for member in range(1, members)]
         try:
-            work(0)
+            own = work(0)
         finally:
             # An interrupt must not free a buffer that other threads still write to.
-            for other in others:
-                other.result()
+            theirs = [other.result() for other in others]
+        return [own, *theirs]
 
-    def split(self, count: int, parallel: bool, work: Callable[[int, int], None]) -> None:
-        """Call `work(start, stop)` on ranges that together cover `range(count)`."""
-        members = min(self.threads, count) if parallel else 1
-        self.run(members, lambda member: work(count * member // members, count * (member + 1) // members))
+    def split(self, count: int, parts: int, work: Callable[[int, int], _Result]) -> list[_Result]:
+        """What `work(start, stop)` gives for up to so many ranges, which together cover `range(count)`."""
+        members = min(self.threads, count, parts) or 1
+        return self.run(
+            members, lambda member: work(count * member // members, count * (member + 1) // members)
+        )
 
     def close(self) -> None:
         self._pool.shutdown()

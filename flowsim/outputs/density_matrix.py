@@ -8,14 +8,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from flowsim.circuit.gates import PAULI, Matrix
+from flowsim.circuit.gates import Matrix, pauli_stack
 from flowsim.circuit.pauli import PauliString
 from flowsim.codes import Code
 from flowsim.outputs.expectation import STRING_BYTES, USUAL_TOLERANCE, Expectation
 from flowsim.outputs.request import Answer, Derived, Statement
 
 MAX_REDUCED_QUBITS = 8
-_PAULIS = np.array([PAULI[letter] for letter in "IXZY"])
+_PAULIS = pauli_stack("IXZY")
 
 
 @dataclass(frozen=True, eq=False)

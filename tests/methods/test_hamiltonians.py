@@ -10,6 +10,7 @@ import pytest
 from scipy.linalg import expm
 
 import flowsim
+from benchmarks.disorder import lowest_two
 from flowsim.devices.cpu import CpuDevice
 from flowsim.methods.mps.algebra.cpu import CpuAlgebra
 from flowsim.methods.mps.hamiltonians.dmrg import Dmrg, Step
@@ -105,12 +106,8 @@ def test_a_gapped_ring_is_not_called_degenerate(tmp_path):
 
 @pytest.mark.parametrize("axis", ["X", "Y", "Z", "XZ", "XY"])
 def test_dmrg_finds_the_domains_of_a_random_field_chain_and_its_gap(axis, tmp_path):
-    rng, spins = np.random.default_rng(list(axis.encode())), np.array([1, -1])
+    rng = np.random.default_rng(list(axis.encode()))
     couplings, fields = rng.uniform(-1, 1, 59).tolist(), rng.uniform(-0.1, 0.1, 60).tolist()
-    lowest = np.column_stack([fields[0] * spins, [np.inf] * 2])
-    for coupling, field in zip(couplings, fields[1:], strict=True):
-        joined = lowest + coupling * np.outer(spins, spins)[:, :, None]
-        lowest = np.sort(joined.reshape(2, 4))[:, :2] + field * spins[:, None]
     terms = [
         (one / len(axis), f"{first}{site} {second}{site + 1}")
         for site, one in enumerate(couplings)
@@ -120,7 +117,7 @@ def test_dmrg_finds_the_domains_of_a_random_field_chain_and_its_gap(axis, tmp_pa
         (one / len(axis) ** 0.5, f"{letter}{site}") for site, one in enumerate(fields) for letter in axis
     ]
     found = point_of(ground_config(written(terms), 60), tmp_path, method="mps").ground_state
-    energy, second = np.sort(lowest.ravel())[:2]
+    energy, second = lowest_two(couplings, fields)
     assert found.energy == pytest.approx(energy, abs=1e-9)
     assert (second - energy) / 2 < found.gap < 1.01 * (second - energy)
 
@@ -133,6 +130,21 @@ def test_the_gap_of_a_chain_in_a_field_lies_in_the_next_sector(tmp_path):
     modes = np.linalg.eigvalsh(2 * np.eye(30, k=-1) - np.diag(2 * fields))
     assert found.energy == pytest.approx(fields.sum() + modes[modes < 0].sum(), abs=1e-8)
     assert found.gap == pytest.approx(np.abs(modes).min(), rel=0.4)
+
+
+def test_sweeps_that_alternate_between_two_energies_converge(tmp_path):
+    """At this cap, each direction of sweeping truncates to an energy of its own."""
+    rng = np.random.default_rng(145)
+    terms = [
+        (rng.normal(), f"{first}{site} {second}{site + 1}")
+        for site in range(7)
+        for first, second in rng.choice(list("XYZ"), (3, 2))
+    ]
+    terms += [(rng.normal() / 3, f"{rng.choice(list('XYZ'))}{site}") for site in range(8)]
+    point = point_of(ground_config(written(terms), 8), tmp_path, method="mps", mps={"max_bond": 8})
+    assert point.ground_state.converged and point.ground_state.iterations < 10
+    miss = point.ground_state.energy - np.linalg.eigvalsh(dense(terms, 8))[0]
+    assert 0 <= miss <= point.outputs["energy"].error
 
 
 def glass(qubits, seed):

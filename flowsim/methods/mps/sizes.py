@@ -112,7 +112,7 @@ def dmrg(bonds: Sequence[int], outline: MpoOutline, on_gpu: bool, with_avoided: 
     held = tensor_bytes(bonds, size) * (1 + with_avoided) + (width + with_avoided) * squares * size
     pair = (4 * (3 * width + DMRG_PRODUCTS + 12) * bond**2 + 48 * width**2) * size
     work = pair + library_bytes((1, 2 * bond, 2 * bond), on_gpu)
-    if with_avoided and outline.span > 1:
+    if with_avoided and outline.is_long_range:
         work = max(work, 7 * min(bond * width, WHOLE_VARIANCE_SIDE) ** 2 * size)
     return [
         Allocation("DMRG environments", space, held + held // 8 + len(bonds) * _TENSOR_OVERHEAD, "load"),

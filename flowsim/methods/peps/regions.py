@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flowsim.circuit.gates import PAULI, Matrix
+from flowsim.circuit.gates import Matrix, pauli_stack
 from flowsim.circuit.pauli import PauliString
 from flowsim.devices.device import Array
 from flowsim.methods.peps.graph import Tree
@@ -20,7 +20,7 @@ from flowsim.methods.tensor_network.network import Leaf, Network
 from flowsim.methods.tensor_network.schedule import Schedule, schedule_of
 from flowsim.methods.tensor_network.search import Problem, searched
 
-_PAULIS = np.array([PAULI[letter] for letter in "IZXY"])
+_PAULIS = pauli_stack("IZXY")
 _SEARCH_SECONDS = 0.02
 
 

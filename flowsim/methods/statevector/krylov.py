@@ -66,7 +66,7 @@ class _Space(ExitStack):
                 found[at] = work(*(array[starts[at] : starts[at] + self._size] for array in arrays))
 
         if team := getattr(self._like.backend, "team", None):
-            team.split(len(starts), len(starts) > 8, run)
+            team.split(len(starts), team.threads if len(starts) > 8 else 1, run)
         else:
             run(0, len(starts))
         return float(sum(one for one in found if one is not None))

@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 
 from flowsim.circuit.commuting import ANY, LETTERS, ChannelShapes, X, Y, Z, gate_letters
 from flowsim.circuit.expression import Values, evaluate
-from flowsim.circuit.gates import PAULI, Matrix
+from flowsim.circuit.gates import Matrix, pauli_stack
 from flowsim.circuit.operations import PAULI_ROTATION, Channel, Gate, Operation, Reset
 from flowsim.methods.tensor_network.network import ZERO, Leaf, Legs, Network, Source
 from flowsim.methods.tensor_network.saved import saved_leaves
 
 _BASES = {X: np.array([[1, 1], [1, -1]]) / 2**0.5, Y: np.array([[1, 1], [1j, -1j]]) / 2**0.5, Z: np.eye(2)}
-_PAULIS = np.array([PAULI[letter] for letter in "IZXY"])
+_PAULIS = pauli_stack("IZXY")
 """By a string's z bit plus twice its x bit."""
 _MOST_CONTROLS = 2
 _ONES, _SIGNS = (1, 1), (1, -1)

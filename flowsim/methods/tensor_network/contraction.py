@@ -166,7 +166,7 @@ class Contractor:
                 )
                 multiply(few[left, *place], block, out=out)
 
-        self._team.split(len(product), True, work)
+        self._team.split(len(product), self._team.threads, work)
         return product.reshape(count, -1)
 
 

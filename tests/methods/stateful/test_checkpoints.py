@@ -88,9 +88,10 @@ def saved(folder):
 
 @pytest.mark.parametrize("name", CASES)
 def test_a_point_that_is_stopped_again_and_again_ends_with_the_same_bits(
-    tmp_path, monkeypatch, request, name
+    tmp_path, monkeypatch, request, name, device_name
 ):
     text, ticks = CASES[name]
+    text = text.replace("device: cpu", f"device: {device_name}")
     unbroken, stop_after = findings(archive_of(tmp_path, text)), request.getfixturevalue("stop_after")
     monkeypatch.setattr(checkpoints, "LEAST_INTERVAL_SECONDS", 0)
     codes = []

@@ -84,16 +84,9 @@ class CpuAlgebra(Algebra):
 
     def in_parts(self, rows: int, work: Callable[[slice], Array]) -> list[Array]:
         """A thread for each part. That pays at sizes where BLAS's own threads mostly wait for each other."""
-        count = min(self._team.threads, rows // _PART_ROWS)
-        if count < 2 or any(library.num_threads > 1 for library in self._blas):
+        if rows < 2 * _PART_ROWS or any(library.num_threads > 1 for library in self._blas):
             return super().in_parts(rows, work)
-        parts: list[Array] = [None] * count
-
-        def run(part: int) -> None:
-            parts[part] = work(slice(rows * part // count, rows * (part + 1) // count))
-
-        self._team.run(count, run)
-        return parts
+        return self._team.split(rows, rows // _PART_ROWS, lambda start, stop: work(slice(start, stop)))
 
     def close(self) -> None:
         self._team.close()

@@ -20,7 +20,7 @@ from flowsim.records.plan import Allocation
 
 _USUAL_BOND = 80
 """No bound holds for a ground state's bonds, so its search is timed for this one."""
-_START_SWEEPS = 60
+_MULTISTART_SWEEPS = 60
 """What the starts come to, where several are compared."""
 _GATE_BYTES, _STAGES = 1500, 32
 _SPLITS_A_STEP, _STEP_SIZE = 13, 0.25
@@ -87,5 +87,5 @@ def dmrg_seconds(circuit: Circuit, bonds: Sequence[int], target: Target) -> floa
         float(((outline.width + 6) * sides**3 + outline.width**2 * sides**2).sum()) * outline.element_bytes**2
     )
     call, product = (3e-3, 1e-13) if target.gpu else (5e-4, 1.7e-10 / target.threads**0.5)
-    sweeps = 16 + _START_SWEEPS * (outline.span > 1)
+    sweeps = 16 + _MULTISTART_SWEEPS * outline.is_long_range
     return sweeps * call * len(bonds) + product * products

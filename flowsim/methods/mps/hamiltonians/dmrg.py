@@ -13,7 +13,7 @@ import numpy as np
 
 from flowsim.devices.device import Array
 from flowsim.methods.mps.algebra.base import Algebra, Reals
-from flowsim.methods.mps.hamiltonians.mpo import mirrored_mpo
+from flowsim.methods.mps.hamiltonians.mpo import mirrored_mpo, mirrored_mps
 from flowsim.methods.mps.hamiltonians.spectrum import eigenbasis, left_basis
 
 _SHARED_BOND = 256
@@ -141,7 +141,7 @@ class Dmrg:
 
     def upright(self) -> list[Array]:
         """The tensors the right way round."""
-        return [one.transpose(2, 1, 0) for one in self.tensors[::-1]] if self._is_mirrored else self.tensors
+        return mirrored_mps(self.tensors) if self._is_mirrored else self.tensors
 
     def _shared(self) -> Any:
         return self._algebra.shared_if(max(len(tensor) for tensor in self.tensors) >= _SHARED_BOND)
@@ -149,9 +149,9 @@ class Dmrg:
     def _mirror(self) -> None:
         contiguous = self._xp.ascontiguousarray
         for tensors in (self.tensors, self._avoided):
-            tensors.reverse()
+            tensors[:] = mirrored_mps(tensors)
             for site, tensor in enumerate(tensors):
-                tensors[site] = contiguous(tensor.transpose(2, 1, 0))
+                tensors[site] = contiguous(tensor)
         self._mpo = mirrored_mpo(self._mpo)
         self._environments.reverse()
         self._overlaps.reverse()

@@ -33,8 +33,10 @@ from flowsim.records.results import GroundStateSearch
 
 DEFAULT_SWEEPS = 100
 _RESTARTS = 3
-_START_SWEEPS = 12
+_SWEEPS_A_START = 12
 _BROKEN_SYMMETRY = 0.9
+_Level = tuple[list[Array] | None, float | None]
+"""A state below the one found, if there is one; or else the gap, unless it cannot be told from 0."""
 
 
 class GroundSearch:
@@ -57,7 +59,7 @@ class GroundSearch:
         )
         self._strings = on_sites(hamiltonian.strings, np.argsort(order).tolist())
         self._outline = outline_of(self._strings, self._sites)
-        self._stages = Stages(self._sites, chain.rule.cutoff, is_cutoff_stated, self._outline.span > 1)
+        self._stages = Stages(self._sites, chain.rule.cutoff, is_cutoff_stated, self._outline.is_long_range)
         self._mpo: list[Array] = []
         self._host_mpo, self._multistart = Tensors(), Multistart()
 
@@ -89,8 +91,10 @@ class GroundSearch:
                     else (None, None)
                 )
                 if not lower or attempt == _RESTARTS:
-                    is_whole = self._outline.span < 2 or bond * self._width <= sizes.WHOLE_VARIANCE_SIDE
-                    if is_whole and self._outline.span > 1:
+                    is_whole = (
+                        not self._outline.is_long_range or bond * self._width <= sizes.WHOLE_VARIANCE_SIDE
+                    )
+                    if is_whole and self._outline.is_long_range:
                         whole = whole_variance(self._device.xp, self._mpo, tensors, energy)
                         variance = max(variance, whole - 1e-15 * self._sites)
                     self._keep(tensors, values)
@@ -136,12 +140,12 @@ class GroundSearch:
     def _best_start(self, tick: Callable[[float], None]) -> Tensors:
         """Terms past neighbours can frustrate each other, and then one start is not enough."""
         bond, multistart = first_bond(self._cap), self._multistart
-        if self._outline.span < 2:
+        if not self._outline.is_long_range:
             return start_number(0, self._host_mpo, bond)
         with self._holding(bond):
             while multistart.starts < max(self._limit // 4, UNANIMOUS) and not multistart.is_confirmed:
                 dmrg = Dmrg(self._algebra, self._mpo, start_number(multistart.starts, self._host_mpo, bond))
-                for progress in islice(self._stages.sweeps(dmrg, bond, tick, is_rough=True), _START_SWEEPS):
+                for progress in islice(self._stages.sweeps(dmrg, bond, tick, is_rough=True), _SWEEPS_A_START):
                     if progress.is_settled:
                         break
                 tensors = list(map(self._device.to_host, dmrg.upright()))
@@ -169,31 +173,26 @@ class GroundSearch:
 
     def _gap(
         self, ground: list[Array], energy: float, last: Progress, seed: int, tick: Callable[[float], None]
-    ) -> tuple[list[Array] | None, float | None]:
-        """A state below the one found, if there is one; or else the gap, unless it cannot be told from 0.
+    ) -> _Level:
+        """A random start finds other sectors of a symmetry, and a grown one other domains."""
+        cap = min(self._cap, max(FIRST_BOND, *map(len, ground)))
+        bond, rng = first_bond(cap), np.random.default_rng([seed, 1])
 
-        A random start finds other sectors of a symmetry, and a grown one other domains.
-        """
-        cap, least = min(self._cap, max(FIRST_BOND, *map(len, ground))), math.inf
-        bond, rng, twin = first_bond(cap), np.random.default_rng([seed, 1]), self._multistart.twin
-        for is_second in (False, True):
-            if is_second:
-                start = twin or grown_start(self._host_mpo, bond, rng, level=1)
-            else:
-                start = random_start(self._host_mpo, bond, rng)
+        def above(start: Tensors, known: float, tick: Callable[[float], None]) -> _Level:
             dmrg = Dmrg(self._algebra, self._mpo, start, ground, penalty=4.0)
-            stages = self._stages.sweeps(dmrg, cap, (lambda _: tick(1.0)) if is_second else tick)
-            lower, gap = self._next_level(dmrg, stages, energy, last, least)
-            if gap is None:
-                return lower, None
-            least = min(least, gap)
-            del dmrg, stages
-        return None, least
+            return self._next_level(dmrg, self._stages.sweeps(dmrg, cap, tick), energy, last, known)
+
+        lower, first = above(random_start(self._host_mpo, bond, rng), math.inf, tick)
+        if first is None:
+            return lower, None
+        start = self._multistart.twin or grown_start(self._host_mpo, bond, rng, level=1)
+        lower, second = above(start, first, lambda _: tick(1.0))
+        return lower, second and min(first, second)
 
     def _next_level(
         self, dmrg: Dmrg, stages: Iterator[Progress], energy: float, last: Progress, known: float
-    ) -> tuple[list[Array] | None, float | None]:
-        """The same from one start, which is given up if it does not soon beat the gap that is known."""
+    ) -> _Level:
+        """From one start, which is given up if it does not soon beat the gap that is known."""
         residual = math.inf
         for number, progress in enumerate(islice(stages, 2 * DEFAULT_SWEEPS)):
             gap, doubt = progress.sweep.energy - energy, progress.uncertainty + last.uncertainty

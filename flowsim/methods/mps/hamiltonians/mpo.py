@@ -32,6 +32,10 @@ class MpoOutline(NamedTuple):
     """The most bonds that a term crosses."""
 
     @property
+    def is_long_range(self) -> bool:
+        return self.span > 1
+
+    @property
     def element_bytes(self) -> int:
         return 8 if self.is_real else 16
 
@@ -97,6 +101,11 @@ def build_mpo(
         tensors.append(np.tensordot(weights, _LETTERS, 1))
         tails, carried = list(places)[1:], values[:kept, None] * right[:kept]
     return tensors
+
+
+def mirrored_mps(tensors: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:
+    """Views, as seen from the chain's other end."""
+    return [tensor.transpose(2, 1, 0) for tensor in reversed(tensors)]
 
 
 def mirrored_mpo(mpo: Sequence[NDArray[Any]]) -> list[NDArray[Any]]:

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from flowsim.circuit.gates import PAULI
+from flowsim.circuit.gates import pauli_stack
 from flowsim.methods.mps.bounds import capped_bonds
-from flowsim.methods.mps.hamiltonians.mpo import mirrored_mpo
+from flowsim.methods.mps.hamiltonians.mpo import mirrored_mpo, mirrored_mps
 from flowsim.methods.mps.sizes import DMRG_BOUNDARIES
 
 Tensors: TypeAlias = list[NDArray[Any]]
 UNANIMOUS, _CONTESTED = 6, 8
 """So many starts must reach the lowest energy: if all do, and if some do not."""
-_PAULIS = np.array([PAULI[letter] for letter in "XYZ"])
+_PAULIS = pauli_stack("XYZ")
 _CORNERS = np.array([[1, 1, 1], [1, 1, -1], [1, -1, 1], [-1, 1, 1]])
 """With their opposites, they hold a spin both ways along any axis."""
 
@@ -76,7 +76,7 @@ def start_number(number: int, mpo: Tensors, bond: int) -> Tensors:
     if number % 3 == 1:
         return random_start(mpo, bond, rng)
     if number % 3:
-        return [one.T for one in reversed(grown_start(mirrored_mpo(mpo), bond, rng))]
+        return mirrored_mps(grown_start(mirrored_mpo(mpo), bond, rng))
     return grown_start(mpo, bond, rng)
 
 

@@ -9,14 +9,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from flowsim.circuit.gates import PAULI, Matrix
+from flowsim.circuit.gates import Matrix, pauli_stack
 from flowsim.circuit.pauli import PauliString
 from flowsim.devices.device import Array
 from flowsim.methods.mps import sizes
 from flowsim.methods.mps.algebra.base import Indices, Reals
 from flowsim.methods.mps.chain import Chain
 
-_MATRICES = np.array([PAULI[letter] for letter in "XYZ"])
+_MATRICES = pauli_stack("XYZ")
 _SHARED_WORK = 1 << 22
 """The multiplications in a step from which BLAS's threads pay."""
 

@@ -129,7 +129,7 @@ class CpuBackend:
         if name not in self._functions:
             self._functions[name] = self.generic.function(name, len(arrays) + len(integers) + 2)
         function = partial(self._functions[name], *(array.ctypes.data for array in arrays), *integers)
-        self.team.split(count, work >> _PARALLEL_BITS > 0, function)
+        self.team.split(count, self.team.threads if work >> _PARALLEL_BITS else 1, function)
 
     def read(self, buffer: Array, rows: Indices, columns: Indices, window: Array) -> None:
         self._call("read_window", (buffer, window, rows, columns), [len(columns)], len(rows), window.size)
