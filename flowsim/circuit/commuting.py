@@ -13,6 +13,8 @@ X, Y, Z, ANY = range(4)
 """An operator's letter on a qubit: the Pauli that it commutes with there, or ANY for none."""
 
 LETTERS = {"X": X, "Y": Y, "Z": Z}
+CLASHES = [[other for other in range(4) if other != letter or letter == ANY] for letter in range(4)]
+"""For each letter, those that it may not commute with."""
 
 _ROUNDING = 1e-15
 _MAX_PAULI_CHANNEL_QUBITS = 3

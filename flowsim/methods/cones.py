@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from flowsim.circuit.bits import members_of
-from flowsim.circuit.commuting import ANY, LETTERS, ChannelShapes, Z, gate_letters
+from flowsim.circuit.commuting import ANY, CLASHES, LETTERS, ChannelShapes, Z, gate_letters
 from flowsim.circuit.flow import bits_read, bits_written, qubits_of
 from flowsim.circuit.operations import Channel, Gate, Measure, Operation, Reset, Snapshot
 from flowsim.circuit.pauli import PauliString
@@ -22,7 +22,6 @@ LANES = 2048
 """The most that travel together: each qubit holds several masks of this many bits."""
 
 _FIRST_CHECK, _LISTED_LANES = 256, 64
-_CLASHES = [[other for other in range(4) if other != letter or letter == ANY] for letter in range(4)]
 
 
 class Cone(NamedTuple):
@@ -66,15 +65,25 @@ class Tracer:
         """For each bit, the lanes that depend on its present value."""
         self._before_reset: dict[int, int] = defaultdict(int)
         self._linked: dict[int, int] = defaultdict(int)
-        self._worked = 0
+        self._worked, self._every = 0, (1 << len(lanes)) - 1
+        self._reached, self._saturated = set[int](), set[int]()
+        """The qubits on which some lane clashes, and those on which all clash with every letter."""
 
     def trace(self, body: Sequence[Operation]) -> Iterator[tuple[Operation, int]]:
         """Each operation, from last to first, with the lanes that it matters to."""
         self._insert(None)
         end = len(body)
         while end:
-            start = end - 3 if end >= 3 and _is_zz_phase(body[end - 3 : end]) else end - 1
             last = body[end - 1]
+            if type(last) is Gate and (
+                (is_outside := self._reached.isdisjoint(support := last.support))
+                or self._saturated.issuperset(support)
+            ):
+                self._worked |= (lanes := 0 if is_outside else self._every)
+                yield last, lanes
+                end -= 1
+                continue
+            start = end - 3 if end >= 3 and _is_zz_phase(body[end - 3 : end]) else end - 1
             lanes = self._through(last) if start == end - 1 else self._meet(qubits_of(last), (Z, Z))
             self._worked |= lanes
             for operation in reversed(body[start:end]):
@@ -113,6 +122,7 @@ class Tracer:
             lanes = self._clash[operation.qubit][ANY]
             self._before_reset[operation.qubit] |= lanes
             self._clash[operation.qubit] = [0, 0, 0, 0]
+            self._saturated.discard(operation.qubit)
             return lanes
         if isinstance(operation, Snapshot):
             self._insert(operation.name)
@@ -155,8 +165,11 @@ class Tracer:
     def _spread(self, qubits: Sequence[int], letters: Sequence[int], lanes: int) -> None:
         for qubit, letter in zip(qubits, letters, strict=True):
             clash = self._clash[qubit]
-            for other in _CLASHES[letter]:
+            for other in CLASHES[letter]:
                 clash[other] |= lanes
+            self._reached.add(qubit)
+            if min(clash) == self._every:
+                self._saturated.add(qubit)
 
 
 def _is_zz_phase(operations: Sequence[Operation]) -> bool:

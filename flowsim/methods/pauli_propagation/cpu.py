@@ -5,7 +5,7 @@ import numpy as np
 from flowsim.devices.cpu import Team
 from flowsim.devices.device import Device
 from flowsim.methods.pauli_propagation import kernels
-from flowsim.methods.pauli_propagation.program import PackedStep, Program, joined
+from flowsim.methods.pauli_propagation.program import PackedStep, Program
 from flowsim.methods.pauli_propagation.store import SPARE, Store, bit_hashes, first_hashes
 
 
@@ -22,7 +22,7 @@ class CpuStore(Store):
         self.words, self.hashes = np.empty((len(words), size), np.uint64), np.empty((size, 2), np.uint64)
         self.coefficients, own = np.empty(size), slice(len(hashes))
         self.words[:, own], self.hashes[own], self.coefficients[own] = words, hashes, coefficients
-        self._support = joined(range(len(words)), words.T)
+        self._support = program.support
         """Every bit that a term has had."""
         self._store = self.words, self.hashes, self.coefficients
         shape = size // kernels.CHUNK + 1, kernels.BLOCK

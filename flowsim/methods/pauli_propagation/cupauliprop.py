@@ -14,7 +14,7 @@ import numpy as np
 from flowsim.circuit.pauli import PauliString
 from flowsim.devices.cuquantum import load_binding, require_nvidia
 from flowsim.devices.device import Array, Device
-from flowsim.methods.pauli_propagation.program import PackedStep, Program, joined
+from flowsim.methods.pauli_propagation.program import PackedStep, Program
 from flowsim.methods.pauli_propagation.store import Store, bit_hashes, library_capacity, library_workspace
 
 _HALF, _LOW = np.uint64(32), (1 << 32) - 1
@@ -58,7 +58,7 @@ class LibraryStore(Store):
         )
         self._strings = self.device.xp.asarray(halves.reshape(self.count, -1).view(np.uint64))
         self.coefficients = self.device.xp.array(program.coefficients)
-        self._support = joined(range(self._width), program.words.T)
+        self._support = program.support
         self._first_heavy = self._heavy()[1] if self.max_weight else ()
         terms = max(self.max_terms, self.count)
         self._capacity, self._workspace = library_capacity(terms), library_workspace(self._width, terms)

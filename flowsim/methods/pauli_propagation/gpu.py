@@ -7,7 +7,7 @@ import numpy as np
 
 from flowsim.devices.device import Array, Device
 from flowsim.devices.kernels import Launch, Module
-from flowsim.methods.pauli_propagation.program import Program, joined
+from flowsim.methods.pauli_propagation.program import Program
 from flowsim.methods.pauli_propagation.step_table import step_table
 from flowsim.methods.pauli_propagation.store import SPARE_GAPS, Store, first_hashes, gpu_capacity
 
@@ -44,7 +44,7 @@ class GpuStore(Store):
         self.words, self._hashes, self.coefficients = map(
             xp.array, (program.words, first_hashes(program), program.coefficients)
         )
-        self._support = joined(range(len(program.words)), program.words.T)
+        self._support = program.support
         """Every bit that a term may have had."""
         self._heavy_unit = max(float(np.abs(program.coefficients).sum()), 1.0)
         self._full = gpu_capacity(max(self.max_terms, self.count))

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import repeat
 
 from flowsim.circuit.bits import members_of
-from flowsim.circuit.commuting import ANY, gate_letters
+from flowsim.circuit.commuting import ANY, CLASHES, gate_letters
 from flowsim.circuit.flow import qubits_of
 from flowsim.circuit.operations import Gate, Operation
 
@@ -20,14 +21,17 @@ def retiring_early(operations: Sequence[Operation]) -> list[Operation]:
         return list(operations)
     later: dict[int, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
     """For each qubit and letter, a mask of the operations with it, and of all that must follow them."""
+    wires: dict[int, list[tuple[list[int], int]]] = {}
+    for key, one in {id(one): one for one in reversed(operations)}.items():
+        letters = gate_letters(one) if isinstance(one, Gate) else repeat(ANY)
+        wires[key] = [(later[qubit], letter) for qubit, letter in zip(qubits_of(one), letters, strict=False)]
     for place in reversed(range(len(operations))):
-        qubits, own = qubits_of(operation := operations[place]), 1 << place
-        letters = gate_letters(operation) if isinstance(operation, Gate) else (ANY,) * len(qubits)
-        for qubit, letter in zip(qubits, letters, strict=True):
-            for other, mask in enumerate(later[qubit]):
-                own |= mask if other != letter or letter == ANY else 0
-        for qubit, letter in zip(qubits, letters, strict=True):
-            later[qubit][letter] |= own
+        own, its_wires = 1 << place, wires[id(operations[place])]
+        for masks, letter in its_wires:
+            for other in CLASHES[letter]:
+                own |= masks[other]
+        for masks, letter in its_wires:
+            masks[letter] |= own
     if len(later) > _MOST_QUBITS:
         return list(operations)
     needs, left, order = (

@@ -12,6 +12,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, reduce
 from heapq import heappop, heappush
+from operator import or_
 from typing import NamedTuple
 
 import numpy as np
@@ -61,8 +62,8 @@ class Step(NamedTuple):
 
     @classmethod
     def of(cls, probes: Sequence[Pauli], basis: Sequence[Pauli], matrix: NDArray[np.float64]) -> "Step":
-        flipped = reduce(int.__or__, (probe.x for probe in probes))
-        return cls(probes, basis, matrix, flipped, reduce(int.__or__, (probe.z for probe in probes), flipped))
+        flipped = reduce(or_, (probe.x for probe in probes))
+        return cls(probes, basis, matrix, flipped, reduce(or_, (probe.z for probe in probes), flipped))
 
 
 class PackedStep(NamedTuple):
@@ -85,6 +86,11 @@ class Program(NamedTuple):
     """A column for each term of the observable."""
     coefficients: NDArray[np.float64]
     steps: list[PackedStep]
+
+    @property
+    def support(self) -> int:
+        """Every bit that some term has, over all words."""
+        return int.from_bytes(np.bitwise_or.reduce(self.words, axis=1).astype("<u8").tobytes(), "little")
 
 
 class _Frame:
@@ -177,7 +183,7 @@ def _with_retirements(images: Sequence[Pauli], steps: Sequence[Step]) -> Iterato
     alive = [0]
     for step in reversed(steps):
         alive.append(step.flipped | alive[-1])
-    seen = reduce(int.__or__, (image.x | image.z for image in images), 0)
+    seen = reduce(or_, (image.x | image.z for image in images), 0)
     before = seen | alive[-1]
     for step, now in zip(steps, reversed(alive), strict=False):
         for qubit in members_of(seen & before & ~now):
@@ -207,23 +213,15 @@ class _Places:
         heappush(self._free, self.of_qubit.pop(qubit))
 
 
-def joined(places: Iterable[int], words: Words) -> int:
-    """Every bit that is set in some row, for columns that are the words at these places."""
-    columns = zip(places, np.bitwise_or.reduce(words, axis=0).tolist(), strict=True)
-    return sum(word << 64 * place for place, word in columns)
-
-
 def _packed(step: Step, alive: int, places: _Places) -> PackedStep:
     probes, basis = ([places.words(one, alive) for one in own] for own in (step.probes, step.basis))
-    touched = sorted(set[int]().union(*probes))
-    swapped = [
-        [own.get(word, 0) >> 32 | (own.get(word, 0) & _LOW) << 32 for word in touched] for own in probes
-    ]
-    strings = [[own.get(word, 0) for word in touched] for own in basis]
-    masks = np.array(swapped, np.uint64), np.array(strings, np.uint64)
+    probes = [{place: word >> 32 | (word & _LOW) << 32 for place, word in own.items()} for own in probes]
+    touched, masks, unions = sorted(set[int]().union(*probes)), [], []
+    for strings in (probes, basis):
+        masks.append(np.array([[own.get(place, 0) for place in touched] for own in strings], np.uint64))
+        unions.append(reduce(or_, (word << 64 * place for own in strings for place, word in own.items()), 0))
     phases = np.array([one.phase for one in step.basis])
-    reads, writes = (joined(touched, one) for one in masks)
-    return PackedStep(np.array(touched, np.int64), *masks, phases, step.matrix, reads, writes)
+    return PackedStep(np.array(touched, np.int64), masks[0], masks[1], phases, step.matrix, *unions)
 
 
 def program_of(images: Sequence[Pauli], coefficients: NDArray[np.float64], steps: Sequence[Step]) -> Program:
@@ -231,9 +229,8 @@ def program_of(images: Sequence[Pauli], coefficients: NDArray[np.float64], steps
     terms = list(map(places.words, images))
     for step, alive in _with_retirements(images, steps):
         # A qubit keeps its place for as long as it is alive.
-        if (key := (*step.probes, *step.basis, id(step.matrix), step.qubits & alive)) not in known:
-            known[key] = _packed(step, alive, places)
-        packed.append(known[key])
+        key = (*step.probes, *step.basis, id(step.matrix), step.qubits & alive)
+        packed.append(known.get(key) or known.setdefault(key, _packed(step, alive, places)))
         if step.matrix is _RETIRING:
             places.release(step.probes[0].z.bit_length() - 1)
     words = [[own.get(word, 0) for own in terms] for word in range(max(-(-places.count // 32), 1))]

@@ -6,7 +6,9 @@ the offset of its group, or 0 if the step leaves such a term alone. A group has 
 their matrix.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import accumulate, count
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,26 +19,29 @@ from flowsim.methods.pauli_propagation.store import hashes_of
 
 def step_table(steps: Sequence[PackedStep], width: int) -> tuple[Words, list[int]]:
     """With the offset of each step. What occurs again is stored once."""
-    parts: list[Words] = []
-    offsets: dict[int, int] = {}
-    end = 0
-    for step in steps:
-        if id(step.matrix) not in offsets:
-            offsets[id(step.matrix)] = end
-            parts.append(_mixing(step.matrix))
-            end += len(parts[-1])
-        if id(step) not in offsets:
-            offsets[id(step)] = end
-            head = np.array(
-                [len(step.places), len(step.probes), offsets[id(step.matrix)], *step.places.tolist()],
-                np.uint64,
-            )
-            patterns = np.empty((len(step.basis), 3 + len(step.places)), np.uint64)
-            patterns[:, 0], patterns[:, 3:] = step.phases, step.basis
-            patterns[:, 1:3] = hashes_of(step.basis, step.places, width)
-            parts += [head, step.probes.ravel(), patterns.ravel()]
-            end += head.size + step.probes.size + patterns.size
-    return np.concatenate([*parts, np.zeros(1, np.uint64)]), [offsets[id(step)] for step in steps]
+    mixings = {id(step.matrix): step.matrix for step in steps}
+    parts = [np.zeros(1, np.uint64), *map(_mixing, mixings.values())]
+    offsets = dict(zip(mixings, accumulate(map(len, parts)), strict=False))
+    shapes, end = defaultdict(list), sum(map(len, parts))
+    for step in {id(step): step for step in steps}.values():
+        shapes[step.probes.shape, len(step.basis)].append(step)
+    for alike in shapes.values():
+        rows = _rows(alike, [offsets[id(step.matrix)] for step in alike], width)
+        offsets.update(zip(map(id, alike), count(end, rows.shape[1]), strict=False))
+        parts.append(rows.ravel())
+        end += rows.size
+    return np.concatenate(parts), [offsets[id(step)] for step in steps]
+
+
+def _rows(steps: Sequence[PackedStep], mixings: Sequence[int], width: int) -> Words:
+    """One for each of these steps, which have the same shapes."""
+    places, probes, basis, phases = (np.array([step[field] for step in steps]) for field in range(4))
+    hashes = hashes_of(basis.ravel(), np.broadcast_to(places[:, None], basis.shape).ravel(), width)
+    hashes = np.bitwise_xor.reduce(hashes.reshape(*basis.shape, 2), axis=2)
+    patterns = np.concatenate([phases[..., None].astype(np.uint64), hashes, basis], axis=2)
+    heads = np.array([(places.shape[1], probes.shape[1], mixing) for mixing in mixings])
+    parts = (part.reshape(len(steps), -1).astype(np.uint64) for part in (heads, places, probes, patterns))
+    return np.hstack(list(parts))
 
 
 def _mixing(matrix: NDArray[np.float64]) -> Words:

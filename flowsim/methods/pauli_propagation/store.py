@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cache
+from functools import cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -61,19 +61,22 @@ def bit_hashes(words: int) -> Words:
     return np.random.default_rng(0).integers(1 << 64, size=(words, 64, 2), dtype=np.uint64)
 
 
-def hashes_of(rows: Words, places: NDArray[np.int64], words: int) -> Words:
-    """128 bits for each row of the words at these places. A product's hash is the XOR of its factors'."""
-    bits = np.unpackbits(np.ascontiguousarray(rows).view(np.uint8), axis=1, bitorder="little")
-    owners, positions = np.nonzero(bits)
-    hashes = np.zeros((len(rows), 2), np.uint64)
-    np.bitwise_xor.at(hashes, owners, bit_hashes(words)[places[positions // 64], positions % 64])
+def hashes_of(words: Words, places: NDArray[np.int64], width: int) -> Words:
+    """128 bits for each word at its place. A string's hash is the XOR of its words', and so of its bits'."""
+    hashes, owners = np.zeros((len(words), 2), np.uint64), np.flatnonzero(words)
+    left = words[owners]
+    while len(owners):
+        lower = left - np.uint64(1)
+        hashes[owners] ^= bit_hashes(width)[places[owners], np.bitwise_count(lower & ~left)]
+        left &= lower
+        owners, left = owners[left != 0], left[left != 0]
     return hashes
 
 
 def first_hashes(program: Program) -> Words:
-    width = len(program.words)
-    parts = np.array_split(program.words.T, 1 + program.words.size // 4096)
-    return np.concatenate([hashes_of(rows, np.arange(width), width) for rows in parts])
+    width, count = program.words.shape
+    rows = (hashes_of(row, np.full(count, place), width) for place, row in enumerate(program.words))
+    return reduce(np.bitwise_xor, rows)
 
 
 class Store(ABC):
