@@ -24,6 +24,7 @@ from benchmarks.harness import print_table
 
 METHODS = "mps", "peps", "pauli_propagation", "statevector"
 UNEVEN = "small steps", "scattered gates"
+COLUMNS = ["method", "runs", "numbers", "within error", "within 3 times it", "median error over the true one"]
 _RESOLVED = 1e-9
 """Smaller true errors are those of the exact value too."""
 
@@ -209,16 +210,9 @@ def main() -> None:
         groups = defaultdict(list)
         for one in sorted(half, key=lambda one: METHODS.index(one.method)):
             groups[f"{one.method}, {one.kind}" if one.kind in UNEVEN else one.method].append(one)
+            groups[f"{one.method}, all"].append(one)
         groups["peps on grids"] = [one for one in groups.get("peps", ()) if one.kind == "grid"]
-        header = [
-            "method",
-            "runs",
-            "numbers",
-            "within error",
-            "within 3 times it",
-            "median error over the true one",
-        ]
-        print_table(title, header, [row(label, own) for label, own in groups.items() if own])
+        print_table(title, COLUMNS, [row(label, own) for label, own in groups.items() if own])
 
 
 if __name__ == "__main__":
