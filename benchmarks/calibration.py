@@ -185,7 +185,7 @@ def row(label: str, found: list[Found]) -> list[object]:
     is_resolved = misses > _RESOLVED
     return [
         label,
-        len({one.draw for one in found}),
+        len({(one.draw, one.kind) for one in found}),
         len(found),
         *covered,
         float(np.median(errors[is_resolved] / misses[is_resolved])),
