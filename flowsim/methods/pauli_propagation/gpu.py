@@ -45,17 +45,18 @@ class GpuStore(Store):
             xp.array, (program.words, first_hashes(program), program.coefficients)
         )
         self._support = program.support
-        """Every bit that a term may have had."""
+        """Every bit that a term has had."""
         self._heavy_unit = max(float(np.abs(program.coefficients).sum()), 1.0)
         self._full = gpu_capacity(max(self.max_terms, self.count))
         self._grow(max(2 * self.count, _LEAST_CAPACITY))
 
     def _advance(self, first: int) -> int:
-        numbers, supports, end = list[int](), [self._support], first
+        """Until the card has answered, every step that is launched is taken to make new terms."""
+        numbers, support, end = list[int](), self._support, first
         while end < len(self._steps) and len(numbers) < _TURNS:
-            if (step := self._steps[end]).reads & supports[-1]:
+            if (step := self._steps[end]).reads & support:
                 numbers.append(end)
-                supports.append(supports[-1] | step.writes)
+                support |= step.writes
             end += 1
         turns = self._launch(numbers, _CHECKED)
         while numbers and not len(turns):
@@ -66,15 +67,15 @@ class GpuStore(Store):
                 turns = self._launch(numbers[:1], _FORCED)
             else:
                 return 0
-        for turn in turns:
-            self.count, self.alive = int(turn["count"] + turn["born"]), int(turn["alive"] + turn["gained"])
+        for number, (_, count, alive, born, gained, _, _) in zip(numbers, turns.tolist(), strict=False):
+            self.count, self.alive = count + born, alive + gained
+            self._support |= self._steps[number].writes if born else 0
             self._note_size()
         for kind, unit, units in (
             ("small", self.cutoff, _SMALL_UNITS),
             ("heavy", self._heavy_unit, _HEAVY_UNITS),
         ):
             self.lose(*(turns[kind].sum(axis=0, dtype=np.float64) * units * (unit * unit, unit)).tolist())
-        self._support = supports[len(turns)]
         return (*numbers, end)[len(turns)] - first
 
     def _launch(self, numbers: Sequence[int], mode: int) -> np.ndarray:
