@@ -4,6 +4,7 @@ import json
 from contextlib import closing
 from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,7 +16,9 @@ from flowsim.devices.cpu import CpuDevice
 from flowsim.methods.mps.algebra.cpu import CpuAlgebra
 from flowsim.methods.mps.hamiltonians.dmrg import Dmrg, Step
 from flowsim.methods.mps.hamiltonians.evolution import FOURTH, SIXTH
+from flowsim.methods.mps.hamiltonians.ground import GroundSearch
 from flowsim.methods.mps.hamiltonians.mpo import build_mpo, outline_of
+from flowsim.methods.mps.hamiltonians.stages import Progress
 from flowsim.methods.mps.hamiltonians.starts import start_number
 from tests import oracle
 from tests.commands import flowsim as command
@@ -145,6 +148,19 @@ def test_sweeps_that_alternate_between_two_energies_converge(tmp_path):
     assert point.ground_state.converged and point.ground_state.iterations < 10
     miss = point.ground_state.energy - np.linalg.eigvalsh(dense(terms, 8))[0]
     assert 0 <= miss <= point.outputs["energy"].error
+
+
+@pytest.mark.parametrize(("residual", "gap"), [(2e-2, None), (5e-3, 0.25)])
+def test_a_level_whose_residual_grows_is_not_yet_taken_for_the_gap(residual, gap):
+    """Its next sweep falls to the ground state's own energy."""
+
+    def swept(energy, residual, uncertainty, is_settled=False):
+        return Progress(SimpleNamespace(energy=energy, residual=residual), uncertainty, is_settled, True)
+
+    ground = swept(0.0, 0.0, 0.0, is_settled=True)
+    sweeps = iter([swept(0.4, 1e-2, np.inf), swept(0.3, residual, 0.05), ground])
+    found = GroundSearch._next_level(SimpleNamespace(_sites=14), None, sweeps, 0.0, ground, np.inf)
+    assert found == (None, gap)
 
 
 def glass(qubits, seed):
