@@ -27,12 +27,12 @@ class CpuStore(Store):
         self._store = self.words, self.hashes, self.coefficients
         shape = size // kernels.CHUNK + 1, kernels.BLOCK
         found = np.empty(size + 1, np.uint32), np.empty(size + 1, np.uint8)
-        blocks = np.empty(shape, np.uint64), np.empty(shape, np.uint8)
+        blocks = np.empty(shape, np.uint64), (bits := np.empty(shape, np.uint8)), bits.view(np.uint64)
         members = (
             np.empty((size, 2), np.uint64),
             np.empty(size),
             np.empty(size, np.uint8),
-            np.empty(size, np.int32),
+            np.empty(size, np.uint32),
         )
         table = np.empty(4 * (size + self._team.threads), np.int32)
         new = np.empty(size, np.uint32), np.empty((size, 2), np.uint8), np.empty(size)

@@ -27,6 +27,8 @@ _SHARED_MEMBERS = 1 << 10
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _give_way = numba.types.ExternalFunction("sched_yield", numba.int32())
 _HALF, _ONE = np.uint64(32), np.uint64(1)
+_PACKING = np.uint64(0x0102040810204080)
+"""Eight bytes of 0 or 1, times this, have their bits side by side in the highest byte."""
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 Array = Any
 
@@ -72,15 +74,20 @@ def _add(_: Any, counters: Any, place: Any, amount: Any) -> Any:
 
 
 @_loop
+def _phase(left: Any, rest: Any) -> Any:
+    """What one word of a basis string times a rest adds to the power of i."""
+    both = left ^ rest
+    return _ones(rest & rest >> _HALF) + 2 * _ones(left >> _HALF & rest) - _ones(both & both >> _HALF)
+
+
+@_loop
 def _sign(
     words: Array, term: int, places: Array, basis: Array, phases: Array, own: Any, pattern: Any
 ) -> float:
     """Of a pattern's basis string times the rest of a term that has the pattern `own`."""
     phase = phases[pattern]
     for column in range(len(places)):
-        left, rest = basis[pattern, column], words[places[column], term] ^ basis[own, column]
-        both = left ^ rest
-        phase += _ones(rest & rest >> _HALF) + 2 * _ones(left >> _HALF & rest) - _ones(both & both >> _HALF)
+        phase += _phase(basis[pattern, column], words[places[column], term] ^ basis[own, column])
     return float(1 - (phase & 2))
 
 
@@ -93,7 +100,7 @@ def prepare(
     """
     size = len(matrix)
     deltas, kinds = np.zeros((size, 2), np.uint64), np.zeros(size, np.uint8)
-    targets, sources = np.zeros((size, size), np.int16), np.zeros(size)
+    targets, sources = np.zeros((size, size), np.uint16), np.zeros(size)
     for own in range(size):
         for column in range(len(places)):
             word = basis[own, column]
@@ -122,7 +129,7 @@ def find(chunk: int, count: int, words: Array, step: Any, tables: Any, lists: An
     """Lists a chunk's terms that the step touches, at the chunk's own start, with their deciding bits."""
     places, probes, kinds, deciding = step[0], step[1], tables[1], tables[4]
     (found, patterns, counts), parities, block = lists, scratch[0][chunk], scratch[1][chunk]
-    total = np.uint64(chunk * CHUNK)
+    total, eights = np.uint64(chunk * CHUNK), scratch[2][chunk]
     for start in range(chunk * CHUNK, min((chunk + 1) * CHUNK, count), BLOCK):
         size = min(BLOCK, count - start)
         block[:] = 0
@@ -134,6 +141,15 @@ def find(chunk: int, count: int, words: Array, step: Any, tables: Any, lists: An
                     parities[at] ^= row[at] & mask
             for at in range(BLOCK):
                 block[at] |= (_ones(parities[at]) & 1) << bit
+        if deciding == 1 and kinds[0] == UNTOUCHED:
+            for group in range(BLOCK // 64):
+                flags = np.uint64(0)
+                for at in range(8):
+                    flags |= eights[8 * group + at] * _PACKING >> np.uint64(56) << np.uint64(8 * at)
+                while flags:
+                    found[total], patterns[total] = start + 64 * group + _ones(flags - _ONE & ~flags), 1
+                    total, flags = total + _ONE, flags & flags - _ONE
+            continue
         for at in range(size):
             own = block[at]
             found[total], patterns[total] = start + at, own
@@ -155,28 +171,34 @@ def gather(
     """Copies out their rests' hashes and their signed coefficients, and bounds the chunk's new terms."""
     (words, hashes, coefficients), (places, probes, basis, phases, matrix) = store, step
     (deltas, _, targets, sources, deciding), (found, patterns, starts) = tables, lists
-    keys, signed, own_patterns, links = members
-    most, shift = 0, chunk * CHUNK - starts[chunk]
-    # A loop this short lets the processor wait for many cache lines at once.
-    for member in range(starts[chunk], starts[chunk + 1]):
-        term = found[member + shift]
-        keys[member, 0], keys[member, 1], signed[member] = (
-            hashes[term, 0],
-            hashes[term, 1],
-            coefficients[term],
-        )
-    for member in range(starts[chunk], starts[chunk + 1]):
-        term, own = found[member + shift], np.int64(patterns[member + shift])
-        for bit in range(deciding, len(probes)):
-            for column in range(len(places)):
-                own ^= (_ones(words[places[column], term] & probes[bit, column]) & 1) << bit
-        signed[member] *= _sign(words, term, places, basis, phases, own, own)
-        own_patterns[member], links[member] = own, member
-        keys[member, 0] ^= deltas[own, 0]
-        keys[member, 1] ^= deltas[own, 1]
+    first, end, most = starts[chunk], starts[chunk + 1], 0
+    keys, signed = members[0][first:end], members[1][first:end]
+    owns, links = members[2][first:end], members[3][first:end]
+    terms, known = found[chunk * CHUNK :][: end - first], patterns[chunk * CHUNK :]
+    # Loops this short let the processor wait for many cache lines at once. The links hold phases meanwhile.
+    for at in range(len(terms)):
+        term = terms[at]
+        keys[at, 0], keys[at, 1], signed[at] = hashes[term, 0], hashes[term, 1], coefficients[term]
+        owns[at], links[at] = known[at], 0
+    for bit in range(deciding, len(probes)):
+        for column in range(len(places)):
+            row, mask = words[places[column]], probes[bit, column]
+            for at in range(len(terms) if mask else 0):
+                owns[at] ^= (_ones(row[terms[at]] & mask) & 1) << bit
+    for column in range(len(places)):
+        row, lefts = words[places[column]], basis[:, column]
+        for at in range(len(terms)):
+            left = lefts[owns[at]]
+            links[at] += _phase(left, row[terms[at]] ^ left)
+    for at in range(len(terms)):
+        own = owns[at]
+        signed[at] *= 1 - (phases[own] + links[at] & 2)
+        keys[at, 0] ^= deltas[own, 0]
+        keys[at, 1] ^= deltas[own, 1]
+        links[at] = first + at
         for turn in range(targets[own, -1]):
             other = targets[own, turn]
-            most += abs(signed[member] * matrix[own, other]) * sources[other] >= cutoff
+            most += abs(signed[at] * matrix[own, other]) * sources[other] >= cutoff
     room[chunk + 1] = most
 
 
@@ -227,10 +249,12 @@ def mix(
     (_, _, targets, sources, _), (found, _, starts), (cutoff, max_weight) = tables, lists, limits
     (_, signed, patterns, links), (offsets, parents, changes, values) = members, new
     total, weight, size, died = offsets[chunk], 0.0, 0.0, 0
-    for member in range(starts[chunk], starts[chunk + 1]):
+    terms = found[chunk * CHUNK : chunk * CHUNK + starts[chunk + 1] - starts[chunk]]
+    for at in range(len(terms)):
+        member = np.uint32(starts[chunk] + at)
         if signed[member] == 0:
             continue
-        term, own = found[chunk * CHUNK + member - starts[chunk]], patterns[member]
+        term, own = terms[at], patterns[member]
         value, other = signed[member] * matrix[own, own], links[member]
         while other != member:
             value += signed[other] * matrix[patterns[other], own]
