@@ -116,14 +116,20 @@ def by_flowsim(config: dict, cutoff: float) -> Callable[[], float]:
     return lambda: flowsim.evaluate(own)["o"].value[0]
 
 
+def fastest(run: Run, cutoff: float, seconds: float) -> float:
+    """A short run is made three times. Each has a cutoff of its own, so that no plan is reused."""
+    turns = (1, 2) if seconds < 2 else ()
+    return min([seconds, *(best_of(1, run(cutoff * (1 + 1e-9 * turn)))[0] for turn in turns)])
+
+
 def seconds_to(run: Run, exact: float, error: float) -> tuple[float, bool]:
     """And whether it got there. Two cutoffs in a row must be near: a lucky crossing does not count."""
     first = None
     for cutoff in CUTOFFS:
         seconds, value = best_of(1, run(cutoff))
         if first and abs(value - exact) <= error:
-            return first, True
-        first = seconds if abs(value - exact) <= error else None
+            return fastest(run, *first), True
+        first = (cutoff, seconds) if abs(value - exact) <= error else None
         if seconds > PATIENCE_SECONDS or math.isnan(value):
             break
     return seconds, first is not None
