@@ -3,8 +3,8 @@
     python -m benchmarks.estimates [--device gpu] [CASE ...]
 
 Each case is one `flowsim run` in a new process, with the generic kernels in the cache. The measured time is
-that of its points. It exits 1 if an estimate is off by more than a factor of 3. The weak quench may be
-quicker than that: an MPS is planned for bonds that grow as fast as the gates allow.
+that of its points. It exits 1 if an estimate is off by more than a factor of 3. The weak quench and the
+cutoff may be quicker: bonds and Pauli terms are planned to grow about as fast as they can.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from benchmarks.harness import print_table
 from benchmarks.stabilizer import surface_code
 
 FACTOR = 3
+MAY_BE_QUICKER = "weak quench, bond 100", "noisy chain, cutoff"
 Z = {"z": {"expectation": "Z0 Z1"}}
 
 
@@ -37,6 +38,22 @@ def ansatz(qubits: int, layers: int, *more: dict) -> dict:
 def quench(qubits: int, steps: int, dt: float) -> dict:
     step = [{"rzz": "chain", "params": 2 * dt}, {"rx": "all", "params": 2 * dt}, {"snapshot": "t"}]
     return {"circuit": {"qubits": qubits, "gates": [{"repeat": steps, "gates": step}]}}
+
+
+def kicked(steps: int) -> dict:
+    step = [{"rx": "all", "params": 0.7}, {"rzz": "edges", "params": "-pi/2"}]
+    circuit = {"qubits": 127, "edges": {"heavy_hex": 127}, "gates": [{"repeat": steps, "gates": step}]}
+    return {"circuit": circuit, "outputs": {"z": {"expectation": "Z62"}}}
+
+
+def grid_quench(side: int, steps: int) -> dict:
+    step = [{"rx": "all", "params": 0.4}, {"rzz": "edges", "params": 0.2}]
+    circuit = {
+        "qubits": side**2,
+        "edges": {"grid": [side, side]},
+        "gates": [{"repeat": steps, "gates": step}],
+    }
+    return {"circuit": circuit, "outputs": {"z": {"expectation": f"Z{side * (side + 1) // 2}"}}}
 
 
 def energy(qubits: int, **keys: str) -> dict:
@@ -123,7 +140,24 @@ def cases(folder: Path, more: int) -> dict[str, tuple[str, dict]]:
         | {"outputs": {"z": {"expectation": {"each": "z"}}}},
         "wide GHZ, entropy": generated("ghz", 10_000) | {"outputs": {"s": {"entropy": [*range(5000)]}}},
     }
+    network = {
+        "an amplitude": generated("random_grid", 36, depth=11)
+        | {"outputs": {"a": {"amplitudes": ["0" * 36]}}},
+        "a mean on heavy hexagons": kicked(9),
+    }
+    peps = {
+        "heavy hexagons, bond 24": kicked(20) | {"peps": {"max_bond": 24}},
+        "grid, bond 6": grid_quench(6, 10) | {"peps": {"max_bond": 6}},
+    }
+    propagation = {
+        "heavy hexagons, 10^6 terms": kicked(12) | {"pauli_propagation": {"max_terms": 10**6}},
+        "grid, 10^5 terms": grid_quench(8, 12) | {"pauli_propagation": {"max_terms": 10**5}},
+        "noisy chain, cutoff": ansatz(40, 5)
+        | noise(depolarizing=0.02)
+        | {"outputs": Z, "pauli_propagation": {"cutoff": 1e-5}},
+    }
     methods = {"statevector": vector, "density_matrix": density, "mps": mps, "stabilizer": stabilizer}
+    methods |= {"tensor_network": network, "peps": peps, "pauli_propagation": propagation}
     return {name: (method, config) for method, own in methods.items() for name, config in own.items()}
 
 
@@ -160,7 +194,10 @@ def main() -> None:
                 print(f"{method}, {name}: {planned:.3g} s planned, {measured:.3g} s taken", file=sys.stderr)
     print_table("Seconds", ["method", "case", "planned", "measured", "ratio"], rows)
     raise SystemExit(
-        any(ratio < 1 / FACTOR or (ratio > FACTOR and "weak" not in name) for _, name, *_, ratio in rows)
+        any(
+            ratio < 1 / FACTOR or (ratio > FACTOR and name not in MAY_BE_QUICKER)
+            for _, name, *_, ratio in rows
+        )
     )
 
 
