@@ -16,6 +16,7 @@ from itertools import combinations
 from pathlib import Path
 
 from benchmarks.harness import print_table
+from benchmarks.kicked_ising import Observable
 from benchmarks.stabilizer import surface_code
 
 FACTOR = 3
@@ -38,12 +39,6 @@ def ansatz(qubits: int, layers: int, *more: dict) -> dict:
 def quench(qubits: int, steps: int, dt: float) -> dict:
     step = [{"rzz": "chain", "params": 2 * dt}, {"rx": "all", "params": 2 * dt}, {"snapshot": "t"}]
     return {"circuit": {"qubits": qubits, "gates": [{"repeat": steps, "gates": step}]}}
-
-
-def kicked(steps: int) -> dict:
-    step = [{"rx": "all", "params": 0.7}, {"rzz": "edges", "params": "-pi/2"}]
-    circuit = {"qubits": 127, "edges": {"heavy_hex": 127}, "gates": [{"repeat": steps, "gates": step}]}
-    return {"circuit": circuit, "outputs": {"z": {"expectation": "Z62"}}}
 
 
 def grid_quench(side: int, steps: int) -> dict:
@@ -143,14 +138,15 @@ def cases(folder: Path, more: int) -> dict[str, tuple[str, dict]]:
     network = {
         "an amplitude": generated("random_grid", 36, depth=11)
         | {"outputs": {"a": {"amplitudes": ["0" * 36]}}},
-        "a mean on heavy hexagons": kicked(9),
+        "a mean on heavy hexagons": Observable("Z62", 9).config(0.7),
     }
     peps = {
-        "heavy hexagons, bond 24": kicked(20) | {"peps": {"max_bond": 24}},
+        "heavy hexagons, bond 24": Observable("Z62", 20).config(0.7) | {"peps": {"max_bond": 24}},
         "grid, bond 6": grid_quench(6, 10) | {"peps": {"max_bond": 6}},
     }
     propagation = {
-        "heavy hexagons, 10^6 terms": kicked(12) | {"pauli_propagation": {"max_terms": 10**6}},
+        "heavy hexagons, 10^6 terms": Observable("Z62", 12).config(0.7)
+        | {"pauli_propagation": {"max_terms": 10**6}},
         "grid, 10^5 terms": grid_quench(8, 12) | {"pauli_propagation": {"max_terms": 10**5}},
         "noisy chain, cutoff": ansatz(40, 5)
         | noise(depolarizing=0.02)

@@ -213,15 +213,27 @@ class _Places:
         heappush(self._free, self.of_qubit.pop(qubit))
 
 
+def _masks(strings: Sequence[dict[int, int]], places: Sequence[int]) -> Words:
+    return np.array([[own.get(place, 0) for place in places] for own in strings], np.uint64)
+
+
+def _union(strings: Sequence[dict[int, int]]) -> int:
+    return reduce(or_, (word << 64 * place for own in strings for place, word in own.items()), 0)
+
+
 def _packed(step: Step, alive: int, places: _Places) -> PackedStep:
     probes, basis = ([places.words(one, alive) for one in own] for own in (step.probes, step.basis))
     probes = [{place: word >> 32 | (word & _LOW) << 32 for place, word in own.items()} for own in probes]
-    touched, masks, unions = sorted(set[int]().union(*probes)), [], []
-    for strings in (probes, basis):
-        masks.append(np.array([[own.get(place, 0) for place in touched] for own in strings], np.uint64))
-        unions.append(reduce(or_, (word << 64 * place for own in strings for place, word in own.items()), 0))
-    phases = np.array([one.phase for one in step.basis])
-    return PackedStep(np.array(touched, np.int64), masks[0], masks[1], phases, step.matrix, *unions)
+    touched = sorted(set[int]().union(*probes))
+    return PackedStep(
+        places=np.array(touched, np.int64),
+        probes=_masks(probes, touched),
+        basis=_masks(basis, touched),
+        phases=np.array([one.phase for one in step.basis]),
+        matrix=step.matrix,
+        reads=_union(probes),
+        writes=_union(basis),
+    )
 
 
 def program_of(images: Sequence[Pauli], coefficients: NDArray[np.float64], steps: Sequence[Step]) -> Program:
@@ -230,7 +242,9 @@ def program_of(images: Sequence[Pauli], coefficients: NDArray[np.float64], steps
     for step, alive in _with_retirements(images, steps):
         # A qubit keeps its place for as long as it is alive.
         key = (*step.probes, *step.basis, id(step.matrix), step.qubits & alive)
-        packed.append(known.get(key) or known.setdefault(key, _packed(step, alive, places)))
+        if (own := known.get(key)) is None:
+            own = known[key] = _packed(step, alive, places)
+        packed.append(own)
         if step.matrix is _RETIRING:
             places.release(step.probes[0].z.bit_length() - 1)
     words = [[own.get(word, 0) for own in terms] for word in range(max(-(-places.count // 32), 1))]

@@ -35,7 +35,8 @@ def step_table(steps: Sequence[PackedStep], width: int) -> tuple[Words, list[int
 
 def _rows(steps: Sequence[PackedStep], mixings: Sequence[int], width: int) -> Words:
     """One for each of these steps, which have the same shapes."""
-    places, probes, basis, phases = (np.array([step[field] for step in steps]) for field in range(4))
+    places, probes = np.array([step.places for step in steps]), np.array([step.probes for step in steps])
+    basis, phases = np.array([step.basis for step in steps]), np.array([step.phases for step in steps])
     hashes = hashes_of(basis.ravel(), np.broadcast_to(places[:, None], basis.shape).ravel(), width)
     hashes = np.bitwise_xor.reduce(hashes.reshape(*basis.shape, 2), axis=2)
     patterns = np.concatenate([phases[..., None].astype(np.uint64), hashes, basis], axis=2)
