@@ -111,9 +111,15 @@ class Device(ABC):
 
 
 def _claimed(claims: Sequence[Claim], allocate: Callable[[], Array]) -> Array:
-    with ExitStack() as held:
-        for claim in claims:
-            held.enter_context(claim)
+    try:
         owner = allocate()
-        weakref.finalize(owner if owner.base is None else owner.base, held.pop_all().close)
+        weakref.finalize(owner if owner.base is None else owner.base, _release, claims)
+    except BaseException:
+        _release(claims)
+        raise
     return owner
+
+
+def _release(claims: Sequence[Claim]) -> None:
+    for claim in claims:
+        claim.release()
